@@ -1,0 +1,38 @@
+"""What a timing belongs to. Measurements made under different conditions never mix."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """A model of device, with nothing that tells one unit from another."""
+
+    kind: str
+    model: str
+    platform: str
+
+    def __str__(self) -> str:
+        return f"{self.model}, {self.platform}"
+
+
+@dataclass(frozen=True)
+class Conditions:
+    hardware: Hardware
+    runtime: str
+    runtime_version: str
+    accelerator: str
+    threads: int
+    cores: str
+    precision: str
+    batch: int
+
+    def __str__(self) -> str:
+        parts = [
+            f"{self.runtime} {self.runtime_version}",
+            self.accelerator != "cpu" and self.accelerator,
+            self.precision,
+            f"{self.threads} thread{'s' * (self.threads > 1)}",
+            self.cores != "any" and f"cores {self.cores}",
+            self.batch > 1 and f"batch {self.batch}",
+        ]
+        return ", ".join(part for part in parts if part)

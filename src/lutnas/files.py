@@ -1,0 +1,80 @@
+"""Reading the text files that users bring, and writing files whole or not at all."""
+
+import codecs
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from lutnas.errors import InputError, RunError
+
+MAX_TEXT_BYTES = 256 * 2**20
+
+
+def read_text(path: Path) -> str:
+    """The file's text, whichever common encoding and line ending it was saved with."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_TEXT_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    if len(data) > MAX_TEXT_BYTES:
+        raise InputError(f"{path} is larger than {MAX_TEXT_BYTES // 2**20} MB. Split it.")
+    return decode(data)
+
+
+def decode(data: bytes) -> str:
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        text = data.decode("utf-16", errors="replace")
+    else:
+        try:
+            text = data.decode("utf-8-sig")
+        except UnicodeDecodeError:
+            text = data.decode("cp1252", errors="replace")
+    return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+
+
+def write_whole(contents: Mapping[Path, bytes]) -> None:
+    """Write every file aside before replacing any, so a full disk leaves the old ones."""
+    drafts: dict[Path, Path] = {}
+    try:
+        for path, data in contents.items():
+            if path.exists() and not path.is_file():  # a pipe or a terminal cannot be replaced
+                path.write_bytes(data)
+                continue
+            path.parent.mkdir(parents=True, exist_ok=True)
+            drafts[path] = path.resolve().with_name(f".{os.getpid()}-{len(drafts)}.tmp")
+            with drafts[path].open("wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+        for path, draft in drafts.items():
+            draft.replace(path.resolve())
+    except OSError as error:
+        raise write_failure(path, error) from error
+    finally:
+        for draft in drafts.values():
+            draft.unlink(missing_ok=True)
+
+
+def safe_name(text: str) -> str:
+    """`text` reduced to something that is one harmless part of a path on every system."""
+    return re.sub(r"[^A-Za-z0-9.]+", "-", text)[:40].strip(".-") or "unnamed"
+
+
+def check_writable(path: Path) -> None:
+    """Refuse a path that can never be a file, before minutes of work depend on it."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Give the name of a file.")
+    nearest = next(folder for folder in path.absolute().parents if folder.exists())
+    if not nearest.is_dir():
+        raise InputError(f"{nearest} is a file, not a folder. Choose another place.")
+    if not os.access(path if path.exists() else nearest, os.W_OK):
+        raise InputError(f"No permission to write {path}. Choose another place.")
+
+
+def write_failure(path: Path, error: OSError) -> RunError:
+    return RunError(
+        f"Cannot write {path}: {error.strerror or error}. Free some space or check the "
+        "permissions, then run the command again; finished work is kept."
+    )

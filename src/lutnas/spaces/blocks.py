@@ -1,0 +1,131 @@
+"""Blocks: the units that a table times. Each is described once, by how it lowers."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, cast
+
+from lutnas.errors import InputError
+from lutnas.spaces.primitives import (
+    Activation,
+    Add,
+    Conv,
+    Graph,
+    GraphBuilder,
+    Linear,
+    Pool,
+    Scale,
+    Shape,
+)
+
+Kind = Literal["conv", "mbconv", "pool", "dense", "classifier"]
+
+_NUMBER = r"([1-9][0-9]*)"
+_KEY = re.compile(
+    rf"(conv|mbconv|pool|dense|classifier)-r{_NUMBER}-i{_NUMBER}(?:-m{_NUMBER})?-o{_NUMBER}"
+    rf"(?:-k{_NUMBER}-s{_NUMBER})?(?:-se{_NUMBER})?(?:-(relu|hswish))?(-res)?"
+)
+
+
+def round_channels(channels: float) -> int:
+    """The nearest multiple of 8, but never more than a tenth below `channels`."""
+    rounded = max(8, int(channels + 4) // 8 * 8)
+    return rounded + 8 if rounded < 0.9 * channels else rounded
+
+
+@dataclass(frozen=True)
+class Block:
+    """A block with every shape settled. Equal blocks cost the same wherever they stand."""
+
+    kind: Kind
+    size: int
+    in_channels: int
+    out_channels: int
+    mid_channels: int = 0
+    kernel: int = 1
+    stride: int = 1
+    se_channels: int = 0
+    activation: Activation = "none"
+    residual: bool = False
+
+    @cached_property
+    def key(self) -> str:
+        """Its name in tables, such as `mbconv-r56-i24-m72-o40-k5-s2-se24-relu`."""
+        parts = [
+            f"{self.kind}-r{self.size}-i{self.in_channels}",
+            self.mid_channels and f"m{self.mid_channels}",
+            f"o{self.out_channels}",
+            self.kind in ("conv", "mbconv") and f"k{self.kernel}-s{self.stride}",
+            self.se_channels and f"se{self.se_channels}",
+            self.activation != "none" and self.activation,
+            self.residual and "res",
+        ]
+        return "-".join(str(part) for part in parts if part)
+
+    @classmethod
+    def from_key(cls, key: str) -> "Block":
+        if match := _KEY.fullmatch(key):
+            kind, size, inputs, mid, outputs, kernel, stride, se, activation, res = match.groups()
+            block = cls(
+                kind=cast(Kind, kind),
+                size=int(size),
+                in_channels=int(inputs),
+                out_channels=int(outputs),
+                mid_channels=int(mid or 0),
+                kernel=int(kernel or 1),
+                stride=int(stride or 1),
+                se_channels=int(se or 0),
+                activation=cast(Activation, activation or "none"),
+                residual=bool(res),
+            )
+            if block.key == key and (kind == "mbconv") == bool(mid):
+                return block
+        raise InputError(f"{key!r} is not a block. A key looks like conv-r224-i3-o16-k3-s2-relu.")
+
+    @property
+    def input(self) -> Shape:
+        return Shape(self.in_channels, self.size)
+
+    @cached_property
+    def graph(self) -> Graph:
+        return lower({"block": self})
+
+    def lower_into(self, graph: GraphBuilder) -> None:
+        channels, activation = self.out_channels, self.activation
+        match self.kind:
+            case "conv":
+                graph.add("conv", Conv(channels, self.kernel, self.stride, activation=activation))
+            case "mbconv":
+                self._lower_inverted_residual(graph)
+            case "pool":
+                graph.add("mean", Pool())
+            case "dense":
+                graph.add("conv", Conv(channels, norm=False, activation=activation))
+            case "classifier":
+                graph.add("linear", Linear(channels))
+
+    def _lower_inverted_residual(self, graph: GraphBuilder) -> None:
+        shortcut, mid, activation = graph.last, self.mid_channels, self.activation
+        if mid != self.in_channels:
+            graph.add("expand", Conv(mid, activation=activation))
+        features = graph.add(
+            "depthwise", Conv(mid, self.kernel, self.stride, depthwise=True, activation=activation)
+        )
+        if self.se_channels:
+            graph.add("se_mean", Pool())
+            graph.add("se_reduce", Conv(self.se_channels, norm=False, activation="relu"))
+            gate = graph.add("se_expand", Conv(mid, norm=False, activation="hsigmoid"))
+            graph.add("se_scale", Scale(), features, gate)
+        projected = graph.add("project", Conv(self.out_channels))
+        if self.residual:
+            graph.add("add", Add(), projected, shortcut)
+
+
+def lower(blocks: Mapping[str, Block]) -> Graph:
+    """Chain named blocks into one graph, whose nodes are called `name.role`."""
+    graph = GraphBuilder(next(iter(blocks.values())).input)
+    for name, block in blocks.items():
+        graph.scope = f"{name}."
+        block.lower_into(graph)
+    return graph.build()

@@ -1,0 +1,33 @@
+"""Quantities as people write them."""
+
+import math
+import re
+from decimal import Decimal
+
+from lutnas.errors import InputError
+
+_QUANTITY = re.compile(r"\s*((?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[+-]?[0-9]{1,3})?)\s*(\S*)\s*")
+_MILLISECONDS = {"": "1", "ms": "1", "s": "1e3", "us": "1e-3", "\u00b5s": "1e-3", "\u03bcs": "1e-3"}
+_COUNTS = {"": "1", "k": "1e3", "m": "1e6", "g": "1e9"}
+
+
+def milliseconds(value: float | str) -> float:
+    return _parse(value, _MILLISECONDS, "a latency", "20, 20ms or 0.02s")
+
+
+def count(value: float | str, what: str) -> float:
+    return _parse(value, _COUNTS, f"a number of {what}", "3500000, 3500k or 3.5M")
+
+
+def _parse(value: float | str, units: dict[str, str], what: str, examples: str) -> float:
+    match = _QUANTITY.fullmatch(str(value).lower())
+    if match and match[2] in units:
+        number = float(Decimal(match[1]) * Decimal(units[match[2]]))  # so that 0.02s is exactly 20
+        if 0 < number < math.inf:
+            return number
+    raise InputError(f"{value!r} is not {what}. Give a number above zero, such as {examples}.")
+
+
+def check_range(name: str, value: int, lowest: int, highest: int) -> None:
+    if type(value) is not int or not lowest <= value <= highest:
+        raise InputError(f"{name} is {value!r}. Give a whole number from {lowest} to {highest}.")
