@@ -1,0 +1,1 @@
+"""Tables: their records, their statistics, their files and the folder that holds them."""

@@ -1,0 +1,112 @@
+"""The table file: JSON lines that are only ever appended to."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, get_args
+
+from lutnas.conditions import Conditions, Hardware
+from lutnas.errors import InputError
+from lutnas.files import write_failure, write_whole
+from lutnas.lut_data.records import Header, Record
+from lutnas.spaces.definition import space_from_dict, space_to_dict
+
+FORMAT = "lutnas-table"
+VERSION = 1
+_MAX_HEADER_BYTES = 2**20
+_RECORD_TYPES = {kind.__name__.lower(): kind for kind in get_args(Record)}
+
+
+def create(path: Path, header: Header) -> None:
+    fields = {**asdict(header), "space": space_to_dict(header.space)}
+    write_whole({path: _line({"format": FORMAT, "version": VERSION, **fields})})
+
+
+def append(path: Path, records: Iterable[Record]) -> None:
+    data = b"".join(_line({"type": type(r).__name__.lower(), **vars(r)}) for r in records)
+    try:
+        with path.open("r+b") as file:
+            file.seek(-1, os.SEEK_END)
+            if file.read(1) != b"\n":
+                file.seek(0)
+                whole = _whole_lines(file.read())
+                file.truncate(len(whole) - 1)
+                file.seek(0, os.SEEK_END)
+                data = b"\n" + data
+            file.write(data)
+    except OSError as error:
+        raise write_failure(path, error) from error
+
+
+def sync(path: Path) -> None:
+    """Make the file survive a power cut. Not done while timing, which it would disturb."""
+    try:
+        with path.open("r+b") as file:
+            os.fsync(file.fileno())
+    except OSError as error:
+        raise write_failure(path, error) from error
+
+
+def read_header(path: Path) -> Header:
+    with _reading(path, line=1), path.open("rb") as file:
+        fields = json.loads(file.readline(_MAX_HEADER_BYTES))
+        if fields.pop("format") != FORMAT:
+            raise ValueError("not a table")
+        if (version := fields.pop("version")) > VERSION:
+            raise _NewerFormatError(version)
+        conditions = fields["conditions"]
+        fields["conditions"] = Conditions(
+            **conditions | {"hardware": Hardware(**conditions["hardware"])}
+        )
+        return Header(**fields | {"space": space_from_dict(fields["space"])})
+
+
+def read_records(path: Path) -> list[Record]:
+    with _reading(path, line=1):
+        lines = _whole_lines(path.read_bytes()).splitlines()
+    records = []
+    for number, line in enumerate(lines[1:], start=2):
+        if line.strip():
+            with _reading(path, number):
+                fields = json.loads(line)
+                records.append(_RECORD_TYPES[fields.pop("type")](**fields))
+    return records
+
+
+def _whole_lines(data: bytes) -> bytes:
+    """Without the unfinished last line that a kill or a full disk can leave."""
+    whole, newline, last = data.rpartition(b"\n")
+    try:
+        json.loads(last)
+    except ValueError:
+        return whole + newline
+    return data + b"\n"
+
+
+def _line(fields: dict[str, Any]) -> bytes:
+    return json.dumps(fields, separators=(",", ":")).encode() + b"\n"
+
+
+class _NewerFormatError(Exception):
+    pass
+
+
+@contextmanager
+def _reading(path: Path, line: int) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    except _NewerFormatError as error:
+        raise InputError(
+            f"{path} has table format {error}, and this lutnas reads up to {VERSION}. "
+            "Upgrade lutnas."
+        ) from None
+    except (ValueError, TypeError, KeyError, AttributeError) as error:
+        raise InputError(
+            f"{path} is damaged at line {line} ({error}). Restore it from a copy, or measure it "
+            "again with `lutnas profile --force`."
+        ) from error

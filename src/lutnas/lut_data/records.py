@@ -1,0 +1,74 @@
+"""What a table is made of: one header, then records in the order that they happened."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from lutnas.conditions import Conditions
+from lutnas.spaces import Space
+
+Role = Literal["reference", "calibration", "test"]
+
+
+@dataclass(frozen=True)
+class Header:
+    name: str
+    conditions: Conditions
+    space: Space
+    resolution: int
+    classes: int
+    created: str
+
+    @property
+    def identity(self) -> tuple[str, Conditions, Space, int]:
+        return (self.name, self.conditions, self.space, self.resolution)
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.space.name} at {self.resolution} px, {self.conditions}"
+
+
+@dataclass(frozen=True)
+class Network:
+    """A whole network that the profile times, and what for."""
+
+    arch: str
+    role: Role
+
+
+@dataclass(frozen=True)
+class Sitting:
+    """The start of a stretch of visits to models that were loaded together."""
+
+    sitting: int
+    started: str
+    backend: str
+
+
+@dataclass(frozen=True)
+class Visit:
+    """Back-to-back warm calls of one block or network, `at` seconds into a sitting."""
+
+    model: str
+    sitting: int
+    at: float
+    ms: list[float]
+
+    def __post_init__(self) -> None:
+        if not self.ms or not all(0 < call < math.inf for call in self.ms):
+            raise ValueError("a visit needs times above zero")
+
+
+@dataclass(frozen=True)
+class Done:
+    """This model needs no more visits."""
+
+    model: str
+
+
+@dataclass(frozen=True)
+class Failure:
+    model: str
+    error: str
+
+
+Record = Network | Sitting | Visit | Done | Failure

@@ -1,0 +1,90 @@
+"""The folder of tables. A file's header says what it is, so its name is free."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from lutnas.conditions import Hardware
+from lutnas.errors import InputError, RunError
+from lutnas.files import check_writable, safe_name, write_failure
+from lutnas.lut_data import journal
+from lutnas.lut_data.records import Header
+
+SUFFIX = ".jsonl"
+
+
+class Entry(NamedTuple):
+    path: Path
+    header: Header
+
+    def __str__(self) -> str:
+        return f"{self.header} ({self.path})"
+
+
+class Listing(NamedTuple):
+    entries: list[Entry]
+    unreadable: list[str]
+
+
+@dataclass(frozen=True)
+class Store:
+    folder: Path
+
+    @classmethod
+    def at(cls, folder: str | os.PathLike[str] | None) -> "Store":
+        return cls(Path(folder or os.environ.get("LUTNAS_DATA") or "lut_data").expanduser())
+
+    @cached_property
+    def listing(self) -> Listing:
+        listing = Listing([], [])
+        for path in sorted(self.folder.glob(f"[!.]*{SUFFIX}")):
+            try:
+                listing.entries.append(Entry(path, journal.read_header(path)))
+            except InputError as error:
+                listing.unreadable.append(str(error))
+        return listing
+
+    def path_for(self, header: Header) -> Path:
+        """The file that holds this table, or else a free one that is named for it."""
+        for entry in Store(self.folder).listing.entries:
+            if entry.header.identity == header.identity:
+                return entry.path
+        conditions = header.conditions
+        words = [header.name, header.space.name, f"r{header.resolution}", conditions.runtime]
+        stem = "_".join(map(safe_name, [*words, conditions.precision, _digest(header.identity)]))
+        path = self.folder / f"{stem}{SUFFIX}"
+        while path.exists():  # damaged, or from a newer version: not ours to overwrite
+            path = path.with_stem(f"{path.stem}_")
+        return path
+
+    @contextmanager
+    def writing(self, hardware: Hardware) -> Iterator[None]:
+        """Hold the sole right to add to this hardware's tables. It ends with the process."""
+        from filelock import FileLock, Timeout
+
+        path = self.folder / f".{_digest(hardware)}.lock"
+        check_writable(path)
+        lock = FileLock(path, blocking=False)
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except Timeout:
+            raise RunError(
+                f"Another lutnas is already profiling this device ({hardware.model}). "
+                "Wait for it to finish, then run this again."
+            ) from None
+        except OSError as error:
+            raise write_failure(path, error) from error
+        try:
+            yield
+        finally:
+            lock.release()
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:6]

@@ -1,0 +1,152 @@
+"""Visiting loaded models in shuffled rounds, until each is known well enough."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from random import Random
+from statistics import median
+from time import monotonic
+
+from lutnas.lut_data.records import Visit
+from lutnas.lut_data.summary import Timing, summarise
+from lutnas.profiler.bench import Bench, Request, Subject
+from lutnas.progress import OnProgress, Progress
+
+MIN_VISITS = 12
+MIN_CALM_VISITS = 8
+MAX_VISITS = 20
+MEMORY_BYTES = 1400 * 2**20
+
+
+@dataclass(frozen=True)
+class Effort:
+    warmup_ms: float
+    timed_ms: float
+    uncertainty: float
+
+
+# A small network needs a dozen calls to settle into the cache. A block's error averages out
+# over the network that it is part of, so it may be larger.
+EFFORT = {"block": Effort(1.5, 0.6, 0.01), "network": Effort(10, 5, 0.005)}
+
+
+def request_for(subject: Subject, call_ms: float) -> Request:
+    effort = EFFORT[subject.kind]
+    warmup = min(max(round(effort.warmup_ms / call_ms), 2), 16)
+    calls = min(max(round(effort.timed_ms / call_ms), 2), 7)
+    return Request(subject.key, warmup, calls)
+
+
+def _vague(subject: Subject, timing: Timing) -> bool:
+    return (
+        timing.calm_visits < MIN_CALM_VISITS
+        or timing.uncertainty > EFFORT[subject.kind].uncertainty
+    )
+
+
+def split_for_memory(subjects: Sequence[Subject], batch: int) -> list[list[Subject]]:
+    """Equal groups that can each be loaded at once."""
+    needed = sum(_footprint(subject, batch) for subject in subjects)
+    groups = min(math.ceil(needed / MEMORY_BYTES), len(subjects))
+    return [list(subjects[start::groups]) for start in range(groups)]
+
+
+def _footprint(subject: Subject, batch: int) -> int:
+    graph = subject.source
+    if isinstance(graph, Path):
+        return 1 + 2 * graph.stat().st_size
+    return 4 * (graph.params + 2 * batch * max(node.source.elements for node in graph.nodes))
+
+
+@dataclass
+class Meter:
+    """Turns shares of the work into progress with time left."""
+
+    on_progress: OnProgress
+    done: float = 0.0
+    started: float = field(default_factory=monotonic)
+
+    def advance(self, message: str, share: float) -> None:
+        self.done = min(self.done + share, 1.0)
+        elapsed = monotonic() - self.started
+        left = elapsed * (1 / self.done - 1) if self.done > 0.03 else None
+        self.on_progress(Progress(message, self.done, left))
+
+
+class Rounds:
+    """One sitting: `subjects` and `references` loaded together, worth `share` of the meter."""
+
+    LOADING_SHARE = 0.2
+
+    def __init__(
+        self,
+        bench: Bench,
+        subjects: Sequence[Subject],
+        references: Sequence[Subject],
+        meter: Meter,
+        share: float,
+    ) -> None:
+        self._bench, self._meter = bench, meter
+        self._subjects = {subject.key: subject for subject in [*references, *subjects]}
+        self._references = {reference.key for reference in references}
+        self._label = f"{len(subjects)} {subjects[0].kind}{'s' * (len(subjects) > 1)}"
+        self._share_left = share * (1 - self.LOADING_SHARE)
+        self._rng = Random()
+        self._call_ms: dict[str, float] = {}
+        everything = list(self._subjects.values())
+        bench.keep_only(everything)
+        for subject in everything:
+            bench.load(subject)
+            meter.advance(f"Loading {self._label}", share * self.LOADING_SHARE / len(everything))
+        self._visit([Request(key, 1, 1) for key in self._subjects], sitting=0)
+
+    def run(
+        self, sitting: int, earlier: Sequence[Visit] = (), min_seconds: float = 0
+    ) -> Iterator[list[Visit]]:
+        """Yield each round's visits. `earlier` ones, from an interrupted run, count as made."""
+        made = Counter(visit.model for visit in earlier if visit.model not in self._references)
+        visits: list[Visit] = []
+        started, origin = monotonic(), None
+        for number in range(10 * MAX_VISITS):
+            too_soon = monotonic() - started < min_seconds
+            # Every sitting has enough rounds of its own to be put on the others' scale.
+            if too_soon or number < MIN_VISITS // 2:
+                wanted = set(self._subjects)
+            elif not (wanted := self._unsettled([*earlier, *visits], made)):
+                break
+            keys = list(wanted | self._references)
+            self._rng.shuffle(keys)
+            requests = [request_for(self._subjects[key], self._call_ms[key]) for key in keys]
+            fresh = self._visit(requests, sitting)
+            origin = origin or fresh[0].at
+            fresh = [Visit(v.model, sitting, round(v.at - origin, 3), v.ms) for v in fresh]
+            visits += fresh
+            made.update(keys)
+            self._spend(1 / max(0.9 * MAX_VISITS - number, 3))
+            yield fresh
+        self._spend(1)
+
+    def _unsettled(self, visits: Sequence[Visit], made: Counter[str]) -> set[str]:
+        timings = summarise(visits).timings
+        return {
+            key
+            for key, subject in self._subjects.items()
+            if key not in self._references or len(self._references) == len(self._subjects)
+            if made[key] < MIN_VISITS or (made[key] < MAX_VISITS and _vague(subject, timings[key]))
+        }
+
+    def _visit(self, requests: Sequence[Request], sitting: int) -> list[Visit]:
+        visits = [
+            Visit(request.key, sitting, at, ms)
+            for request, (at, ms) in zip(requests, self._bench.time(requests), strict=True)
+        ]
+        for visit in visits:
+            fastest = self._call_ms.get(visit.model, math.inf)
+            self._call_ms[visit.model] = min(fastest, median(visit.ms))
+        return visits
+
+    def _spend(self, part: float) -> None:
+        self._meter.advance(f"Timing {self._label}", self._share_left * part)
+        self._share_left *= 1 - part

@@ -1,0 +1,91 @@
+"""The worker: `python serve.py SESSION_SCRIPT SETTINGS_JSON`.
+
+It may run under another interpreter, so it imports nothing of ours. It reads one request a line,
+and answers each, and its own start, with one line: `ok ...` or `error MESSAGE`. Paths are
+percent-encoded.
+
+    load ID KIND PATH       ok BACKEND            KIND is `block` or `network`
+    time ID WARMUP CALLS    ok AT NS NS ...       AT is the worker's clock, in nanoseconds too
+    run ID INPUT OUTPUT     ok                    both are files of raw float32
+    drop ID                 ok
+"""
+
+from __future__ import annotations
+
+import gc
+import json
+import os
+import runpy
+import sys
+from time import perf_counter_ns
+from typing import Any
+from urllib.parse import unquote
+
+
+class Server:
+    def __init__(self, session_script: str, settings: dict[str, Any]) -> None:
+        if settings["cores"] != "any":
+            os.sched_setaffinity(0, map(int, settings["cores"].split(",")))
+        self._open = runpy.run_path(session_script)["Session"]
+        self._settings = settings
+        self._sessions: dict[str, Any] = {}
+
+    def load(self, model: str, kind: str, path: str) -> str:
+        session = self._open(_path(path), {**self._settings, "kind": kind})
+        session.call()  # the first call allocates, and shows whether the model runs at all
+        self._sessions[model] = session
+        return str(session.backend)
+
+    def time(self, model: str, warmup: str, calls: str) -> str:
+        session = self._sessions[model]
+        call, repeats = session.call, getattr(session, "repeats", 1)
+        for _ in range(int(warmup)):
+            call()
+        times = [perf_counter_ns()]
+        for _ in range(int(calls)):
+            start = perf_counter_ns()
+            call()
+            times.append((perf_counter_ns() - start) // repeats)
+        return " ".join(map(str, times))
+
+    def run(self, model: str, source: str, target: str) -> str:
+        import numpy as np
+
+        output = self._sessions[model].compute(np.fromfile(_path(source), np.float32))
+        np.asarray(output, np.float32).tofile(_path(target))
+        return ""
+
+    def drop(self, model: str) -> str:
+        del self._sessions[model]
+        return ""
+
+
+def _path(word: str) -> str:
+    return unquote(word, errors="surrogateescape")
+
+
+def main() -> None:
+    # Keep the replies apart from whatever a runtime prints.
+    replies = os.fdopen(os.dup(1), "w", buffering=1, encoding="utf-8", errors="replace")
+    os.dup2(2, 1)
+
+    def refuse(error: Exception) -> None:
+        print("error", *(str(error) or repr(error)).split(), file=replies)
+
+    try:
+        server = Server(sys.argv[1], json.loads(sys.argv[2]))
+    except Exception as error:
+        return refuse(error)
+    print("ok", file=replies)
+    gc.disable()
+    for line in sys.stdin:
+        request, *arguments = line.split()
+        try:
+            print("ok", getattr(server, request)(*arguments), file=replies)
+        except Exception as error:
+            refuse(error)
+    return None
+
+
+if __name__ == "__main__":
+    main()
