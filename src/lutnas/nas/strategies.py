@@ -1,0 +1,61 @@
+"""Ways to propose finalists that fit the limits. The real score then ranks them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from random import Random
+
+from lutnas.nas.additive import Domain, Limit
+from lutnas.nas.zen import additive_score
+from lutnas.spaces import Architecture
+
+Strategy = Callable[[Domain, Sequence[Limit], Random], list[Architecture]]
+
+# The optimum sits at the limit, and search favours what the predictor underestimates. So the
+# finalists are the optima of slightly tighter limits too.
+_LADDER = (1.0, 0.99, 0.98, 0.97, 0.96, 0.94, 0.92)
+SAMPLES = 20
+_DRAWS = 100
+
+
+def exact(domain: Domain, limits: Sequence[Limit], rng: Random) -> list[Architecture]:
+    from lutnas.nas.exact import best_within
+
+    rungs = ([limit.scaled(factor) for limit in limits] for factor in _LADDER)
+    optima = (best_within(domain, additive_score, rung) for rung in rungs)
+    return list(dict.fromkeys(arch for arch in optima if arch))
+
+
+def best_of_random(domain: Domain, limits: Sequence[Limit], rng: Random) -> list[Architecture]:
+    """MatchNAS, section 4.5: twenty random subnets that meet the budget."""
+    samples = (random_within(domain, limits, rng) for _ in range(SAMPLES))
+    return list(dict.fromkeys(arch for arch in samples if arch))
+
+
+def random_within(domain: Domain, limits: Sequence[Limit], rng: Random) -> Architecture | None:
+    """A uniform sample that fits. Those miss a tight budget, so one is then shrunk to fit."""
+    for _ in range(_DRAWS):
+        if domain.fits(arch := Architecture.sample(domain.space, domain.resolution, rng), limits):
+            return arch
+    from lutnas.nas.exact import best_within
+
+    cheapest = best_within(domain, lambda b: -sum(cost(b) / most for cost, most in limits), limits)
+    if cheapest is None:
+        return None
+    arch = replace(arch, width=cheapest.width)
+    while not domain.fits(arch, limits):
+        arch = _step_towards(arch, cheapest, rng)
+    return arch
+
+
+def _step_towards(arch: Architecture, goal: Architecture, rng: Random) -> Architecture:
+    index = rng.randrange(len(arch.stages))
+    stage, wanted = list(arch.stages[index]), goal.stages[index]
+    place = rng.randrange(len(wanted) + 1)
+    if place < min(len(stage), len(wanted)):
+        stage[place] = wanted[place]
+    else:
+        stage = [*stage, *wanted[len(stage) :]][: len(wanted)]
+    return replace(arch, stages=(*arch.stages[:index], tuple(stage), *arch.stages[index + 1 :]))
+
+
+STRATEGIES: dict[str, Strategy] = {"exact": exact, "random": best_of_random}

@@ -1,0 +1,1 @@
+"""Tables into latencies and intervals. Nothing here measures."""

@@ -1,0 +1,93 @@
+"""Correcting the times of lone blocks, so that they add up to whole networks.
+
+A lone block pays for a call and for converting its input and output, and it keeps its weights in
+cache. Each such effect is a term with a Gaussian prior, and the timed networks give the posterior.
+Every term is a sum over blocks, so each block ends with one cost.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+
+from lutnas.lut_data.summary import Floats
+from lutnas.spaces import Block, Graph
+
+# Prior standard deviations. The networks choose among these by marginal likelihood.
+_SHARED = (0.03, 0.1, 0.5)  # of a term, as a share of a typical network's time
+_LOCAL = (0.02, 0.06, 0.2)  # of the error of one block, or of all the blocks in one place
+_NOISE = (0.004, 0.008, 0.016, 0.04, 0.1)  # of a network's measurement
+_LEAST_COST = 0.1  # as a share of the raw time: a search must never find a free block
+
+
+@dataclass(frozen=True)
+class Calibration:
+    costs_ms: Floats
+    left_out_errors: Floats  # each network's relative error when the fit is made without it
+
+
+def calibrate(
+    blocks: Sequence[Block], raw_ms: Floats, counts: Floats, measured_ms: Floats
+) -> Calibration:
+    """`counts[n, b]` says how often network n holds block b. `blocks[0]` is the stem."""
+    shares = counts / measured_ms[:, None]  # so that errors are relative
+    start = raw_ms / np.mean(shares @ raw_ms)
+    residual = 1 - shares @ start
+
+    shared = _shared_terms(blocks, start)
+    shared /= np.mean(shares @ shared, axis=0)
+    local = np.hstack([np.diag(start), _places(blocks) * start[:, None]])
+    by_shared, by_local = shares @ shared, shares @ local
+    kernels = (by_shared @ by_shared.T, by_local @ by_local.T, np.eye(len(residual)))
+
+    def covariance(sds: tuple[float, ...]) -> Floats:
+        return np.asarray(sum(sd**2 * kernel for sd, kernel in zip(sds, kernels, strict=True)))
+
+    def surprise(sds: tuple[float, ...]) -> float:
+        matrix = covariance(sds)
+        return float(residual @ np.linalg.solve(matrix, residual) + np.linalg.slogdet(matrix)[1])
+
+    shared_sd, local_sd, noise = sds = min(product(_SHARED, _LOCAL, _NOISE), key=surprise)
+    precision = np.linalg.inv(covariance(sds))
+    terms = np.hstack([shared_sd * shared, local_sd * local])
+    costs = _positive_posterior(start, terms, shares, noise)
+    return Calibration(costs, precision @ residual / np.diag(precision))
+
+
+def _positive_posterior(start: Floats, terms: Floats, shares: Floats, noise: float) -> Floats:
+    """A cost that sinks below its floor is pinned there, and the others are fitted again."""
+    floor = _LEAST_COST * start
+    observed, wanted = shares @ terms / noise, (1 - shares @ start) / noise
+    while True:
+        gram = observed @ observed.T + np.eye(len(wanted))
+        costs = start + terms @ (observed.T @ np.linalg.solve(gram, wanted))
+        worst = np.argmin(costs / floor)
+        if costs[worst] > floor[worst] / 2:
+            return np.asarray(costs)
+        tolerance = floor[worst] / 100
+        observed = np.vstack([observed, terms[worst] / tolerance])
+        wanted = np.append(wanted, (floor - start)[worst] / tolerance)
+
+
+def _shared_terms(blocks: Sequence[Block], time: Floats) -> Floats:
+    once_a_network = np.arange(len(blocks)) == 0
+    sizes = np.array([_sizes(block.graph) for block in blocks], dtype=float)
+    return np.column_stack([time, once_a_network, sizes])
+
+
+def _sizes(graph: Graph) -> list[int]:
+    return [
+        1,  # the call
+        len(graph.nodes),  # launching each operator
+        graph.input.elements + graph.output.shape.elements,  # layout conversions
+        graph.params,  # weights that only a lone block keeps in cache
+        sum(node.params for node in graph.nodes if node.shape.size == 1),  # and reads just once
+        sum(node.shape.elements for node in graph.nodes) ** 2,  # maps that overflow the cache
+    ]
+
+
+def _places(blocks: Sequence[Block]) -> Floats:
+    """One column for each set of blocks that take each other's place in a network."""
+    places = [(b.kind, b.size, b.in_channels, b.out_channels, b.stride) for b in blocks]
+    return np.array([[place == each for each in dict.fromkeys(places)] for place in places], float)
