@@ -1,0 +1,77 @@
+"""Profile a device, predict latencies, and search for a network that meets a budget.
+
+The names in `__all__` are the public API. Every submodule is private and may change.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from lutnas.errors import InputError, LutnasError, RunError
+
+if TYPE_CHECKING:
+    from lutnas.api.exporting import export
+    from lutnas.api.front import pareto
+    from lutnas.api.listing import list_devices
+    from lutnas.api.measuring import measure
+    from lutnas.api.predicting import predict
+    from lutnas.api.profiling import profile
+    from lutnas.api.results import (
+        FrontPoint,
+        Inventory,
+        Measurement,
+        Prediction,
+        ProfileResult,
+        SearchResult,
+        Validation,
+    )
+    from lutnas.api.searching import search
+    from lutnas.api.validating import validate
+    from lutnas.progress import Progress
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "FrontPoint",
+    "InputError",
+    "Inventory",
+    "LutnasError",
+    "Measurement",
+    "Prediction",
+    "ProfileResult",
+    "Progress",
+    "RunError",
+    "SearchResult",
+    "Validation",
+    "export",
+    "list_devices",
+    "measure",
+    "pareto",
+    "predict",
+    "profile",
+    "search",
+    "validate",
+]
+
+_HOMES = {
+    "Progress": "progress",
+    "export": "api.exporting",
+    "list_devices": "api.listing",
+    "measure": "api.measuring",
+    "pareto": "api.front",
+    "predict": "api.predicting",
+    "profile": "api.profiling",
+    "search": "api.searching",
+    "validate": "api.validating",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        """Import on first use, so that `--help` and `predict` load only what they need."""
+        if name not in __all__:
+            raise AttributeError(f"module 'lutnas' has no attribute {name!r}")
+        return getattr(import_module(f"lutnas.{_HOMES.get(name, 'api.results')}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,5 @@
+import sys
+
+from lutnas.cli import main
+
+sys.exit(main())

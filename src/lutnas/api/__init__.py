@@ -1,0 +1,1 @@
+"""The workflows that join the parts. `lutnas` exports the public ones."""

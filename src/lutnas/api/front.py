@@ -1,0 +1,56 @@
+"""The latency-score front of a device."""
+
+from pathlib import Path
+from typing import Unpack
+
+import numpy as np
+
+from lutnas.api.results import FrontPoint
+from lutnas.api.selection import Options, Selection, StrPath
+from lutnas.api.targets import table_or_profile
+from lutnas.files import check_writable, write_whole
+from lutnas.nas.additive import Domain
+from lutnas.nas.front import pareto_front
+from lutnas.nas.zen import additive_score, ranked, zen_score
+from lutnas.predictors.table import TablePredictor
+from lutnas.progress import OnProgress, ignore
+from lutnas.tidy import to_csv
+
+ANCHORS = 12
+
+
+def pareto(
+    device: StrPath,
+    *,
+    csv: StrPath | None = None,
+    on_progress: OnProgress = ignore,
+    **options: Unpack[Options],
+) -> list[FrontPoint]:
+    """Every network that none beats on both latency and score, fastest first."""
+    if csv is not None:
+        check_writable(Path(csv))
+    selection = Selection.of(device, options)
+    predictor = TablePredictor(table_or_profile(selection, on_progress), selection.classes)
+    domain = Domain(predictor.space, predictor.resolution, predictor.classes)
+    front = pareto_front(domain, predictor.block_ms, additive_score)
+    # The stand-in differs from the score by a constant, which a few real scores settle.
+    anchors = ranked(front[:: max(1, len(front) // ANCHORS)], on_progress)
+    offset = float(np.mean([zen_score(a) - domain.total(a, additive_score) for a in anchors]))
+    points = []
+    for arch in front:
+        low_ms, high_ms = predictor.interval(latency_ms := predictor.latency_ms(arch))
+        points.append(
+            FrontPoint(
+                arch=str(arch),
+                latency_ms=latency_ms,
+                low_ms=low_ms,
+                high_ms=high_ms,
+                score=domain.total(arch, additive_score) + offset,
+                score_source="estimated",
+                macs=arch.macs(domain.classes),
+                params=arch.params(domain.classes),
+            )
+        )
+    if csv is not None:
+        write_whole({Path(csv): to_csv([vars(point) for point in points]).encode()})
+    return points

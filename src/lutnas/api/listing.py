@@ -1,0 +1,31 @@
+"""What is attached, and what is stored."""
+
+from lutnas import devices
+from lutnas.api.results import AttachedDevice, Inventory, StoredTable
+from lutnas.api.selection import StrPath
+from lutnas.lut_data.store import Store
+
+
+def list_devices(*, store: StrPath | None = None) -> Inventory:
+    """The attached devices and the stored tables."""
+    entries, unreadable = Store.at(store).listing
+    return Inventory(
+        devices=[AttachedDevice(name=d.name, hardware=str(d.hardware)) for d in devices.attached()],
+        tables=[
+            StoredTable(
+                name=header.name,
+                hardware=str(header.conditions.hardware),
+                space=header.space.name,
+                resolution=header.resolution,
+                runtime=header.conditions.runtime,
+                runtime_version=header.conditions.runtime_version,
+                precision=header.conditions.precision,
+                threads=header.conditions.threads,
+                batch=header.conditions.batch,
+                created=header.created,
+                path=path,
+            )
+            for path, header in entries
+        ],
+        notes=unreadable,
+    )

@@ -1,0 +1,109 @@
+"""Timing whole networks, ours or the user's."""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Unpack
+
+from lutnas import devices
+from lutnas.api.results import Measurement
+from lutnas.api.selection import Options, Selection, StrPath, away
+from lutnas.errors import InputError
+from lutnas.lut_data.store import Entry
+from lutnas.lut_data.summary import call_percentiles
+from lutnas.lut_data.table import Table
+from lutnas.profiler.bench import Subject, open_bench
+from lutnas.profiler.spot import TOLERATED_DRIFT, time_now
+from lutnas.progress import OnProgress, Progress, ignore
+from lutnas.runtimes import RUNTIMES
+from lutnas.spaces import Architecture, Family
+
+
+def measure(
+    device: StrPath,
+    models: StrPath | Iterable[StrPath],
+    *,
+    on_progress: OnProgress = ignore,
+    **options: Unpack[Options],
+) -> list[Measurement]:
+    """Time architectures or model files, under the conditions of the device's table, if any."""
+    items = [models] if isinstance(models, str | os.PathLike) else list(models)
+    if not items:
+        return []
+    selection = _with_runtime_of_files(Selection.of(device, options), items)
+    narrowed = [
+        selection if _is_file(i) else selection.narrowed_to(Family.of(str(i))) for i in items
+    ]
+    entry = _table_to_follow(selection, narrowed)
+    if entry:
+        if not (attached := devices.find_matching(entry.header.conditions.hardware)):
+            raise away(entry.header)
+        selection = selection.like(entry.header)
+    else:
+        attached = selection.device()
+    conditions = selection.new_conditions(attached)
+    subjects = [
+        _subject(item, replace(own, classes=selection.classes))
+        for item, own in zip(items, narrowed, strict=True)
+    ]
+    table = None
+    if entry and entry.header.conditions == conditions:
+        with suppress(InputError):  # it only lends its reference networks
+            table = Table.read(entry.path)
+    with open_bench(attached, conditions, on_progress) as bench:
+        spot = time_now(bench, list(dict.fromkeys(subjects)), table)
+    if spot.drift > TOLERATED_DRIFT:
+        on_progress(Progress(f"The device stayed {spot.drift:.0%} slower than in its table."))
+
+    def measurement(subject: Subject) -> Measurement:
+        p50_ms, p90_ms = call_percentiles(spot.visits, subject.key)
+        is_file = isinstance(subject.source, Path)
+        return Measurement(
+            arch=None if is_file else subject.key,
+            file=subject.key if is_file else None,
+            latency_ms=spot.summary[subject.key],
+            p50_ms=p50_ms,
+            p90_ms=p90_ms,
+            calls=sum(len(visit.ms) for visit in spot.visits if visit.model == subject.key),
+            backend=spot.backend,
+            conditions=str(conditions),
+        )
+
+    return [measurement(subject) for subject in subjects]
+
+
+def _is_file(item: StrPath) -> bool:
+    suffixes = tuple(runtime.suffix for runtime in RUNTIMES.values())
+    return not isinstance(item, str) or item.lower().endswith(suffixes) or os.path.exists(item)
+
+
+def _with_runtime_of_files(selection: Selection, items: Iterable[StrPath]) -> Selection:
+    """A file's suffix names its runtime, unless --runtime does."""
+    files = [Path(item) for item in items if _is_file(item)]
+    if missing := [file for file in files if not os.path.isfile(file)]:
+        raise InputError(f"There is no model file {missing[0]}. Check the path.")
+    suffixes = {file.suffix.lower() for file in files}
+    runtimes = [runtime.name for runtime in RUNTIMES.values() if runtime.suffix in suffixes]
+    if len(runtimes) > 1:
+        raise InputError(f"These files are for {' and '.join(runtimes)}. Measure each kind apart.")
+    implied = {"runtime": runtimes[0]} if runtimes else {}
+    return replace(selection, conditions=implied | selection.conditions)
+
+
+def _table_to_follow(selection: Selection, narrowed: Iterable[Selection]) -> Entry | None:
+    """Only the conditions matter here, so tables that share them are as good as each other."""
+    entries = list(dict.fromkeys(entry for each in narrowed for entry in each.candidates()))
+    if not entries and not devices.is_device_name(selection.name):
+        entries = selection.candidates()
+    if len({entry.header.conditions for entry in entries}) > 1:
+        raise selection.ambiguous(entries)
+    return entries[0] if entries else None
+
+
+def _subject(item: StrPath, selection: Selection) -> Subject:
+    if _is_file(item):
+        return Subject(os.fspath(item), "network", Path(item))
+    space, _, classes = selection.new_domain()
+    return Subject.network(Architecture.parse(str(item), space), classes)

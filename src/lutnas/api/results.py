@@ -1,0 +1,176 @@
+"""What the workflows return. The fields are also those of `--json`; new ones may be added."""
+
+import json
+from dataclasses import dataclass, is_dataclass
+from pathlib import Path
+from typing import Any
+
+RESULT_VERSION = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class BlockCost:
+    position: str
+    block: str
+    latency_ms: float
+    source: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prediction:
+    """A calibrated latency with its 90% interval. `estimated` marks an unmeasured block in it."""
+
+    arch: str
+    latency_ms: float
+    low_ms: float | None
+    high_ms: float | None
+    estimated: bool
+    blocks: list[BlockCost] | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Measurement:
+    """`latency_ms` is for an undisturbed device; the percentiles are of all timed calls."""
+
+    arch: str | None
+    file: str | None
+    latency_ms: float
+    p50_ms: float
+    p90_ms: float
+    calls: int
+    backend: str
+    conditions: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Validation:
+    """Errors and shares are in percent, and None where there is nothing to compare.
+
+    `drift` is the change of pace that the reference networks show. The `steady` errors have it
+    divided out; the others are against the times just as measured.
+    """
+
+    table: str
+    networks: int
+    mape: float | None
+    within_5: float | None
+    within_10: float | None
+    spearman: float | None
+    macs_baseline_mape: float | None
+    retest_mape: float | None
+    within_interval: float | None
+    drift: float
+    steady_mape: float | None
+    steady_macs_baseline_mape: float | None
+    disturbed: float
+    noisy: bool
+    stale: bool
+    notes: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProfileResult(Validation):
+    """The errors are on the profile's held-out networks, and `drift` is from its first half."""
+
+    fastest_ms: float
+    slowest_ms: float
+    fastest_arch: str
+    slowest_arch: str
+    blocks_measured: int
+    blocks_reused: int
+    backend: str
+    path: Path
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelInput:
+    resolution: int
+    layout: str
+    dtype: str
+    shape: list[int]
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeviceResult:
+    """The winner on one device. The three measured figures are None when it is unverified."""
+
+    device: str
+    conditions: str
+    budget_ms: float | None
+    predicted_ms: float
+    low_ms: float | None
+    high_ms: float | None
+    verified: bool
+    measured_ms: float | None
+    p50_ms: float | None
+    p90_ms: float | None
+    model: str | None
+    input: ModelInput
+
+
+@dataclass(frozen=True, kw_only=True)
+class SearchResult:
+    """`model` is a file's name inside `out`, and None when nothing was written."""
+
+    version: int = RESULT_VERSION
+    arch: str
+    score: float
+    macs: int
+    params: int
+    class_count: int
+    trained: bool
+    strategy: str
+    statistic: str
+    model: str | None
+    input: ModelInput
+    devices: list[DeviceResult]
+    notes: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class FrontPoint:
+    """Predicted latency, and the Zen-score as its additive stand-in estimates it."""
+
+    arch: str
+    latency_ms: float
+    low_ms: float | None
+    high_ms: float | None
+    score: float
+    score_source: str
+    macs: int
+    params: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class AttachedDevice:
+    name: str
+    hardware: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoredTable:
+    name: str
+    hardware: str
+    space: str
+    resolution: int
+    runtime: str
+    runtime_version: str
+    precision: str
+    threads: int
+    batch: int
+    created: str
+    path: Path
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inventory:
+    devices: list[AttachedDevice]
+    tables: list[StoredTable]
+    notes: list[str]
+
+
+def to_json(result: object, indent: int | None = 2) -> str:
+    def plain(value: Any) -> object:
+        return vars(value) if is_dataclass(value) else str(value)
+
+    return json.dumps(result, default=plain, indent=indent, allow_nan=False)

@@ -1,0 +1,261 @@
+"""From a device's name and options to one stored table, or to the conditions of a new one."""
+
+import os
+import shlex
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypedDict
+
+from lutnas import devices
+from lutnas.conditions import Conditions
+from lutnas.devices import Device
+from lutnas.errors import InputError
+from lutnas.lut_data import journal
+from lutnas.lut_data.records import Header
+from lutnas.lut_data.store import SUFFIX, Entry, Store
+from lutnas.runtimes import RUNTIMES, get_runtime
+from lutnas.spaces import Family, Space, builtin_names, load_space
+from lutnas.spaces.space import RESOLUTIONS
+from lutnas.units import check_range
+
+StrPath = str | os.PathLike[str]
+
+DEFAULT_SPACE = "mbv3-large"
+DEFAULT_RESOLUTION = 224
+DEFAULT_CLASSES = 1000
+_RANGES = {
+    "resolution": (RESOLUTIONS[0], RESOLUTIONS[-1]),
+    "classes": (1, 100_000),
+    "threads": (1, 1024),
+    "batch": (1, 1024),
+}
+_CONDITIONS = (
+    "runtime",
+    "runtime_version",
+    "accelerator",
+    "threads",
+    "cores",
+    "precision",
+    "batch",
+)
+
+
+class Options(TypedDict, total=False):
+    """These describe a table to be made, or choose among the stored ones. None means not given."""
+
+    space: StrPath | None
+    resolution: int | None
+    classes: int | None
+    runtime: str | None
+    runtime_version: str | None
+    threads: int | None
+    precision: str | None
+    accelerator: str | None
+    cores: str | None
+    batch: int | None
+    store: StrPath | None
+
+
+@dataclass(frozen=True)
+class Selection:
+    name: str
+    store: Store
+    spaces: tuple[Space, ...]  # several where tables hold different spaces under one name
+    resolution: int | None
+    classes: int | None
+    conditions: dict[str, Any]
+
+    @classmethod
+    def of(cls, name: StrPath, options: Options) -> "Selection":
+        if unknown := options.keys() - Options.__annotations__.keys():
+            raise TypeError(
+                f"Unknown option {min(unknown)!r}. Use {list(Options.__annotations__)}."
+            )
+        given: dict[str, Any] = {k: value for k, value in options.items() if value is not None}
+        for key in given.keys() & _RANGES.keys():
+            check_range(key, given[key], *_RANGES[key])
+        if "runtime" in given:
+            given["runtime"] = get_runtime(given["runtime"]).name
+        if "cores" in given:
+            given["cores"] = devices.normalise_cores(given["cores"])
+        store = Store.at(given.get("store"))
+        return cls(
+            name=os.fspath(name),
+            store=store,
+            spaces=_spaces(given["space"], store) if "space" in given else (),
+            resolution=given.get("resolution"),
+            classes=given.get("classes"),
+            conditions={key: given[key] for key in _CONDITIONS if key in given},
+        )
+
+    def narrowed_to(self, family: Family) -> "Selection":
+        """For architectures that name their own space and resolution."""
+        if self.spaces and self.spaces[0].name != family.space:
+            raise InputError(f"--space is {self.spaces[0].name}, not {family.space}. Leave it out.")
+        if self.resolution not in (None, family.resolution):
+            raise InputError(
+                f"--resolution is {self.resolution}, not {family.resolution}. Leave it out."
+            )
+        check_range("resolution", family.resolution, *_RANGES["resolution"])
+        spaces = self.spaces or _spaces(family.space, self.store, self.named)
+        return replace(self, spaces=spaces, resolution=family.resolution)
+
+    @property
+    def named(self) -> list[Entry]:
+        """The tables that go by this name, or the one that it is the path of."""
+        named = [entry for entry in self.store.listing.entries if entry.header.name == self.name]
+        if not named and self.name.endswith(SUFFIX) and os.path.isfile(self.name):
+            return [Entry(Path(self.name), journal.read_header(Path(self.name)))]
+        return named
+
+    def candidates(self) -> list[Entry]:
+        entries = [entry for entry in self.named if self._fits(entry.header)]
+        entries = _prefer(entries, lambda c: devices.find_matching(c.hardware) is not None)
+        return _prefer(entries, lambda c: c.runtime_version == installed_version(c))
+
+    def stored(self) -> Entry | None:
+        candidates = self.candidates()
+        if len(candidates) > 1:
+            raise self.ambiguous(candidates)
+        return candidates[0] if candidates else None
+
+    def required(self) -> Entry:
+        if entry := self.stored():
+            return entry
+        if not self.named and not devices.is_device_name(self.name):
+            raise self._unknown_device()
+        others = (
+            f" It has tables for other conditions:{_lines(self.named)}\n" if self.named else " "
+        )
+        raise InputError(
+            f"No table of {self.name} fits.{others}To make one, run: {self._profile_command()}"
+            + _lines(self.store.listing.unreadable)
+        )
+
+    def ambiguous(self, candidates: Sequence[Entry]) -> InputError:
+        return InputError(
+            f"Several tables of {self.name} fit:{_lines(candidates)}\nChoose one with options "
+            "such as --space, --resolution or --runtime, or give its path as --device."
+        )
+
+    def device(self) -> Device:
+        """The attached device that a new table or measurement under this name is made on."""
+        if devices.is_device_name(self.name):
+            return devices.find(self.name)
+        if not self.named:
+            raise self._unknown_device()
+        for entry in self.named:
+            if device := devices.find_matching(entry.header.conditions.hardware):
+                return device
+        raise away(self.named[0].header)
+
+    def new_conditions(self, device: Device) -> Conditions:
+        """The options, with defaults for the rest. What cannot run is refused here."""
+        given = self.conditions
+        runtime = get_runtime(given.get("runtime", "onnxruntime"))
+        precision = given.get("precision", "fp32")
+        runtime.check(device.hardware.kind, precision)
+        device.check_cores(given.get("cores", "any"))
+        if given.get("accelerator", device.accelerator) != device.accelerator:
+            raise InputError(
+                f"{device.name} has no accelerator {given['accelerator']!r}. "
+                f"Use --accelerator {device.accelerator}, or leave it out."
+            )
+        version = runtime.version()
+        if given.get("runtime_version", version) != version:
+            raise InputError(
+                f"{runtime.name} {version} is installed, not {given['runtime_version']}. "
+                "Install that version, or leave out --runtime-version."
+            )
+        defaults = Conditions(
+            device.hardware, runtime.name, version, device.accelerator, 1, "any", precision, 1
+        )
+        return replace(defaults, **given)
+
+    def new_domain(self) -> tuple[Space, int, int]:
+        if len(self.spaces) > 1:
+            raise InputError(
+                f"The stored tables hold several spaces called {self.spaces[0].name}. "
+                "Give the TOML file of the one you mean as --space."
+            )
+        space = self.spaces[0] if self.spaces else load_space(DEFAULT_SPACE)
+        return space, self.resolution or DEFAULT_RESOLUTION, self.classes or DEFAULT_CLASSES
+
+    def like(self, header: Header) -> "Selection":
+        """With a stored table's settings in place of the defaults."""
+        settings = {key: getattr(header.conditions, key) for key in _CONDITIONS}
+        del settings["runtime_version"]
+        return replace(
+            self,
+            spaces=(header.space,),
+            resolution=header.resolution,
+            classes=self.classes or header.classes,
+            conditions=settings | self.conditions,
+        )
+
+    def _fits(self, header: Header) -> bool:
+        return (
+            (not self.spaces or header.space in self.spaces)
+            and self.resolution in (None, header.resolution)
+            and all(getattr(header.conditions, k) == v for k, v in self.conditions.items())
+        )
+
+    def _profile_command(self) -> str:
+        space = self.spaces[0].name if self.spaces else None
+        options = {"device": self.name, "space": space, "resolution": self.resolution}
+        words = [
+            f"--{key.replace('_', '-')} {shlex.quote(str(value))}"
+            for key, value in (options | self.conditions).items()
+            if value is not None
+        ]
+        return " ".join(["lutnas profile", *words])
+
+    def _unknown_device(self) -> InputError:
+        entries, unreadable = self.store.listing
+        attached = ", ".join(device.name for device in devices.attached())
+        stored = ", ".join(sorted({entry.header.name for entry in entries})) or "none"
+        return InputError(
+            f"Unknown device {self.name!r}. Attached: {attached}. "
+            f"Stored tables ({self.store.folder}): {stored}.{_lines(unreadable)}"
+        )
+
+
+def installed_version(conditions: Conditions) -> str | None:
+    runtime = RUNTIMES.get(conditions.runtime)
+    return runtime.installed_version() if runtime else None
+
+
+def away(header: Header) -> InputError:
+    return InputError(
+        f"The table {header.name} was made on {header.conditions.hardware}, which is not attached. "
+        "Run this on that hardware, or make a table here with: lutnas profile --device cpu"
+    )
+
+
+def _spaces(name_or_path: StrPath, store: Store, also: Sequence[Entry] = ()) -> tuple[Space, ...]:
+    """A table carries its space, so a user's own space goes by its name once it is profiled."""
+    stored = dict.fromkeys(entry.header.space for entry in [*also, *store.listing.entries])
+    named = tuple(space for space in stored if space.name == name_or_path)
+    if named and name_or_path not in builtin_names():
+        return named
+    return (load_space(name_or_path, also_known=[space.name for space in stored]),)
+
+
+def _prefer(entries: list[Entry], test: Callable[[Conditions], bool]) -> list[Entry]:
+    """Among tables that no option could tell apart, keep those that pass, if any does."""
+
+    def settings(entry: Entry) -> tuple[object, ...]:
+        header, conditions = entry.header, entry.header.conditions
+        chosen = (getattr(conditions, key) for key in _CONDITIONS if key != "runtime_version")
+        return (header.space, header.resolution, *chosen)
+
+    if len(entries) < 2:
+        return entries
+    passing = [entry for entry in entries if test(entry.header.conditions)]
+    covered = {settings(entry) for entry in passing}
+    return [entry for entry in entries if entry in passing or settings(entry) not in covered]
+
+
+def _lines(items: Sequence[object]) -> str:
+    return "".join(f"\n  {item}" for item in items)

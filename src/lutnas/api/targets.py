@@ -1,0 +1,192 @@
+"""A device with a latency budget: what its table allows, and what the device says of finalists."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from statistics import median
+from typing import NamedTuple
+
+from lutnas import devices
+from lutnas.api.profiling import run_profile
+from lutnas.api.selection import Selection, installed_version
+from lutnas.devices import Device
+from lutnas.errors import InputError, LutnasError, RunError
+from lutnas.lut_data.summary import call_percentiles
+from lutnas.lut_data.table import Table
+from lutnas.nas.additive import Domain, Limit
+from lutnas.predictors.table import TablePredictor
+from lutnas.profiler.bench import Subject, open_bench
+from lutnas.profiler.fill import fill_table
+from lutnas.profiler.spot import time_now
+from lutnas.progress import OnProgress, Progress
+from lutnas.spaces import Architecture
+
+MARGIN = (0.05, 0.08)  # twice the table's retest error, kept within these
+NOTABLE_DRIFT = 0.08
+
+
+class Timed(NamedTuple):
+    latency_ms: float
+    p50_ms: float
+    p90_ms: float
+    judged_ms: float  # what is held to the budget
+
+
+@dataclass
+class Target:
+    predictor: TablePredictor
+    budget_ms: float | None
+    statistic: str
+    device: Device | None
+    unverified_because: str | None
+    timed: dict[Architecture, Timed] = field(default_factory=dict)
+    drift: float = 0.0
+    _surprise: float | None = None  # judged over predicted, once finalists have missed
+
+    @classmethod
+    def prepare(
+        cls,
+        selection: Selection,
+        budget_ms: float | None,
+        statistic: str,
+        verify: bool,
+        on_progress: OnProgress,
+    ) -> "Target":
+        table = table_or_profile(selection, on_progress)
+        conditions = table.header.conditions
+        device, because = devices.find_matching(conditions.hardware), None
+        if not verify:
+            because = "measuring was turned off"
+        elif not device:
+            because = f"no attached device is {conditions.hardware}"
+        elif installed_version(conditions) != conditions.runtime_version:
+            because = f"{conditions.runtime} {conditions.runtime_version} is not installed"
+        predictor = TablePredictor(table, selection.classes)
+        if device and not because and predictor.estimated_ms and os.access(table.path, os.W_OK):
+            with selection.store.writing(device.hardware):
+                fill_table(table.path, device, predictor.classes, on_progress)
+            predictor = TablePredictor(Table.read(table.path), predictor.classes)
+        target = cls(predictor, budget_ms, statistic, None if because else device, because)
+        target.refuse_impossible()
+        return target
+
+    @property
+    def name(self) -> str:
+        return self.predictor.table.header.name
+
+    @property
+    def domain(self) -> Domain:
+        return Domain(self.predictor.space, self.predictor.resolution, self.predictor.classes)
+
+    @property
+    def margin(self) -> float:
+        return min(max(2 * self.predictor.retest_error, MARGIN[0]), MARGIN[1])
+
+    @property
+    def fastest(self) -> Architecture:
+        return self.domain.least(self.predictor.block_ms)
+
+    def refuse_impossible(self) -> None:
+        if self.budget_ms is None:
+            return
+        fastest_ms = self.predictor.latency_ms(self.fastest)
+        problem = f"No network meets {self.budget_ms:g} ms on {self.name}: the fastest takes"
+        if fastest_ms > self.budget_ms:
+            raise InputError(
+                f"{problem} {fastest_ms:.3g} ms ({self.fastest}). "
+                "Raise the budget, or use a lower resolution or a smaller space."
+            )
+        if not self.device and self._allowance_ms() < fastest_ms:
+            high_ms = self.predictor.interval(fastest_ms)[1] * self._tail
+            raise InputError(
+                f"{problem} {fastest_ms:.3g} ms, which may be {high_ms:.3g} ms, and it cannot be "
+                f"measured since {self.unverified_because}. Raise the budget above that."
+            )
+
+    def limits(self, with_margin: bool = True) -> list[Limit]:
+        if self.budget_ms is None:
+            return []
+        fastest_ms = self.predictor.latency_ms(self.fastest) * (1 + 1e-6)
+        return [Limit(self.predictor.block_ms, max(self._allowance_ms(with_margin), fastest_ms))]
+
+    def time(self, finalists: Sequence[Architecture], on_progress: OnProgress) -> None:
+        if not self.device:
+            return
+        table = self.predictor.table
+        subjects = [Subject.network(arch, self.predictor.classes) for arch in finalists]
+        with open_bench(self.device, table.header.conditions, on_progress) as bench:
+            spot = time_now(bench, subjects, table)
+        self.drift = spot.drift
+        for arch in finalists:
+            latency_ms = spot.summary[str(arch)]
+            p50_ms, p90_ms = call_percentiles(spot.visits, str(arch))
+            # A device that is quicker now than in its table may not stay so.
+            usual_ms = latency_ms / min(1 + spot.drift, 1)
+            judged_ms = max(p90_ms, usual_ms) if self.statistic == "p90" else usual_ms
+            self.timed[arch] = Timed(latency_ms, p50_ms, p90_ms, judged_ms)
+
+    def accepts(self, arch: Architecture, with_margin: bool = True) -> bool:
+        if not self.device or self.budget_ms is None:
+            return True
+        return self.timed[arch].judged_ms * (1 + self.margin * with_margin) <= self.budget_ms
+
+    def learn_from(self, finalists: Sequence[Architecture]) -> None:
+        if self.device:
+            ratios = [self.timed[a].judged_ms / self.predictor.latency_ms(a) for a in finalists]
+            self._surprise = median(ratios)
+
+    def notes(self, winner: Architecture) -> list[str]:
+        notes = []
+        if not self.device:
+            held = " The budget was held to the interval's upper end." if self.budget_ms else ""
+            notes.append(f"Unverified on {self.name}: {self.unverified_because}.{held}")
+        elif not self.accepts(winner):
+            notes.append(f"It meets the budget on {self.name}, but with no margin for noise.")
+        if abs(self.drift) > NOTABLE_DRIFT and self.budget_ms:
+            notes.append(
+                f"{self.name} ran {abs(self.drift):.0%} {'slower' if self.drift > 0 else 'faster'} "
+                "than in its table, and the winner allows for the slower of the two. A larger "
+                "network may fit: search again when it is idle, or check it with `lutnas validate`."
+            )
+        if self.predictor.estimated_ms:
+            notes.append(f"On {self.name}, the classifier's cost is estimated from another size.")
+        return notes
+
+    def missed(self) -> LutnasError:
+        best_ms = min(timed.judged_ms for timed in self.timed.values())
+        problem = (
+            f"No network met {self.budget_ms:g} ms on {self.name}: "
+            f"the fastest measured {best_ms:.3g} ms."
+        )
+        if self.drift > NOTABLE_DRIFT:
+            return RunError(
+                f"{problem} The device ran {self.drift:.0%} slower than in its table. "
+                "Search again when it is idle, or check it with `lutnas validate`."
+            )
+        return InputError(f"{problem} Raise the budget.")
+
+    @property
+    def _tail(self) -> float:
+        return self.predictor.tail_ratio if self.statistic == "p90" else 1.0
+
+    def _allowance_ms(self, with_margin: bool = True) -> float:
+        """The largest prediction that should still meet the budget."""
+        assert self.budget_ms is not None
+        if not self.device:
+            return self.predictor.latency_with_high_end(self.budget_ms / self._tail)
+        return self.budget_ms / (1 + self.margin * with_margin) / (self._surprise or self._tail)
+
+
+def table_or_profile(selection: Selection, on_progress: OnProgress) -> Table:
+    if entry := selection.stored():
+        return Table.read(entry.path)
+    if selection.named and not any(
+        devices.find_matching(entry.header.conditions.hardware) for entry in selection.named
+    ):
+        selection.required()
+    selection.new_conditions(selection.device())
+    on_progress(Progress(f"No table of {selection.name} fits, so it is profiled first."))
+    result = run_profile(selection, name=None, force=False, on_progress=on_progress)
+    for note in result.notes:
+        on_progress(Progress(note))
+    return Table.read(result.path)

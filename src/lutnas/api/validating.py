@@ -1,0 +1,133 @@
+"""Is a table still right?"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from random import Random
+from typing import Unpack
+
+import numpy as np
+
+from lutnas import devices
+from lutnas.api.results import Validation
+from lutnas.api.selection import Options, Selection, StrPath, away
+from lutnas.lut_data.summary import Floats, Summary, retest_errors
+from lutnas.lut_data.table import Table, profile_command
+from lutnas.predictors.accuracy import mape, percent, share_within, spearman
+from lutnas.predictors.table import TablePredictor
+from lutnas.profiler.bench import Subject, open_bench
+from lutnas.profiler.plan import fresh_networks
+from lutnas.profiler.spot import time_now
+from lutnas.progress import OnProgress, ignore
+from lutnas.runtimes import get_runtime
+from lutnas.spaces import Architecture
+from lutnas.units import check_range
+
+# All in percent.
+NOISY_RETEST = 5
+NOISY_DISTURBED = 67
+TOLERANCE = (6, 12)  # the table's own interval, kept within these
+
+
+def validate(
+    device: StrPath,
+    *,
+    networks: int = 30,
+    on_progress: OnProgress = ignore,
+    **options: Unpack[Options],
+) -> Validation:
+    """Time fresh networks with the installed runtime, and compare the table's predictions."""
+    check_range("networks", networks, 1, 10_000)
+    selection = Selection.of(device, options)
+    table = Table.read(selection.required().path)
+    predictor, header = TablePredictor(table, selection.classes), table.header
+    if not (attached := devices.find_matching(header.conditions.hardware)):
+        raise away(header)
+    version = get_runtime(header.conditions.runtime).version()
+    conditions = replace(header.conditions, runtime_version=version)
+
+    seen = [Architecture.parse(network.arch, header.space) for network in table.planned]
+    rng = Random()
+    fresh = fresh_networks(header.space, header.resolution, networks, set(seen), rng)
+    notes = []
+    if not fresh:
+        fresh = seen[:networks]
+        notes.append(
+            "The space has no network that the profile did not time, so these are retests."
+        )
+    with open_bench(attached, conditions, on_progress) as bench:
+        spot = time_now(bench, [Subject.network(a, predictor.classes) for a in fresh], table)
+    errors = retest_errors(spot.visits, map(str, fresh))
+    result = assess(predictor, fresh, spot.summary, errors, spot.drift)
+
+    reasons = _reasons(result, tolerance=float(np.clip(100 * predictor.half_width, *TOLERANCE)))
+    if conditions != header.conditions:
+        notes.append(
+            f"The table was made with {conditions.runtime} {header.conditions.runtime_version}; "
+            f"these times are with {version}."
+        )
+    if reasons:
+        notes.append(f"To measure it again, run: {profile_command(header)} --force")
+    return replace(result, stale=bool(reasons), notes=[*reasons, *result.notes, *notes])
+
+
+def _reasons(result: Validation, tolerance: float) -> list[str]:
+    assert result.mape is not None
+    assert result.steady_mape is not None
+    if result.mape <= tolerance:
+        return []
+    reasons = [f"Predictions are off by {result.mape:.1f}%, and {tolerance:.0f}% is tolerated."]
+    if result.drift > tolerance / 2:
+        reasons.append(
+            f"The device runs {result.drift:.0f}% slower than when it was profiled. "
+            "If it is busy, hot or saving power, validate again when it is not."
+        )
+    elif result.drift < -tolerance / 2:
+        reasons.append(f"The device runs {-result.drift:.0f}% faster than when it was profiled.")
+    if result.steady_mape > tolerance / 2:
+        reasons.append(
+            f"An error of {result.steady_mape:.1f}% remains at equal pace, so the blocks' "
+            "relative costs have changed too."
+        )
+    return reasons
+
+
+def assess(
+    predictor: TablePredictor,
+    networks: Sequence[Architecture],
+    summary: Summary,
+    retest: Floats,
+    drift: float,
+) -> Validation:
+    """The figures, with no verdict yet."""
+    measured = np.array([summary[str(arch)] for arch in networks])
+    predicted = np.array([predictor.latency_ms(arch) for arch in networks])
+    by_macs = predictor.macs_line(np.array([a.macs(predictor.classes) for a in networks], float))
+    low, high = np.array([predictor.interval(ms) for ms in predicted]).reshape(-1, 2).T
+    retest_mape = percent(np.abs(retest))
+    disturbed = 100 * summary.disturbed_share
+    noisy = (retest_mape or 0) > NOISY_RETEST or disturbed > NOISY_DISTURBED
+    notes = []
+    if noisy:
+        notes.append(
+            f"The machine was too noisy for these figures to be trusted: it was slowed for "
+            f"{disturbed:.0f}% of the run, and the same networks differed by "
+            f"{retest_mape or 0:.1f}% between its halves. Close other programs and let it cool."
+        )
+    return Validation(
+        table=str(predictor.table.header),
+        networks=len(networks),
+        mape=mape(predicted, measured),
+        within_5=share_within(predicted, measured, 5),
+        within_10=share_within(predicted, measured, 10),
+        spearman=spearman(predicted, measured),
+        macs_baseline_mape=mape(by_macs, measured),
+        retest_mape=retest_mape,
+        within_interval=percent((low <= measured) & (measured <= high)),
+        drift=100 * drift,
+        steady_mape=mape(predicted * (1 + drift), measured),
+        steady_macs_baseline_mape=mape(by_macs * (1 + drift), measured),
+        disturbed=disturbed,
+        noisy=noisy,
+        stale=False,
+        notes=notes,
+    )

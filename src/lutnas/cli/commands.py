@@ -1,0 +1,169 @@
+"""Each command calls the API, and returns its result and a way to show it."""
+
+import sys
+from argparse import Namespace
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import lutnas
+from lutnas.api.results import to_json
+from lutnas.cli import text
+from lutnas.cli.status import StatusLine
+from lutnas.errors import InputError
+from lutnas.files import check_writable, decode, read_text, safe_name
+from lutnas.progress import OnProgress
+from lutnas.spaces.architecture import listed_architectures
+from lutnas.tidy import to_csv
+
+Outcome = tuple[object, Callable[[], str]]
+
+
+def run(arguments: Namespace) -> None:
+    with StatusLine(sys.stderr) as status:
+        result, show = _COMMANDS[arguments.command](arguments, status)
+    if arguments.json:
+        is_long = isinstance(result, list) and len(result) > 1000  # indenting is ten times slower
+        print(to_json(result, indent=None if is_long else 2))
+    else:
+        encoding = sys.stdout.encoding
+        print(show().rstrip("\n").encode(encoding, "backslashreplace").decode(encoding))
+
+
+def _options(arguments: Namespace) -> dict[str, Any]:
+    from lutnas.api.selection import Options
+
+    return {key: value for key, value in vars(arguments).items() if key in Options.__annotations__}
+
+
+def _demo(arguments: Namespace, on_progress: OnProgress) -> Outcome:
+    from lutnas.api.demo import demo
+
+    result = demo(Path(arguments.out), arguments.space, arguments.resolution, on_progress)
+    return result, lambda: "\n\n".join(
+        [
+            text.profile(result.profile),
+            text.search(result.search, result.model_folder),
+            f"The table is exported to {result.csv}.",
+        ]
+    )
+
+
+def _devices(arguments: Namespace, on_progress: OnProgress) -> Outcome:
+    inventory = lutnas.list_devices()
+    return inventory, lambda: text.inventory(inventory)
+
+
+def _profile(arguments: Namespace, on_progress: OnProgress) -> Outcome:
+    result = lutnas.profile(
+        arguments.device,
+        name=arguments.name,
+        force=arguments.force,
+        on_progress=on_progress,
+        **_options(arguments),
+    )
+    return result, lambda: text.profile(result)
+
+
+def _predict(arguments: Namespace, on_progress: OnProgress) -> Outcome:
+    lines = {}
+    if arguments.archs == "-":
+        lines = listed_architectures(decode(sys.stdin.buffer.read()))
+    elif arguments.archs is not None:
+        lines = listed_architectures(read_text(Path(arguments.archs)))
+    if not lines and not arguments.arch:
+        raise InputError("There is no architecture to predict. Give one, or a file as --archs.")
+    line = None
+
+    def archs() -> Iterator[str]:
+        nonlocal line
+        yield from arguments.arch
+        for line in lines:
+            yield lines[line]
+
+    try:
+        results = lutnas.predict(
+            arguments.device, archs(), breakdown=arguments.breakdown, **_options(arguments)
+        )
+    except InputError as error:
+        raise InputError(f"{arguments.archs}, line {line}: {error}" if line else error) from None
+    return results, lambda: text.predictions(results)
+
+
+def _measure(arguments: Namespace, on_progress: OnProgress) -> Outcome:
+    results = lutnas.measure(
+        arguments.device, arguments.models, on_progress=on_progress, **_options(arguments)
+    )
+    return results, lambda: text.measurements(results)
+
+
+def _validate(arguments: Namespace, on_progress: OnProgress) -> Outcome:
+    result = lutnas.validate(
+        arguments.device,
+        networks=arguments.networks,
+        on_progress=on_progress,
+        **_options(arguments),
+    )
+    return result, lambda: text.validation(result)
+
+
+def _search(arguments: Namespace, on_progress: OnProgress) -> Outcome:
+    latencies = [" ".join(words) for words in arguments.latency]
+    budgets = [budget for budget in (*latencies, arguments.macs, arguments.params) if budget]
+    default = Path(
+        "best", safe_name("-".join([*(Path(d).stem for d in arguments.device), *budgets]))
+    )
+    out = Path(arguments.out or default)
+    front_file = None
+    if arguments.pareto is not None:
+        if len(arguments.device) != 1:
+            raise InputError("--pareto gives one device's front. Give exactly one --device.")
+        if arguments.pareto not in ("", "-"):
+            front_file = Path(arguments.pareto)
+        elif budgets or arguments.out:
+            front_file = out / "pareto.csv"
+        if not budgets:
+            return _front(arguments, front_file, on_progress)
+    if front_file:
+        check_writable(front_file)
+    result = lutnas.search(
+        arguments.device,
+        latencies,
+        macs=arguments.macs,
+        params=arguments.params,
+        out=out,
+        strategy=arguments.strategy,
+        statistic=arguments.statistic,
+        verify=not arguments.no_verify,
+        seed=arguments.seed,
+        on_progress=on_progress,
+        **_options(arguments),
+    )
+    after = _front(arguments, front_file, on_progress)[1]() if front_file else ""
+    return result, lambda: f"{text.search(result, out)}\n{after}"
+
+
+def _front(arguments: Namespace, file: Path | None, on_progress: OnProgress) -> Outcome:
+    [device] = arguments.device
+    points = lutnas.pareto(device, csv=file, on_progress=on_progress, **_options(arguments))
+    if file:
+        return points, lambda: f"Wrote the {len(points)} networks of the front to {file}."
+    return points, lambda: to_csv([vars(point) for point in points])
+
+
+def _export(arguments: Namespace, on_progress: OnProgress) -> Outcome:
+    file = None if arguments.csv == "-" else arguments.csv
+    rows = lutnas.export(arguments.device, csv=file, **_options(arguments))
+    return rows, lambda: f"Wrote {len(rows)} blocks to {file}." if file else to_csv(rows)
+
+
+_COMMANDS = {
+    "demo": _demo,
+    "devices": _devices,
+    "profile": _profile,
+    "predict": _predict,
+    "measure": _measure,
+    "validate": _validate,
+    "search": _search,
+    "export": _export,
+}

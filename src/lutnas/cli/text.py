@@ -1,0 +1,144 @@
+"""Results as people read them."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from lutnas.api.results import (
+    DeviceResult,
+    Inventory,
+    Measurement,
+    Prediction,
+    ProfileResult,
+    SearchResult,
+    Validation,
+)
+
+
+def profile(result: ProfileResult) -> str:
+    rows = [
+        ("Blocks", f"{result.blocks_measured} measured, {result.blocks_reused} reused"),
+        ("Ran on", result.backend),
+        *_errors(result, "held-out"),
+        ("Drift", f"{result.drift:+.1f}% from the first half of the run to the second"),
+        ("Fastest", f"{_ms(result.fastest_ms)}  {result.fastest_arch}"),
+        ("Slowest", f"{_ms(result.slowest_ms)}  {result.slowest_arch}"),
+        ("Table", str(result.path)),
+    ]
+    return "\n".join([result.table, *_columns(rows), *result.notes])
+
+
+def validation(result: Validation) -> str:
+    steady = f"without it the error is {_percent(result.steady_mape)}"
+    rows = [
+        *_errors(result, "fresh"),
+        ("Drift", f"{result.drift:+.1f}% since the profile; {steady}"),
+    ]
+    verdict = "Verdict: stale." if result.stale else "Verdict: still good."
+    return "\n".join([result.table, *_columns(rows), " ".join([verdict, *result.notes])])
+
+
+def predictions(results: Sequence[Prediction]) -> str:
+    lines = []
+    for result in results:
+        interval = _interval(result.low_ms, result.high_ms)
+        mark = "  (partly estimated)" if result.estimated else ""
+        lines.append(f"{_ms(result.latency_ms)}  {interval}  {result.arch}{mark}")
+        lines += _columns(
+            (
+                cost.position,
+                f"{cost.latency_ms:.4f} ms",
+                f"{cost.latency_ms / result.latency_ms:5.1%}",
+                cost.block if cost.source == "measured" else f"{cost.block} ({cost.source})",
+            )
+            for cost in result.blocks or ()
+        )
+    return "\n".join(lines)
+
+
+def measurements(results: Sequence[Measurement]) -> str:
+    rows = [
+        (_ms(r.latency_ms), _ms(r.p50_ms), _ms(r.p90_ms), str(r.calls), r.arch or r.file or "")
+        for r in results
+    ]
+    title = f"{results[0].conditions}, on {results[0].backend}"
+    return "\n".join([title, *_columns([("latency", "p50", "p90", "calls", "model"), *rows])])
+
+
+def search(result: SearchResult, folder: Path) -> str:
+    models = dict.fromkeys([result.model, *(device.model for device in result.devices)])
+    rows = [
+        *((device.device, _on_device(device)) for device in result.devices),
+        ("Zen-score", f"{result.score:.1f}"),
+        ("Size", f"{result.macs / 1e6:.1f} M MACs, {result.params / 1e6:.2f} M parameters"),
+        ("Input", f"{result.input.layout} {result.input.shape}, {result.class_count} classes"),
+        ("Files", ", ".join(str(folder / name) for name in [*models, "result.json"] if name)),
+    ]
+    return "\n".join([result.arch, *_columns(rows), *result.notes])
+
+
+def inventory(result: Inventory) -> str:
+    tables = [
+        (
+            table.name,
+            f"{table.space} at {table.resolution} px",
+            f"{table.runtime} {table.runtime_version}",
+            table.precision,
+            f"threads {table.threads}",
+            f"batch {table.batch}",
+            table.hardware,
+        )
+        for table in result.tables
+    ]
+    return "\n".join(
+        [
+            "Attached devices",
+            *_columns((device.name, device.hardware) for device in result.devices),
+            "Stored tables",
+            *(_columns(tables) or ["  none; make one with: lutnas profile --device cpu"]),
+            *result.notes,
+        ]
+    )
+
+
+def _errors(result: Validation, kind: str) -> list[tuple[str, str]]:
+    within = f"{_percent(result.within_5, 0)} of them within 5%"
+    return [
+        ("Error", f"{_percent(result.mape)} on {result.networks} {kind} networks, {within}"),
+        ("MACs line", f"{_percent(result.macs_baseline_mape)} on the same networks"),
+        ("Retest", f"{_percent(result.retest_mape)} between two measurements of one network"),
+    ]
+
+
+def _on_device(device: DeviceResult) -> str:
+    predicted = f"predicted {_ms(device.predicted_ms)} {_interval(device.low_ms, device.high_ms)}"
+    budget = f"budget {device.budget_ms:g} ms; " if device.budget_ms else ""
+    if not device.verified:
+        return f"{budget}unverified; {predicted}"
+    percentiles = f"p50 {_ms(device.p50_ms)}, p90 {_ms(device.p90_ms)}"
+    return f"{budget}measured {_ms(device.measured_ms)} ({percentiles}); {predicted}"
+
+
+def _ms(value: float | None) -> str:
+    """Three digits, which is all that a timing justifies."""
+    if value is None:
+        return "unknown"
+    return f"{value:.0f} ms" if value >= 100 else f"{value:#.3g} ms"
+
+
+def _interval(low_ms: float | None, high_ms: float | None) -> str:
+    if low_ms is None:
+        return "(no interval)"
+    return f"(90%: {_ms(low_ms).removesuffix(' ms')} to {_ms(high_ms)})"
+
+
+def _percent(value: float | None, digits: int = 1) -> str:
+    return "unknown" if value is None else f"{value:.{digits}f}%"
+
+
+def _columns(rows: Iterable[Sequence[str]]) -> list[str]:
+    rows = list(rows)
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "".join(f"  {cell:{width}}" for cell, width in zip(row, widths, strict=True)).rstrip()
+        for row in rows
+    ]
