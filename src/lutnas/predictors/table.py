@@ -31,7 +31,9 @@ class Cost:
 
 
 class TablePredictor:
-    def __init__(self, table: Table, classes: int | None = None) -> None:
+    """Fitted on every timed network, or with `hold_out` on the calibration networks alone."""
+
+    def __init__(self, table: Table, classes: int | None = None, hold_out: bool = False) -> None:
         self.table = table
         self.space, self.resolution = table.header.space, table.header.resolution
         self.classes = classes or table.header.classes
@@ -39,6 +41,9 @@ class TablePredictor:
         blocks = self.space.blocks(self.resolution, table.header.classes)
         raw_ms = np.array([table.summary[block.key] for block in blocks])
         networks = table.networks("calibration")
+        if not hold_out:
+            networks += [*table.networks("test"), *table.networks("reference")]
+        self._networks = networks
         held = [Counter(arch.blocks(table.header.classes).values()) for arch in networks]
         counts = np.array([[each[block] for block in blocks] for each in held], dtype=float)
         fit = calibrate(blocks, raw_ms, counts, self.measured_ms(networks))
@@ -86,13 +91,8 @@ class TablePredictor:
 
     @cached_property
     def half_width(self) -> float:
-        """The error on networks outside the fit, joined with the device's change of pace."""
-        networks = self.table.networks("test")
-        predicted = [
-            sum(self._fitted[b].latency_ms for b in arch.blocks(self.table.header.classes).values())
-            for arch in networks
-        ]
-        errors = np.append(self._left_out_errors, self.measured_ms(networks) / predicted - 1)
+        """The networks' errors when left out of the fit, with the device's change of pace."""
+        errors = self._left_out_errors
         rank = min(math.ceil(COVERAGE * (len(errors) + 1)), len(errors))
         pace = 2 * max(self.retest_error, LEAST_RETEST_ERROR)
         return math.hypot(np.sort(np.abs(errors))[rank - 1], pace)
@@ -117,7 +117,7 @@ class TablePredictor:
 
     @cached_property
     def macs_line(self) -> MacsLine:
-        networks = self.table.networks("calibration")
+        networks = self._networks
         macs = np.array([arch.macs(self.table.header.classes) for arch in networks], dtype=float)
         return MacsLine.fit(macs, self.measured_ms(networks))
 
