@@ -18,35 +18,32 @@ class Runtime:
     name: str
     package: str
     suffix: str
-    layout: str
-    distributions: tuple[str, ...]
-    install: str
     precisions: dict[str, tuple[str, ...]]  # by kind of hardware
+    distributions: tuple[str, ...]  # any one of them provides it
+    install: str
+    layout: str = "NCHW"
+    copies: float = 2  # of the weights, in the memory of a loaded model
 
     @property
     def session_script(self) -> Path:
         return Path(__file__).parent / self.package / "session.py"
 
     def write(self, model: "Model") -> bytes:
-        data: bytes = import_module(f"lutnas.runtimes.{self.package}.writer").write(model)
+        try:
+            data: bytes = import_module(f"lutnas.runtimes.{self.package}.writer").write(model)
+        except ImportError as error:
+            raise self.missing(f" ({error})") from error
         return data
 
-    def installed_version(self) -> str | None:
-        from importlib import metadata
-
-        for distribution in self.distributions:
-            try:
-                return metadata.version(distribution)
-            except metadata.PackageNotFoundError:
-                continue
-        return None
-
-    def version(self) -> str:
-        if version := self.installed_version():
-            return version
-        raise InputError(f"{self.name} is not installed. Run: {self.install}")
+    def missing(self, detail: str = "") -> InputError:
+        return InputError(f"{self.name} is not installed{detail}. Run: {self.install}")
 
     def check(self, kind: str, precision: str) -> None:
+        if kind not in self.precisions:
+            others = [runtime.name for runtime in RUNTIMES.values() if kind in runtime.precisions]
+            raise InputError(
+                f"{self.name} cannot run on {kind}. Use --runtime {' or '.join(others)}."
+            )
         if precision not in self.precisions[kind]:
             raise InputError(
                 f"{self.name} cannot run {precision!r} on {kind}. "
@@ -61,16 +58,52 @@ RUNTIMES = {
             name="onnxruntime",
             package="onnx",
             suffix=".onnx",
-            layout="NCHW",
+            precisions={"cpu": ("fp32", "int8"), "cuda": ("fp32", "fp16")},
             distributions=("onnxruntime-gpu", "onnxruntime"),
             install="pip install onnxruntime",
+            copies=1,
+        ),
+        Runtime(
+            name="litert",
+            package="litert",
+            suffix=".tflite",
+            precisions={"cpu": ("fp32", "int8")},
+            distributions=("ai-edge-litert", "tflite-runtime"),
+            install="pip install ai-edge-litert",
+            layout="NHWC",
+        ),
+        Runtime(
+            name="torch",
+            package="pytorch",
+            suffix=".pt",
+            precisions={"cpu": ("fp32",), "cuda": ("fp32", "fp16"), "mps": ("fp32", "fp16")},
+            distributions=("torch",),
+            install="pip install torch",
+            copies=1,
+        ),
+        Runtime(
+            name="pytorch-mobile",
+            package="mobile",
+            suffix=".ptl",
             precisions={"cpu": ("fp32",)},
+            distributions=(),
+            install="apt install python3-torch, and add --runner /usr/bin/python3",
+        ),
+        Runtime(
+            name="executorch",
+            package="executorch",
+            suffix=".pte",
+            precisions={"cpu": ("fp32",)},
+            distributions=("executorch",),
+            install="pip install 'executorch>=1.4,<1.6'",
         ),
     ]
 }
+_ALIASES = {"tflite": "litert"}
+DEFAULT_RUNTIME = {"cpu": "onnxruntime", "cuda": "torch", "mps": "torch"}
 
 
 def get_runtime(name: str) -> Runtime:
-    if name not in RUNTIMES:
+    if not (runtime := RUNTIMES.get(_ALIASES.get(name, name))):
         raise InputError(f"Unknown runtime {name!r}. Use {', '.join(RUNTIMES)}.")
-    return RUNTIMES[name]
+    return runtime

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from functools import partial
 from typing import Any
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -10,6 +11,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import numpy as np
 import onnxruntime as ort
 
+_PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
 _DTYPES = {"float": "float32", "double": "float64"}
 
 # One arena for all sessions: many models stay loaded, and only one runs at a time.
@@ -20,26 +22,44 @@ ort.create_and_register_allocator(
 
 
 class Session:
-    backend = "CPUExecutionProvider"
-
     def __init__(self, path: str, settings: dict[str, Any]) -> None:
+        kind, _, index = settings["device"].partition(":")
+        self.backend = _PROVIDERS[kind]
+        if self.backend not in ort.get_available_providers():
+            raise RuntimeError(f"this build of ONNX Runtime has no {self.backend}")
         options = ort.SessionOptions()
         options.intra_op_num_threads = settings["threads"]
-        options.log_severity_level = 3
+        options.log_severity_level = 4
         options.add_session_config_entry("session.use_env_allocators", "1")
         # Or the last model's threads would spin through the next model's visit.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        self._session = ort.InferenceSession(path, options, providers=[self.backend])
+        if kind == "cuda" and settings["kind"] != "file":
+            options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+        provider = (self.backend, {"device_id": index} if index else {})
+        self._session = ort.InferenceSession(path, options, [provider], enable_fallback=False)
+        if (chosen := self._session.get_providers()[0]) != self.backend:
+            raise RuntimeError(f"{self.backend} did not load, and {chosen} would have run instead")
         self._feed = {
             spec.name: _random_input(spec, settings["batch"]) for spec in self._session.get_inputs()
         }
-
-    def call(self) -> Any:
-        return self._session.run(None, self._feed)
+        self.call = partial(self._session.run, None, self._feed)
+        if kind == "cuda":
+            self._keep_on_gpu(int(index))
 
     def compute(self, values: Any) -> Any:
         [(name, example)] = self._feed.items()
         return self._session.run(None, {name: values.reshape(example.shape)})[0]
+
+    def _keep_on_gpu(self, index: int) -> None:
+        """So that copies are not timed. The run itself waits for the GPU to finish."""
+        binding = self._session.io_binding()
+        for name, values in self._feed.items():
+            binding.bind_ortvalue_input(
+                name, ort.OrtValue.ortvalue_from_numpy(values, "cuda", index)
+            )
+        for spec in self._session.get_outputs():
+            binding.bind_output(spec.name, "cuda", index)
+        self.call = partial(self._session.run_with_iobinding, binding)
 
 
 def _random_input(spec: Any, batch: int) -> Any:

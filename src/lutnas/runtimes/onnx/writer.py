@@ -1,4 +1,4 @@
-"""A graph as an ONNX file."""
+"""A graph as an ONNX file. Input and output are float32 at every precision."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,38 +8,94 @@ from numpy.typing import NDArray
 from onnx import GraphProto, ModelProto, TensorProto, helper
 
 from lutnas.runtimes.model import Model
-from lutnas.spaces.primitives import INPUT, Activation, Add, Conv, Linear, Node, Pool, Scale
+from lutnas.runtimes.quantise import activation_grids, before_activation, quantise
+from lutnas.spaces.primitives import INPUT, Add, Conv, Linear, Node, Pool, Scale
 
 # Older Android builds of the runtime refuse anything newer.
 IR_VERSION = 8
 OPSET = 17
+OUTPUT = "output"
 
 
 def write(model: Model) -> bytes:
-    file = _File()
-    for node in model.graph.nodes:
-        if node.weight_shape:
-            weight, bias = model.weights[node.name]
-            constants = [
-                file.constant(f"{node.name}.weight", weight),
-                file.constant(f"{node.name}.bias", bias),
-            ]
-        else:
-            constants = []
-        file.operation(node, [*node.inputs, *constants])
-    return file.finish(model)
+    return {"fp32": _Writer, "fp16": _HalfWriter, "int8": _Int8Writer}[model.precision](model).run()
 
 
-class _File:
-    """Weights are serialised one by one and joined, several times quicker than as one message."""
-
-    def __init__(self) -> None:
+class _Writer:
+    def __init__(self, model: Model) -> None:
+        self.model = model
         self.graph = GraphProto(name="network")
         self.constants: list[bytes] = []
 
+    def run(self) -> bytes:
+        values = {INPUT: self.enter()}
+        for node in self.model.graph.nodes:
+            result = self.operation(node, [values[name] for name in node.inputs])
+            values[node.name] = self.settle(result, node.name)
+        self.leave(values[self.model.graph.output.name])
+        self.graph.node[-1].output[0] = OUTPUT
+        return self.serialise()
+
+    def operation(self, node: Node, inputs: list[str]) -> str:
+        match node.op:
+            case Conv() as conv:
+                raw = self.emit(
+                    "Conv",
+                    [*inputs, *self.parameters(node)],
+                    f"{node.name}.raw",
+                    kernel_shape=[conv.kernel] * 2,
+                    strides=[conv.stride] * 2,
+                    pads=[conv.kernel // 2] * 4,
+                    group=conv.channels if conv.depthwise else 1,
+                )
+                return self.activation(node, conv, raw)
+            case Linear():
+                flat = self.settle(
+                    self.emit("Flatten", inputs, f"{node.name}.flat"), node.inputs[0]
+                )
+                return self.emit("Gemm", [flat, *self.parameters(node)], node.name, transB=1)
+            case Pool():
+                return self.emit("GlobalAveragePool", inputs, node.name)
+            case Add():
+                return self.emit("Add", inputs, node.name)
+            case Scale():
+                return self.emit("Mul", inputs, node.name)
+
+    def activation(self, node: Node, conv: Conv, raw: str) -> str:
+        match conv.activation:
+            case "none":
+                return raw
+            case "relu":
+                return self.emit("Relu", [raw], node.name)
+            case "hswish":
+                return self.emit(
+                    "HardSwish", [self.settle(raw, before_activation(node))], node.name
+                )
+            case "hsigmoid":
+                source = self.settle(raw, before_activation(node))
+                return self.emit("HardSigmoid", [source], node.name, alpha=1 / 6, beta=0.5)
+
+    def enter(self) -> str:
+        return self.settle(INPUT, INPUT)
+
+    def leave(self, value: str) -> None:
+        """Make the last operator's output float32."""
+
+    def settle(self, value: str, tensor: str) -> str:
+        """Round `value` as the precision stores `tensor`."""
+        return value
+
+    def parameters(self, node: Node) -> list[str]:
+        weight, bias = self.model.weights[node.name]
+        return [
+            self.constant(f"{node.name}.weight", weight),
+            self.constant(f"{node.name}.bias", bias),
+        ]
+
     def constant(self, name: str, array: NDArray[Any]) -> str:
-        data_type = helper.np_dtype_to_tensor_dtype(np.dtype(array.dtype))
+        # Serialised one by one and joined, which is several times quicker than one large message.
         part = GraphProto()
+        data_type = helper.np_dtype_to_tensor_dtype(array.dtype)
         part.initializer.add(
             name=name, dims=array.shape, data_type=data_type, raw_data=array.tobytes()
         )
@@ -50,50 +106,59 @@ class _File:
         self.graph.node.append(helper.make_node(kind, inputs, [output], output, **attributes))
         return output
 
-    def operation(self, node: Node, inputs: list[str]) -> str:
-        match node.op:
-            case Conv() as conv:
-                raw = self.emit(
-                    "Conv",
-                    inputs,
-                    node.name if conv.activation == "none" else f"{node.name}.raw",
-                    kernel_shape=[conv.kernel] * 2,
-                    strides=[conv.stride] * 2,
-                    pads=[conv.kernel // 2] * 4,
-                    group=conv.channels if conv.depthwise else 1,
-                )
-                return self.activation(conv.activation, raw, node.name)
-            case Linear():
-                flat = self.emit("Flatten", inputs[:1], f"{node.name}.flat")
-                return self.emit("Gemm", [flat, *inputs[1:]], node.name, transB=1)
-            case Pool():
-                return self.emit("GlobalAveragePool", inputs, node.name)
-            case Add():
-                return self.emit("Add", inputs, node.name)
-            case Scale():
-                return self.emit("Mul", inputs, node.name)
-
-    def activation(self, kind: Activation, source: str, output: str) -> str:
-        match kind:
-            case "none":
-                return source
-            case "relu":
-                return self.emit("Relu", [source], output)
-            case "hswish":
-                return self.emit("HardSwish", [source], output)
-            case "hsigmoid":
-                return self.emit("HardSigmoid", [source], output, alpha=1 / 6, beta=0.5)
-
-    def finish(self, model: Model) -> bytes:
-        self.graph.node[-1].output[0] = "output"
+    def serialise(self) -> bytes:
         describe = helper.make_tensor_value_info
-        self.graph.input.append(describe(INPUT, TensorProto.FLOAT, model.input_shape))
-        self.graph.output.append(describe("output", TensorProto.FLOAT, model.output_shape))
+        self.graph.input.append(describe(INPUT, TensorProto.FLOAT, self.model.input_shape))
+        self.graph.output.append(describe(OUTPUT, TensorProto.FLOAT, self.model.output_shape))
         envelope = ModelProto(ir_version=IR_VERSION, producer_name="lutnas")
         envelope.opset_import.add(version=OPSET)
         graph = [self.graph.SerializeToString(), *self.constants]
         start = _field_start(ModelProto.GRAPH_FIELD_NUMBER, sum(map(len, graph)))
         return b"".join([envelope.SerializeToString(), start, *graph])
+
+
+class _HalfWriter(_Writer):
+    def enter(self) -> str:
+        return self.emit("Cast", [INPUT], "half", to=TensorProto.FLOAT16)
+
+    def leave(self, value: str) -> None:
+        self.emit("Cast", [value], OUTPUT, to=TensorProto.FLOAT)
+
+    def constant(self, name: str, array: NDArray[Any]) -> str:
+        return super().constant(name, array.astype(np.float16))
+
+
+class _Int8Writer(_Writer):
+    """Quantize-dequantize pairs, which the runtime fuses into integer kernels."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__(model)
+        self.grids = activation_grids(model)
+
+    def settle(self, value: str, tensor: str) -> str:
+        scale, zero = self.grids[tensor]
+        grid = [
+            self.constant(f"{value}.scale", np.array(scale, np.float32)),
+            # Unsigned activations with signed weights is the pair that x86 kernels are made for.
+            self.constant(f"{value}.zero", np.array(zero + 128, np.uint8)),
+        ]
+        integers = self.emit("QuantizeLinear", [value, *grid], f"{value}.q")
+        return self.emit("DequantizeLinear", [integers, *grid], f"{value}.dq")
+
+    def parameters(self, node: Node) -> list[str]:
+        integers = quantise(self.model.weights[node.name], self.grids[node.inputs[0]])
+        return [
+            self._dequantised(f"{node.name}.weight", integers.weight, integers.weight_scales),
+            self._dequantised(f"{node.name}.bias", integers.bias, integers.bias_scales),
+        ]
+
+    def _dequantised(self, name: str, values: NDArray[Any], scales: NDArray[Any]) -> str:
+        inputs = [
+            self.constant(f"{name}.q", values),
+            self.constant(f"{name}.scale", scales),
+            self.constant(f"{name}.zero", np.zeros(len(scales), values.dtype)),
+        ]
+        return self.emit("DequantizeLinear", inputs, name, axis=0)
 
 
 def _field_start(number: int, length: int) -> bytes:

@@ -1,12 +1,15 @@
 """A graph as a PyTorch module, with batch norm folded in."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
+import numpy as np
 import torch
 from torch import Tensor, fx, nn
 from torch.nn import functional
 
 from lutnas.runtimes.model import Model
+from lutnas.runtimes.weights import Array
 from lutnas.spaces.primitives import INPUT, Activation, Add, Conv, Linear, Node, Pool, Scale
 
 ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
@@ -18,9 +21,11 @@ ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
 
 
 def to_module(model: Model) -> fx.GraphModule:
+    """Each step's `meta["tensor"]` names what it makes, for those who watch it run."""
     layers: dict[str, nn.Module] = {}
     graph = fx.Graph()
     values = {INPUT: graph.placeholder("images")}
+    values[INPUT].meta["tensor"] = INPUT
     for node in model.graph.nodes:
         inputs = tuple(values[name] for name in node.inputs)
         name = node.name.replace(".", "_")
@@ -29,6 +34,7 @@ def to_module(model: Model) -> fx.GraphModule:
                 layers[name] = _layer(node, model)
                 value = graph.call_module(name, inputs)
                 if activation != "none":
+                    value.meta["tensor"] = f"{node.name}.raw"
                     value = graph.call_function(ACTIVATIONS[activation], (value,))
             case Linear():
                 layers[name] = _layer(node, model)
@@ -39,9 +45,27 @@ def to_module(model: Model) -> fx.GraphModule:
                 value = graph.call_function(torch.add, inputs)
             case Scale():
                 value = graph.call_function(torch.mul, inputs)
+        value.meta["tensor"] = node.name
         values[node.name] = value
     graph.output(value)
     return fx.GraphModule(layers, graph).eval()
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Torch's other threads spin: they disturb a timing, and crawl when a core is taken."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+def evaluate(model: Model, images: Array) -> Array:
+    """The float32 output, in NCHW, that every runtime must reproduce."""
+    with torch.inference_mode(), one_thread():
+        return np.asarray(to_module(model)(torch.from_numpy(images)).numpy())
 
 
 def _layer(node: Node, model: Model) -> nn.Module:

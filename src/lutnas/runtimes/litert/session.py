@@ -1,0 +1,44 @@
+"""Loading and calling a .tflite file. Runs in the worker, so it imports nothing of ours."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+try:
+    from ai_edge_litert.interpreter import Interpreter
+except ModuleNotFoundError:
+    from tflite_runtime.interpreter import Interpreter
+
+
+class Session:
+    def __init__(self, path: str, settings: dict[str, Any]) -> None:
+        self._interpreter = Interpreter(model_path=path, num_threads=settings["threads"])
+        self._interpreter.allocate_tensors()
+        self._inputs = self._interpreter.get_input_details()
+        for spec in self._inputs:
+            values = np.random.default_rng(0).random(spec["shape"]).astype(spec["dtype"])
+            self._interpreter.set_tensor(spec["index"], values)
+        self.call = self._interpreter.invoke
+        self.backend = self._backend()
+        if settings["kind"] != "file" and self.backend == "builtin":
+            raise RuntimeError(
+                "XNNPACK did not take the model, and LiteRT is far slower without it"
+            )
+
+    def compute(self, values: Any) -> Any:
+        [spec] = self._inputs
+        self._interpreter.set_tensor(spec["index"], values.reshape(spec["shape"]))
+        self.call()
+        return self._interpreter.get_tensor(self._interpreter.get_output_details()[0]["index"])
+
+    def _backend(self) -> str:
+        """One delegate node means that XNNPACK took the graph whole, if it makes the output."""
+        operators = self._interpreter._get_ops_details()  # no public call tells
+        delegated = [operator for operator in operators if operator["op_name"] == "DELEGATE"]
+        if not delegated:
+            return "builtin"
+        ends = {spec["index"] for spec in self._inputs + self._interpreter.get_output_details()}
+        whole = len(delegated) == 1 and ends <= {*delegated[0]["inputs"], *delegated[0]["outputs"]}
+        return "XNNPACK" if whole else "XNNPACK+builtin"

@@ -1,0 +1,139 @@
+"""A graph as a .tflite file, channels last. Input and output are float32 at every precision."""
+
+import numpy as np
+
+from lutnas.runtimes.litert.flatbuffer import Code, Fields, File, Quantisation
+from lutnas.runtimes.model import Model
+from lutnas.runtimes.quantise import Grid, activation_grids, before_activation, quantise
+from lutnas.runtimes.weights import Parameters
+from lutnas.spaces.primitives import INPUT, Add, Conv, Linear, Node, Pool, Scale, Shape
+
+_ROOT_6 = 6**0.5
+_SAME, _VALID = 0, 1
+_FUSED = {"none": 0, "hswish": 0, "relu": 1, "hsigmoid": 3}  # nothing, ReLU, ReLU6
+
+
+def write(model: Model) -> bytes:
+    return _Writer(model).run()
+
+
+class _Writer:
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.int8 = model.precision == "int8"
+        self.grids = activation_grids(model) if self.int8 else {}
+        graph = model.graph
+        self.file = File((2 if self.int8 else 4) * graph.params + 2048 * len(graph.nodes))
+
+    def run(self) -> bytes:
+        graph, file = self.model.graph, self.file
+        source = file.tensor(INPUT, self.dimensions(graph.input), "float32")
+        values = {INPUT: source}
+        if self.int8:
+            integers = self.tensor("input.q", self.dimensions(graph.input), self.grids[INPUT])
+            values[INPUT] = file.operator(Code.QUANTIZE, [source], integers)
+        for node in graph.nodes:
+            values[node.name] = self.operation(node, [values[name] for name in node.inputs])
+        result = values[graph.output.name]
+        if self.int8:
+            floats = file.tensor("output", self.dimensions_of(graph.output), "float32")
+            result = file.operator(Code.DEQUANTIZE, [result], floats)
+        return file.finish(source, result)
+
+    def operation(self, node: Node, inputs: list[int]) -> int:
+        match node.op:
+            case Conv() as conv:
+                return self.convolution(node, conv, inputs[0])
+            case Linear():
+                parameters = self.parameters(node, self.model.weights[node.name], (0, 1))
+                return self.emit(Code.FULLY_CONNECTED, [*inputs, *parameters], node)
+            case Pool():
+                axes = self.file.constant(f"{node.name}.axes", np.array([1, 2], np.int32))
+                return self.emit(Code.MEAN, [*inputs, axes], node, [("Bool", True)])
+            case Add():
+                return self.emit(Code.ADD, inputs, node)
+            case Scale():
+                return self.emit(Code.MUL, inputs, node)
+
+    def convolution(self, node: Node, conv: Conv, source: int) -> int:
+        source, padding = self.padded(node, conv, source)
+        weight, bias = self.model.weights[node.name]
+        raw_name = before_activation(node)
+        raw_grid = self.grids.get(raw_name)
+        if conv.activation == "hsigmoid":  # as relu6(x + 3) / 6, since it has no operator
+            bias, raw_grid = bias + np.float32(3), Grid.spanning(0, 6)
+        elif conv.activation == "hswish" and raw_grid:
+            weight, bias = weight / _ROOT_6, bias / _ROOT_6
+            raw_grid = raw_grid._replace(scale=raw_grid.scale / _ROOT_6)
+        order = (1, 2, 3, 0) if conv.depthwise else (0, 2, 3, 1)
+        options = [("Int8", padding), ("Int32", conv.stride), ("Int32", conv.stride)]
+        options += [("Int32", 1)] * conv.depthwise + [("Int8", _FUSED[conv.activation])]
+        raw = self.file.operator(
+            Code.DEPTHWISE_CONV_2D if conv.depthwise else Code.CONV_2D,
+            [source, *self.parameters(node, Parameters(weight, bias), order)],
+            self.tensor(raw_name, self.dimensions_of(node), raw_grid),
+            options,
+        )
+        if conv.activation == "hswish":
+            return self.hard_swish(node, raw)
+        if conv.activation == "hsigmoid":
+            return self.emit(Code.MUL, [raw, self.scalar(f"{node.name}.sixth", 1 / 6)], node)
+        return raw
+
+    def padded(self, node: Node, conv: Conv, source: int) -> tuple[int, int]:
+        """SAME padding starts a pixel later than PyTorch's at stride 2 on an even size."""
+        (channels, size), reach = node.source, conv.kernel // 2
+        if max((node.shape.size - 1) * conv.stride + conv.kernel - size, 0) // 2 == reach:
+            return source, _SAME
+        sides = np.array([[0, 0], [reach, reach - 1], [reach, reach - 1], [0, 0]], np.int32)
+        shape = self.dimensions(Shape(channels, size + 2 * reach - 1))
+        result = self.tensor(f"{node.name}.padded", shape, self.grids.get(node.inputs[0]))
+        inputs = [source, self.file.constant(f"{node.name}.sides", sides)]
+        return self.file.operator(Code.PAD, inputs, result), _VALID
+
+    def parameters(self, node: Node, parameters: Parameters, order: tuple[int, ...]) -> list[int]:
+        constant, weight_name, bias_name = (
+            self.file.constant,
+            f"{node.name}.weight",
+            f"{node.name}.bias",
+        )
+        if not self.int8:
+            weight, bias = parameters
+            return [constant(weight_name, weight.transpose(order)), constant(bias_name, bias)]
+        integers = quantise(parameters, self.grids[node.inputs[0]])
+        per_channel = Quantisation(integers.weight_scales, axis=order.index(0))
+        return [
+            constant(weight_name, integers.weight.transpose(order), per_channel),
+            constant(bias_name, integers.bias, Quantisation(integers.bias_scales)),
+        ]
+
+    def hard_swish(self, node: Node, raw: int) -> int:
+        if not self.int8:
+            return self.emit(Code.HARD_SWISH, [raw], node)
+        # XNNPACK has no int8 hard-swish. With u = x / sqrt(6), which the convolution gives, it is
+        # u * clamp(u + sqrt(6) / 2, 0, sqrt(6)), and the ends of the sum's grid are that clamp.
+        gate = self.tensor(f"{node.name}.gate", self.dimensions_of(node), Grid.spanning(0, _ROOT_6))
+        self.file.operator(Code.ADD, [raw, self.scalar(f"{node.name}.shift", _ROOT_6 / 2)], gate)
+        return self.emit(Code.MUL, [raw, gate], node)
+
+    def scalar(self, name: str, value: float) -> int:
+        if self.int8:
+            return self.file.constant(name, np.array([127], np.int8), Quantisation([value / 127]))
+        return self.file.constant(name, np.array([value], np.float32))
+
+    def emit(self, code: Code, inputs: list[int], node: Node, options: Fields = ()) -> int:
+        result = self.tensor(node.name, self.dimensions_of(node), self.grids.get(node.name))
+        return self.file.operator(code, inputs, result, options)
+
+    def tensor(self, name: str, shape: list[int], grid: Grid | None) -> int:
+        if self.int8 and grid:
+            return self.file.tensor(name, shape, "int8", Quantisation([grid.scale], grid.zero))
+        return self.file.tensor(name, shape, "float32")
+
+    def dimensions(self, shape: Shape) -> list[int]:
+        return [self.model.batch, shape.size, shape.size, shape.channels]
+
+    def dimensions_of(self, node: Node) -> list[int]:
+        if isinstance(node.op, Linear):
+            return [self.model.batch, node.op.channels]
+        return self.dimensions(node.shape)

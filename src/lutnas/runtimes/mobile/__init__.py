@@ -1,0 +1,1 @@
+"""PyTorch Mobile: the lite interpreter with XNNPACK."""

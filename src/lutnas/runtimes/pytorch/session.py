@@ -1,0 +1,70 @@
+"""Loading and calling a TorchScript file. Runs in the worker, so it imports nothing of ours."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+# On a Mac, an operator that the GPU lacks must be an error rather than a quiet trip to the CPU.
+os.environ["PYTORCH_ENABLE_MPS_FALLBACK"] = "0"
+
+import torch
+
+_GRAPH_REPEATS = 20
+
+
+class Session:
+    repeats = 1
+
+    def __init__(self, path: str, settings: dict[str, Any]) -> None:
+        torch.set_num_threads(settings["threads"])
+        self._device = torch.device(settings["device"])
+        self._module = torch.jit.load(path, self._device).eval()  # type: ignore[no-untyped-call]
+        self._input = torch.rand(settings["shape"], device=self._device)
+        if settings["kind"] == "block":  # as its neighbour in a network would hand it over
+            self._input = self._input.contiguous(memory_format=torch.channels_last)
+        for _ in range(3):  # TorchScript profiles its first calls, then optimises
+            output = self._forward(self._input)
+        if isinstance(output, torch.Tensor) and output.device.type != self._device.type:
+            raise RuntimeError(f"it ran on {output.device}, not on {self._device}")
+        self.backend = self._device.type
+        self.call = self._eager_call
+        if self._device.type == "cuda":
+            torch.cuda.set_device(self._device)
+            if settings["kind"] == "block":
+                self._capture_kernels()
+
+    def compute(self, values: Any) -> Any:
+        images = torch.from_numpy(values).reshape(self._input.shape).to(self._device)
+        return self._forward(images).cpu().contiguous().numpy()
+
+    def _forward(self, images: torch.Tensor) -> Any:
+        with torch.inference_mode():
+            return self._module(images)
+
+    def _eager_call(self) -> None:
+        self._forward(self._input)
+        if self._device.type != "cpu":
+            getattr(torch, self._device.type).synchronize()
+
+    def _capture_kernels(self) -> None:
+        """Time a block's kernels alone, by replaying many copies as one CUDA graph.
+
+        Launching and waiting would dwarf them. Whole networks are timed with their launches, and
+        calibration then finds the cost of launching each operator.
+        """
+        side = torch.cuda.Stream()  # type: ignore[no-untyped-call]
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            self._forward(self._input)
+        torch.cuda.synchronize()
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, stream=side):
+            for _ in range(_GRAPH_REPEATS):
+                self._forward(self._input)
+
+        def replay() -> None:
+            graph.replay()
+            torch.cuda.synchronize()
+
+        self.call, self.repeats = replay, _GRAPH_REPEATS

@@ -1,0 +1,35 @@
+"""A graph as a TorchScript file, channels last inside. Input and output are float32."""
+
+import io
+import json
+import warnings
+
+import torch
+from torch import Tensor, nn
+
+from lutnas.runtimes.model import Model
+from lutnas.runtimes.pytorch.module import to_module
+from lutnas.runtimes.pytorch.shape import EXTRA_FILE
+
+
+class _Half(nn.Module):
+    def __init__(self, inner: nn.Module) -> None:
+        super().__init__()
+        self.inner = inner.half()
+
+    def forward(self, images: Tensor) -> Tensor:
+        output: Tensor = self.inner(images.half())
+        return output.float()
+
+
+def write(model: Model) -> bytes:
+    module: nn.Module = to_module(model).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    if model.precision == "fp16":
+        module = _Half(module)
+    file = io.BytesIO()
+    with warnings.catch_warnings():
+        # TorchScript is deprecated, but torch.export takes seconds a model, and loads slowly too.
+        warnings.simplefilter("ignore")
+        script = torch.jit.script(module.eval())
+        torch.jit.save(script, file, {EXTRA_FILE: json.dumps(model.input_shape)})
+    return file.getvalue()

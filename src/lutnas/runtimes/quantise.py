@@ -1,0 +1,75 @@
+"""Static int8: one scale for each activation tensor, and one for each channel of weights."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lutnas.runtimes.model import Model
+from lutnas.runtimes.weights import Array, Parameters, random_input
+from lutnas.spaces.primitives import Conv, Node
+
+_CALIBRATION_IMAGES = 2
+_HEADROOM = 1.1
+
+
+class Grid(NamedTuple):
+    """A value is `scale * (q - zero)`, for q from -128 to 127."""
+
+    scale: float
+    zero: int
+
+    @classmethod
+    def spanning(cls, low: float, high: float) -> "Grid":
+        low, high = min(low, 0.0), max(high, 0.0)
+        scale = max(high - low, 1e-6) / 255
+        return cls(scale, round(-128 - low / scale))
+
+
+class Quantised(NamedTuple):
+    weight: NDArray[np.int8]
+    weight_scales: Array
+    bias: NDArray[np.int32]
+    bias_scales: Array
+
+
+def before_activation(node: Node) -> str:
+    """The name of a convolution's own output. A ReLU is no step: its grid starts at zero."""
+    has_own_step = isinstance(node.op, Conv) and node.op.activation in ("hswish", "hsigmoid")
+    return f"{node.name}.raw" if has_own_step else node.name
+
+
+def activation_grids(model: Model) -> Mapping[str, Grid]:
+    """From the ranges seen on normal noise, which is all that untrained weights can ask for."""
+    import torch
+
+    from lutnas.runtimes.pytorch.module import one_thread, to_module
+
+    module = to_module(model)
+    runner = torch.fx.Interpreter(module, garbage_collect_values=False)
+    with torch.inference_mode(), one_thread():
+        runner.run(torch.from_numpy(random_input(model.graph, _CALIBRATION_IMAGES)))
+    grids = {}
+    for step, values in runner.env.items():
+        if name := step.meta.get("tensor"):
+            seen = values.numpy()
+            grids[name] = Grid.spanning(
+                _HEADROOM * float(seen.min()), _HEADROOM * float(seen.max())
+            )
+    return grids
+
+
+def quantise(parameters: Parameters, source: Grid) -> Quantised:
+    weight, bias = parameters
+    rows = weight.reshape(len(weight), -1)
+    # The second bound keeps the bias inside 32 bits when a channel's weights are nearly zero.
+    peaks = np.maximum(np.abs(rows).max(axis=1) / 127, np.abs(bias) / source.scale / 2**30)
+    scales = np.maximum(peaks, 1e-9).astype(np.float32)
+    bias_scales = scales * np.float32(source.scale)
+    return Quantised(
+        np.rint(rows / scales[:, None]).astype(np.int8).reshape(weight.shape),
+        scales,
+        np.rint(bias / bias_scales).astype(np.int32),
+        bias_scales,
+    )
