@@ -1,5 +1,6 @@
 """What a timing belongs to. Measurements made under different conditions never mix."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 
@@ -36,3 +37,7 @@ class Conditions:
             self.batch > 1 and f"batch {self.batch}",
         ]
         return ", ".join(part for part in parts if part)
+
+
+def join_backends(backends: Iterable[str]) -> str:
+    return "+".join(sorted({part for backend in backends for part in backend.split("+")}))

@@ -3,7 +3,7 @@
 from lutnas import devices
 from lutnas.api.results import AttachedDevice, Inventory, StoredTable
 from lutnas.api.selection import StrPath
-from lutnas.lut_data.store import Store
+from lutnas.lut_data.store import Entry, Store
 
 
 def list_devices(*, store: StrPath | None = None) -> Inventory:
@@ -23,6 +23,7 @@ def list_devices(*, store: StrPath | None = None) -> Inventory:
                 threads=header.conditions.threads,
                 batch=header.conditions.batch,
                 created=header.created,
+                bundled=Entry(path, header).is_bundled,
                 path=path,
             )
             for path, header in entries

@@ -9,7 +9,8 @@ from typing import Unpack
 
 from lutnas import devices
 from lutnas.api.results import Measurement
-from lutnas.api.selection import Options, Selection, StrPath, away
+from lutnas.api.selection import DEFAULT_RESOLUTION, Options, Selection, StrPath
+from lutnas.api.setups import new_setup, setup_for
 from lutnas.errors import InputError
 from lutnas.lut_data.store import Entry
 from lutnas.lut_data.summary import call_percentiles
@@ -18,6 +19,7 @@ from lutnas.profiler.bench import Subject, open_bench
 from lutnas.profiler.spot import TOLERATED_DRIFT, time_now
 from lutnas.progress import OnProgress, Progress, ignore
 from lutnas.runtimes import RUNTIMES
+from lutnas.runtimes.pytorch.shape import recorded_shape
 from lutnas.spaces import Architecture, Family
 
 
@@ -38,21 +40,23 @@ def measure(
     ]
     entry = _table_to_follow(selection, narrowed)
     if entry:
-        if not (attached := devices.find_matching(entry.header.conditions.hardware)):
-            raise away(entry.header)
+        setup_for(entry.header, selection)  # refuses a table whose hardware is away
         selection = selection.like(entry.header)
-    else:
-        attached = selection.device()
-    conditions = selection.new_conditions(attached)
+    setup = new_setup(selection)
+    conditions = setup.conditions
     subjects = [
-        _subject(item, replace(own, classes=selection.classes))
+        _subject(
+            item,
+            selection if _is_file(item) else replace(own, classes=selection.classes),
+            conditions.batch,
+        )
         for item, own in zip(items, narrowed, strict=True)
     ]
     table = None
     if entry and entry.header.conditions == conditions:
         with suppress(InputError):  # it only lends its reference networks
             table = Table.read(entry.path)
-    with open_bench(attached, conditions, on_progress) as bench:
+    with open_bench(setup, on_progress) as bench:
         spot = time_now(bench, list(dict.fromkeys(subjects)), table)
     if spot.drift > TOLERATED_DRIFT:
         on_progress(Progress(f"The device stayed {spot.drift:.0%} slower than in its table."))
@@ -102,8 +106,10 @@ def _table_to_follow(selection: Selection, narrowed: Iterable[Selection]) -> Ent
     return entries[0] if entries else None
 
 
-def _subject(item: StrPath, selection: Selection) -> Subject:
+def _subject(item: StrPath, selection: Selection, batch: int) -> Subject:
     if _is_file(item):
-        return Subject(os.fspath(item), "network", Path(item))
+        side = selection.resolution or DEFAULT_RESOLUTION
+        shape = recorded_shape(Path(item)) or (batch, 3, side, side)
+        return Subject(os.fspath(item), "file", Path(item), shape)
     space, _, classes = selection.new_domain()
     return Subject.network(Architecture.parse(str(item), space), classes)

@@ -9,8 +9,8 @@ import numpy as np
 from lutnas import devices
 from lutnas.api.results import ProfileResult
 from lutnas.api.selection import Options, Selection, StrPath
+from lutnas.api.setups import new_setup
 from lutnas.api.validating import assess
-from lutnas.devices import Device
 from lutnas.errors import InputError
 from lutnas.files import write_failure
 from lutnas.lut_data import journal
@@ -18,6 +18,7 @@ from lutnas.lut_data.records import Header
 from lutnas.lut_data.table import Table, profile_command
 from lutnas.nas.additive import Domain
 from lutnas.predictors.table import TablePredictor
+from lutnas.profiler.bench import Setup
 from lutnas.profiler.fill import fill_table, now
 from lutnas.progress import OnProgress, Progress, ignore
 
@@ -43,31 +44,31 @@ def profile(
 def run_profile(
     selection: Selection, name: str | None, force: bool, on_progress: OnProgress
 ) -> ProfileResult:
-    device = selection.device()
     candidates = [] if devices.is_device_name(selection.name) else selection.candidates()
     if len(candidates) == 1:
         selection, name = selection.like(candidates[0].header), name or candidates[0].header.name
-    conditions = selection.new_conditions(device)
+    setup = new_setup(selection)
+    conditions = setup.conditions
     header = Header(name or selection.name, conditions, *selection.new_domain(), created=now())
-    with selection.store.writing(device.hardware):
+    with selection.store.writing(conditions.hardware):
         path = selection.store.path_for(header)
         if force and path.exists():
             classes = selection.classes or journal.read_header(path).classes
-            measured = _replace(path, replace(header, classes=classes), device, on_progress)
+            measured = _replace(path, replace(header, classes=classes), setup, on_progress)
         else:
             if not path.exists():
                 journal.create(path, header)
-            measured = fill_table(path, device, selection.classes, on_progress)
+            measured = fill_table(path, setup, selection.classes, on_progress)
     return _result(TablePredictor(Table.read(path), selection.classes), measured)
 
 
-def _replace(path: Path, header: Header, device: Device, on_progress: OnProgress) -> int:
+def _replace(path: Path, header: Header, setup: Setup, on_progress: OnProgress) -> int:
     draft = path.with_name(f"{path.name}.new")
     if _is_resumable(draft, header):
         on_progress(Progress("Going on with the replacement that was interrupted today."))
     else:
         journal.create(draft, header)
-    measured = fill_table(draft, device, header.classes, on_progress)
+    measured = fill_table(draft, setup, header.classes, on_progress)
     try:
         draft.replace(path)
     except OSError as error:
@@ -87,7 +88,9 @@ def _result(predictor: TablePredictor, measured: int) -> ProfileResult:
     table = predictor.table
     held_out = table.networks("test")
     errors = table.retest_errors
-    validation = assess(TablePredictor(table), held_out, table.summary, errors, drift=0.0)
+    validation = assess(
+        TablePredictor(table, hold_out=True), held_out, table.summary, errors, drift=0.0
+    )
     notes = validation.notes
     if validation.noisy:
         notes = [*notes, f"When it is idle, run: {profile_command(table.header)} --force"]

@@ -159,6 +159,7 @@ class StoredTable:
     threads: int
     batch: int
     created: str
+    bundled: bool
     path: Path
 
 

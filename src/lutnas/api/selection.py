@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,12 +10,12 @@ from typing import Any, TypedDict
 
 from lutnas import devices
 from lutnas.conditions import Conditions
-from lutnas.devices import Device
 from lutnas.errors import InputError
 from lutnas.lut_data import journal
 from lutnas.lut_data.records import Header
 from lutnas.lut_data.store import SUFFIX, Entry, Store
-from lutnas.runtimes import RUNTIMES, get_runtime
+from lutnas.profiler.engine import Engine, Tools
+from lutnas.runtimes import get_runtime
 from lutnas.spaces import Family, Space, builtin_names, load_space
 from lutnas.spaces.space import RESOLUTIONS
 from lutnas.units import check_range
@@ -54,6 +55,7 @@ class Options(TypedDict, total=False):
     accelerator: str | None
     cores: str | None
     batch: int | None
+    runner: StrPath | None
     store: StrPath | None
 
 
@@ -65,6 +67,7 @@ class Selection:
     resolution: int | None
     classes: int | None
     conditions: dict[str, Any]
+    tools: Tools
 
     @classmethod
     def of(cls, name: StrPath, options: Options) -> "Selection":
@@ -87,6 +90,7 @@ class Selection:
             resolution=given.get("resolution"),
             classes=given.get("classes"),
             conditions={key: given[key] for key in _CONDITIONS if key in given},
+            tools=Tools(**{key: os.fspath(given[key]) for key in vars(Tools()) if key in given}),
         )
 
     def narrowed_to(self, family: Family) -> "Selection":
@@ -112,7 +116,7 @@ class Selection:
     def candidates(self) -> list[Entry]:
         entries = [entry for entry in self.named if self._fits(entry.header)]
         entries = _prefer(entries, lambda c: devices.find_matching(c.hardware) is not None)
-        return _prefer(entries, lambda c: c.runtime_version == installed_version(c))
+        return _prefer(entries, self._is_installed)
 
     def stored(self) -> Entry | None:
         candidates = self.candidates()
@@ -124,7 +128,7 @@ class Selection:
         if entry := self.stored():
             return entry
         if not self.named and not devices.is_device_name(self.name):
-            raise self._unknown_device()
+            raise self.unknown_device()
         others = (
             f" It has tables for other conditions:{_lines(self.named)}\n" if self.named else " "
         )
@@ -139,39 +143,11 @@ class Selection:
             "such as --space, --resolution or --runtime, or give its path as --device."
         )
 
-    def device(self) -> Device:
-        """The attached device that a new table or measurement under this name is made on."""
-        if devices.is_device_name(self.name):
-            return devices.find(self.name)
-        if not self.named:
-            raise self._unknown_device()
-        for entry in self.named:
-            if device := devices.find_matching(entry.header.conditions.hardware):
-                return device
-        raise away(self.named[0].header)
+    def engine(self, conditions: Conditions) -> Engine:
+        from lutnas.profiler.engines import find_engine
 
-    def new_conditions(self, device: Device) -> Conditions:
-        """The options, with defaults for the rest. What cannot run is refused here."""
-        given = self.conditions
-        runtime = get_runtime(given.get("runtime", "onnxruntime"))
-        precision = given.get("precision", "fp32")
-        runtime.check(device.hardware.kind, precision)
-        device.check_cores(given.get("cores", "any"))
-        if given.get("accelerator", device.accelerator) != device.accelerator:
-            raise InputError(
-                f"{device.name} has no accelerator {given['accelerator']!r}. "
-                f"Use --accelerator {device.accelerator}, or leave it out."
-            )
-        version = runtime.version()
-        if given.get("runtime_version", version) != version:
-            raise InputError(
-                f"{runtime.name} {version} is installed, not {given['runtime_version']}. "
-                "Install that version, or leave out --runtime-version."
-            )
-        defaults = Conditions(
-            device.hardware, runtime.name, version, device.accelerator, 1, "any", precision, 1
-        )
-        return replace(defaults, **given)
+        kind = conditions.hardware.kind
+        return find_engine(kind, conditions.runtime, conditions.accelerator, self.tools)
 
     def new_domain(self) -> tuple[Space, int, int]:
         if len(self.spaces) > 1:
@@ -194,6 +170,12 @@ class Selection:
             conditions=settings | self.conditions,
         )
 
+    def _is_installed(self, conditions: Conditions) -> bool:
+        try:
+            return self.engine(conditions).version == conditions.runtime_version
+        except InputError:
+            return False
+
     def _fits(self, header: Header) -> bool:
         return (
             (not self.spaces or header.space in self.spaces)
@@ -211,7 +193,7 @@ class Selection:
         ]
         return " ".join(["lutnas profile", *words])
 
-    def _unknown_device(self) -> InputError:
+    def unknown_device(self) -> InputError:
         entries, unreadable = self.store.listing
         attached = ", ".join(device.name for device in devices.attached())
         stored = ", ".join(sorted({entry.header.name for entry in entries})) or "none"
@@ -219,18 +201,6 @@ class Selection:
             f"Unknown device {self.name!r}. Attached: {attached}. "
             f"Stored tables ({self.store.folder}): {stored}.{_lines(unreadable)}"
         )
-
-
-def installed_version(conditions: Conditions) -> str | None:
-    runtime = RUNTIMES.get(conditions.runtime)
-    return runtime.installed_version() if runtime else None
-
-
-def away(header: Header) -> InputError:
-    return InputError(
-        f"The table {header.name} was made on {header.conditions.hardware}, which is not attached. "
-        "Run this on that hardware, or make a table here with: lutnas profile --device cpu"
-    )
 
 
 def _spaces(name_or_path: StrPath, store: Store, also: Sequence[Entry] = ()) -> tuple[Space, ...]:
@@ -250,9 +220,8 @@ def _prefer(entries: list[Entry], test: Callable[[Conditions], bool]) -> list[En
         chosen = (getattr(conditions, key) for key in _CONDITIONS if key != "runtime_version")
         return (header.space, header.resolution, *chosen)
 
-    if len(entries) < 2:
-        return entries
-    passing = [entry for entry in entries if test(entry.header.conditions)]
+    rivals = Counter(map(settings, entries))
+    passing = [e for e in entries if rivals[settings(e)] > 1 and test(e.header.conditions)]
     covered = {settings(entry) for entry in passing}
     return [entry for entry in entries if entry in passing or settings(entry) not in covered]
 

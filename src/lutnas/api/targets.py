@@ -1,6 +1,5 @@
 """A device with a latency budget: what its table allows, and what the device says of finalists."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import median
@@ -8,14 +7,16 @@ from typing import NamedTuple
 
 from lutnas import devices
 from lutnas.api.profiling import run_profile
-from lutnas.api.selection import Selection, installed_version
-from lutnas.devices import Device
+from lutnas.api.selection import Selection
+from lutnas.api.setups import new_setup, setup_for
 from lutnas.errors import InputError, LutnasError, RunError
+from lutnas.lut_data.records import Header
 from lutnas.lut_data.summary import call_percentiles
 from lutnas.lut_data.table import Table
 from lutnas.nas.additive import Domain, Limit
 from lutnas.predictors.table import TablePredictor
-from lutnas.profiler.bench import Subject, open_bench
+from lutnas.profiler.bench import Setup, Subject, open_bench
+from lutnas.profiler.engine import Tools
 from lutnas.profiler.fill import fill_table
 from lutnas.profiler.spot import time_now
 from lutnas.progress import OnProgress, Progress
@@ -37,7 +38,7 @@ class Target:
     predictor: TablePredictor
     budget_ms: float | None
     statistic: str
-    device: Device | None
+    setup: Setup | None
     unverified_because: str | None
     timed: dict[Architecture, Timed] = field(default_factory=dict)
     drift: float = 0.0
@@ -53,20 +54,15 @@ class Target:
         on_progress: OnProgress,
     ) -> "Target":
         table = table_or_profile(selection, on_progress)
-        conditions = table.header.conditions
-        device, because = devices.find_matching(conditions.hardware), None
-        if not verify:
-            because = "measuring was turned off"
-        elif not device:
-            because = f"no attached device is {conditions.hardware}"
-        elif installed_version(conditions) != conditions.runtime_version:
-            because = f"{conditions.runtime} {conditions.runtime_version} is not installed"
         predictor = TablePredictor(table, selection.classes)
-        if device and not because and predictor.estimated_ms and os.access(table.path, os.W_OK):
-            with selection.store.writing(device.hardware):
-                fill_table(table.path, device, predictor.classes, on_progress)
+        setup, because = (
+            _verifier(table.header, selection) if verify else (None, "measuring was turned off")
+        )
+        if setup and predictor.estimated_ms and table.path.parent == selection.store.folder:
+            with selection.store.writing(setup.device.hardware):
+                fill_table(table.path, setup, predictor.classes, on_progress)
             predictor = TablePredictor(Table.read(table.path), predictor.classes)
-        target = cls(predictor, budget_ms, statistic, None if because else device, because)
+        target = cls(predictor, budget_ms, statistic, setup, because)
         target.refuse_impossible()
         return target
 
@@ -96,7 +92,7 @@ class Target:
                 f"{problem} {fastest_ms:.3g} ms ({self.fastest}). "
                 "Raise the budget, or use a lower resolution or a smaller space."
             )
-        if not self.device and self._allowance_ms() < fastest_ms:
+        if not self.setup and self._allowance_ms() < fastest_ms:
             high_ms = self.predictor.interval(fastest_ms)[1] * self._tail
             raise InputError(
                 f"{problem} {fastest_ms:.3g} ms, which may be {high_ms:.3g} ms, and it cannot be "
@@ -110,11 +106,11 @@ class Target:
         return [Limit(self.predictor.block_ms, max(self._allowance_ms(with_margin), fastest_ms))]
 
     def time(self, finalists: Sequence[Architecture], on_progress: OnProgress) -> None:
-        if not self.device:
+        if not self.setup:
             return
         table = self.predictor.table
         subjects = [Subject.network(arch, self.predictor.classes) for arch in finalists]
-        with open_bench(self.device, table.header.conditions, on_progress) as bench:
+        with open_bench(self.setup, on_progress) as bench:
             spot = time_now(bench, subjects, table)
         self.drift = spot.drift
         for arch in finalists:
@@ -126,18 +122,18 @@ class Target:
             self.timed[arch] = Timed(latency_ms, p50_ms, p90_ms, judged_ms)
 
     def accepts(self, arch: Architecture, with_margin: bool = True) -> bool:
-        if not self.device or self.budget_ms is None:
+        if not self.setup or self.budget_ms is None:
             return True
         return self.timed[arch].judged_ms * (1 + self.margin * with_margin) <= self.budget_ms
 
     def learn_from(self, finalists: Sequence[Architecture]) -> None:
-        if self.device:
+        if self.setup:
             ratios = [self.timed[a].judged_ms / self.predictor.latency_ms(a) for a in finalists]
             self._surprise = median(ratios)
 
     def notes(self, winner: Architecture) -> list[str]:
         notes = []
-        if not self.device:
+        if not self.setup:
             held = " The budget was held to the interval's upper end." if self.budget_ms else ""
             notes.append(f"Unverified on {self.name}: {self.unverified_because}.{held}")
         elif not self.accepts(winner):
@@ -172,9 +168,25 @@ class Target:
     def _allowance_ms(self, with_margin: bool = True) -> float:
         """The largest prediction that should still meet the budget."""
         assert self.budget_ms is not None
-        if not self.device:
+        if not self.setup:
             return self.predictor.latency_with_high_end(self.budget_ms / self._tail)
         return self.budget_ms / (1 + self.margin * with_margin) / (self._surprise or self._tail)
+
+
+def _verifier(header: Header, selection: Selection) -> tuple[Setup | None, str | None]:
+    """Where to measure finalists under the table's very conditions, or why that cannot be."""
+    wanted = header.conditions
+    if not devices.find_matching(wanted.hardware, selection.name):
+        return None, f"no attached device is {wanted.hardware}"
+    try:
+        setup = setup_for(header, selection)
+    except InputError as error:
+        if selection.tools != Tools():
+            raise
+        return None, str(error).rstrip(".")
+    if setup.conditions != wanted:
+        return None, f"{wanted.runtime} {wanted.runtime_version} is not installed"
+    return setup, None
 
 
 def table_or_profile(selection: Selection, on_progress: OnProgress) -> Table:
@@ -184,7 +196,7 @@ def table_or_profile(selection: Selection, on_progress: OnProgress) -> Table:
         devices.find_matching(entry.header.conditions.hardware) for entry in selection.named
     ):
         selection.required()
-    selection.new_conditions(selection.device())
+    new_setup(selection)
     on_progress(Progress(f"No table of {selection.name} fits, so it is profiled first."))
     result = run_profile(selection, name=None, force=False, on_progress=on_progress)
     for note in result.notes:

@@ -7,9 +7,9 @@ from typing import Unpack
 
 import numpy as np
 
-from lutnas import devices
 from lutnas.api.results import Validation
-from lutnas.api.selection import Options, Selection, StrPath, away
+from lutnas.api.selection import Options, Selection, StrPath
+from lutnas.api.setups import setup_for
 from lutnas.lut_data.summary import Floats, Summary, retest_errors
 from lutnas.lut_data.table import Table, profile_command
 from lutnas.predictors.accuracy import mape, percent, share_within, spearman
@@ -18,7 +18,6 @@ from lutnas.profiler.bench import Subject, open_bench
 from lutnas.profiler.plan import fresh_networks
 from lutnas.profiler.spot import time_now
 from lutnas.progress import OnProgress, ignore
-from lutnas.runtimes import get_runtime
 from lutnas.spaces import Architecture
 from lutnas.units import check_range
 
@@ -40,10 +39,8 @@ def validate(
     selection = Selection.of(device, options)
     table = Table.read(selection.required().path)
     predictor, header = TablePredictor(table, selection.classes), table.header
-    if not (attached := devices.find_matching(header.conditions.hardware)):
-        raise away(header)
-    version = get_runtime(header.conditions.runtime).version()
-    conditions = replace(header.conditions, runtime_version=version)
+    setup = setup_for(header, selection)
+    conditions = setup.conditions
 
     seen = [Architecture.parse(network.arch, header.space) for network in table.planned]
     rng = Random()
@@ -54,7 +51,7 @@ def validate(
         notes.append(
             "The space has no network that the profile did not time, so these are retests."
         )
-    with open_bench(attached, conditions, on_progress) as bench:
+    with open_bench(setup, on_progress) as bench:
         spot = time_now(bench, [Subject.network(a, predictor.classes) for a in fresh], table)
     errors = retest_errors(spot.visits, map(str, fresh))
     result = assess(predictor, fresh, spot.summary, errors, spot.drift)
@@ -63,7 +60,7 @@ def validate(
     if conditions != header.conditions:
         notes.append(
             f"The table was made with {conditions.runtime} {header.conditions.runtime_version}; "
-            f"these times are with {version}."
+            f"these times are with {conditions.runtime_version}."
         )
     if reasons:
         notes.append(f"To measure it again, run: {profile_command(header)} --force")

@@ -5,7 +5,7 @@ from argparse import ArgumentParser, RawDescriptionHelpFormatter
 from lutnas import __version__
 
 _ARCH = "mbv3-large/r224/w1/k3e3-k5e4/k7e6-k3e3-k3e4/k3e3-k3e3/k5e6-k5e6/k3e4-k3e4"
-_DEVICE = "a stored table's name or path, or cpu"
+_DEVICE = "a stored table's name or path, or cpu, cuda[:N] or mps"
 
 
 def build_parser() -> ArgumentParser:
@@ -121,10 +121,15 @@ def _add_table_options(parser: ArgumentParser) -> None:
     add("--space", help="mbv3-large (default), mbv3-small, ofa-mbv3, or a TOML file")
     add("--resolution", type=int, metavar="PIXELS", help="default: 224")
     add("--classes", type=int, metavar="N", help="default: the table's, or 1000")
-    add("--runtime", help="onnxruntime")
+    add(
+        "--runtime",
+        help="onnxruntime (default on cpu), torch (default on a GPU), litert, pytorch-mobile or "
+        "executorch",
+    )
     add("--runtime-version", metavar="VERSION", help="default: the installed one")
     add("--threads", type=int, metavar="N", help="default: 1")
-    add("--precision", help="fp32")
+    add("--precision", help="fp32 (default), int8, or fp16 on a GPU")
     add("--accelerator", help="default: the device's own")
     add("--cores", metavar="LIST", help="pin to these cores, such as 2,3")
     add("--batch", type=int, metavar="N", help="default: 1")
+    add("--runner", metavar="PATH", help="for pytorch-mobile, a Python whose torch has XNNPACK")

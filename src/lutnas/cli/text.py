@@ -85,7 +85,7 @@ def inventory(result: Inventory) -> str:
             table.precision,
             f"threads {table.threads}",
             f"batch {table.batch}",
-            table.hardware,
+            table.hardware + (" (bundled)" if table.bundled else ""),
         )
         for table in result.tables
     ]
@@ -94,7 +94,7 @@ def inventory(result: Inventory) -> str:
             "Attached devices",
             *_columns((device.name, device.hardware) for device in result.devices),
             "Stored tables",
-            *(_columns(tables) or ["  none; make one with: lutnas profile --device cpu"]),
+            *_columns(tables),
             *result.notes,
         ]
     )

@@ -1,5 +1,6 @@
 """The processors of this computer."""
 
+import ctypes
 import os
 import platform
 import re
@@ -12,57 +13,78 @@ from pathlib import Path
 from lutnas.conditions import Hardware
 from lutnas.errors import InputError
 
+NAME = re.compile(r"cpu|mps|cuda(:[0-9]{1,3})?")
+KINDS = ("cpu", "cuda", "mps")
+_CUDA_DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+
 
 @dataclass(frozen=True)
-class Device:
+class Processor:
     name: str
     hardware: Hardware
 
     @property
-    def accelerator(self) -> str:
-        return "cpu"
+    def accelerators(self) -> tuple[str, ...]:
+        return ("cpu",) if self.hardware.kind == "cpu" else ("gpu",)
 
-    def check_cores(self, cores: str) -> None:
-        if cores == "any":
-            return
+    def choose_cores(self, cores: str | None) -> str:
+        if cores in (None, "any"):
+            return "any"
         if not hasattr(os, "sched_getaffinity"):
             raise InputError("This system cannot pin a process to cores. Leave out --cores.")
         available = [str(core) for core in sorted(os.sched_getaffinity(0))]
-        if not set(cores.split(",")) <= set(available):
+        if not cores or not set(cores.split(",")) <= set(available):
             raise InputError(
                 f"{self.name} has no cores {cores!r}. List some of {','.join(available)}."
             )
+        return cores
 
 
-def normalise_cores(cores: str) -> str:
-    """One spelling for each set, so that `1,0` and `0-1` find the same table."""
-    numbers: set[int] = set()
-    for part in str(cores).split(","):
-        if not (match := re.fullmatch(r"\s*([0-9]{1,4})(?:-([0-9]{1,4}))?\s*", part)):
-            return cores
-        numbers.update(range(int(match[1]), int(match[2] or match[1]) + 1))
-    return ",".join(map(str, sorted(numbers))) or cores
-
-
-def is_device_name(name: str) -> bool:
-    return name == "cpu"
-
-
-def attached() -> list[Device]:
-    return [_cpu()]
-
-
-def find(name: str) -> Device:
-    return _cpu()
-
-
-def find_matching(hardware: Hardware) -> Device | None:
-    return next((device for device in attached() if device.hardware == hardware), None)
+def find(name: str) -> Processor:
+    kind = name.partition(":")[0]
+    found = attached(kind)
+    for processor in found:
+        if name in (processor.name, kind):
+            return processor
+    advice = {
+        "cuda": "Check the driver with nvidia-smi, and CUDA_VISIBLE_DEVICES.",
+        "mps": "It needs a Mac with Apple silicon.",
+    }[kind]
+    names = ", ".join(processor.name for each in KINDS for processor in attached(each))
+    raise InputError(f"This computer has no {name}; it has {names}. {advice}")
 
 
 @cache
-def _cpu() -> Device:
-    return Device("cpu", Hardware("cpu", _cpu_model(), _platform()))
+def attached(kind: str) -> list[Processor]:
+    if kind == "cuda":
+        # The host is part of the hardware: it launches every kernel.
+        host = f"{_platform()}, {_cpu_model()}"
+        return [
+            Processor(f"cuda:{index}", Hardware("cuda", name, host))
+            for index, name in enumerate(_cuda_names())
+        ]
+    if kind == "cpu" or (kind == "mps" and _platform() == "Darwin arm64"):
+        return [Processor(kind, Hardware(kind, _cpu_model(), _platform()))]
+    return []
+
+
+def _cuda_names() -> list[str]:
+    """From the driver itself, which numbers GPUs as every runtime will, and loads at once."""
+    try:
+        driver = ctypes.CDLL(_CUDA_DRIVER)
+    except OSError:
+        return []
+    count, handle, name = ctypes.c_int(), ctypes.c_int(), ctypes.create_string_buffer(256)
+    if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)):
+        return []
+    names = []
+    for index in range(count.value):
+        if driver.cuDeviceGet(ctypes.byref(handle), index) or driver.cuDeviceGetName(
+            name, len(name), handle
+        ):
+            break
+        names.append(name.value.decode())
+    return names
 
 
 def _platform() -> str:

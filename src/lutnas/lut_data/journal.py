@@ -1,5 +1,7 @@
 """The table file: JSON lines that are only ever appended to."""
 
+import gzip
+import io
 import json
 import os
 from collections.abc import Iterable, Iterator
@@ -51,7 +53,7 @@ def sync(path: Path) -> None:
 
 
 def read_header(path: Path) -> Header:
-    with _reading(path, line=1), path.open("rb") as file:
+    with _reading(path, line=1), _open(path) as file:
         fields = json.loads(file.readline(_MAX_HEADER_BYTES))
         if fields.pop("format") != FORMAT:
             raise ValueError("not a table")
@@ -65,8 +67,8 @@ def read_header(path: Path) -> Header:
 
 
 def read_records(path: Path) -> list[Record]:
-    with _reading(path, line=1):
-        lines = _whole_lines(path.read_bytes()).splitlines()
+    with _reading(path, line=1), _open(path) as file:
+        lines = _whole_lines(file.read()).splitlines()
     records = []
     for number, line in enumerate(lines[1:], start=2):
         if line.strip():
@@ -74,6 +76,10 @@ def read_records(path: Path) -> list[Record]:
                 fields = json.loads(line)
                 records.append(_RECORD_TYPES[fields.pop("type")](**fields))
     return records
+
+
+def _open(path: Path) -> io.BufferedIOBase:
+    return gzip.open(path) if path.suffix == ".gz" else path.open("rb")
 
 
 def _whole_lines(data: bytes) -> bytes:

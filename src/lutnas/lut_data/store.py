@@ -16,14 +16,19 @@ from lutnas.lut_data import journal
 from lutnas.lut_data.records import Header
 
 SUFFIX = ".jsonl"
+BUNDLED = Path(__file__).parent / "bundled"
 
 
 class Entry(NamedTuple):
     path: Path
     header: Header
 
+    @property
+    def is_bundled(self) -> bool:
+        return self.path.parent == BUNDLED
+
     def __str__(self) -> str:
-        return f"{self.header} ({self.path})"
+        return f"{self.header} ({'bundled' if self.is_bundled else self.path})"
 
 
 class Listing(NamedTuple):
@@ -47,12 +52,15 @@ class Store:
                 listing.entries.append(Entry(path, journal.read_header(path)))
             except InputError as error:
                 listing.unreadable.append(str(error))
+        own = {entry.header.identity for entry in listing.entries}
+        bundled = (Entry(path, journal.read_header(path)) for path in sorted(BUNDLED.glob("*.gz")))
+        listing.entries.extend(entry for entry in bundled if entry.header.identity not in own)
         return listing
 
     def path_for(self, header: Header) -> Path:
         """The file that holds this table, or else a free one that is named for it."""
         for entry in Store(self.folder).listing.entries:
-            if entry.header.identity == header.identity:
+            if entry.header.identity == header.identity and not entry.is_bundled:
                 return entry.path
         conditions = header.conditions
         words = [header.name, header.space.name, f"r{header.resolution}", conditions.runtime]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from lutnas.conditions import join_backends
 from lutnas.lut_data import journal
 from lutnas.lut_data.records import Done, Header, Network, Record, Role, Sitting, Visit
 from lutnas.lut_data.summary import Floats, Summary, retest_errors, summarise
@@ -47,9 +48,7 @@ class Table:
     @property
     def backend(self) -> str:
         """The providers or delegates that really ran."""
-        return "+".join(
-            sorted({b for sitting in self.sittings for b in sitting.backend.split("+")})
-        )
+        return join_backends(sitting.backend for sitting in self.sittings)
 
     @property
     def planned(self) -> list[Network]:

@@ -1,7 +1,8 @@
 """Ways to propose finalists that fit the limits. The real score then ranks them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 from random import Random
 
 from lutnas.nas.additive import Domain, Limit
@@ -27,24 +28,29 @@ def exact(domain: Domain, limits: Sequence[Limit], rng: Random) -> list[Architec
 
 def best_of_random(domain: Domain, limits: Sequence[Limit], rng: Random) -> list[Architecture]:
     """MatchNAS, section 4.5: twenty random subnets that meet the budget."""
-    samples = (random_within(domain, limits, rng) for _ in range(SAMPLES))
-    return list(dict.fromkeys(arch for arch in samples if arch))
+    samples: dict[Architecture, None] = {}
+    for arch in islice(_random_within(domain, limits, rng), 20 * SAMPLES):
+        samples[arch] = None
+        if len(samples) == SAMPLES:
+            break
+    return list(samples)
 
 
-def random_within(domain: Domain, limits: Sequence[Limit], rng: Random) -> Architecture | None:
-    """A uniform sample that fits. Those miss a tight budget, so one is then shrunk to fit."""
-    for _ in range(_DRAWS):
-        if domain.fits(arch := Architecture.sample(domain.space, domain.resolution, rng), limits):
-            return arch
+def _random_within(domain: Domain, limits: Sequence[Limit], rng: Random) -> Iterator[Architecture]:
+    """Uniform samples that fit. Those miss a tight budget, and are then shrunk until they do."""
     from lutnas.nas.exact import best_within
 
     cheapest = best_within(domain, lambda b: -sum(cost(b) / most for cost, most in limits), limits)
-    if cheapest is None:
-        return None
-    arch = replace(arch, width=cheapest.width)
-    while not domain.fits(arch, limits):
-        arch = _step_towards(arch, cheapest, rng)
-    return arch
+    while cheapest:
+        for _ in range(_DRAWS):
+            arch = Architecture.sample(domain.space, domain.resolution, rng)
+            if domain.fits(arch, limits):
+                break
+        else:
+            arch = replace(arch, width=cheapest.width)
+        while not domain.fits(arch, limits):
+            arch = _step_towards(arch, cheapest, rng)
+        yield arch
 
 
 def _step_towards(arch: Architecture, goal: Architecture, rng: Random) -> Architecture:

@@ -22,7 +22,7 @@ def zen_score(arch: Architecture) -> float:
     import torch
     from torch.nn import functional
 
-    from lutnas.runtimes.pytorch.module import ACTIVATIONS
+    from lutnas.runtimes.pytorch.module import ACTIVATIONS, one_thread
 
     def normal(shape: tuple[int, ...], name: str) -> torch.Tensor:
         # Seeded by name, so that similar networks draw the same and compare with less noise.
@@ -32,7 +32,7 @@ def zen_score(arch: Architecture) -> float:
     layers = _feature_layers(arch)
     batch = _batch_size(layers[-1][0].shape.size)
     shape = (batch, 3, arch.resolution, arch.resolution)
-    with torch.inference_mode():
+    with torch.inference_mode(), one_thread():
         images = normal(shape, "images")
         maps = [images, images + PERTURBATION * normal(shape, "change")]
         log_scale = 0.0

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
-from lutnas.devices import Device
 from lutnas.lut_data import journal
 from lutnas.lut_data.records import Done, Failure, Sitting
 from lutnas.lut_data.table import Table
-from lutnas.profiler.bench import Bench, ModelError, Subject, open_bench
+from lutnas.profiler.bench import Bench, ModelError, Setup, Subject, open_bench
 from lutnas.profiler.plan import plan_networks
 from lutnas.profiler.rounds import Meter, Rounds, split_for_memory
 from lutnas.progress import OnProgress
@@ -21,7 +20,7 @@ def now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
 
 
-def fill_table(path: Path, device: Device, classes: int | None, on_progress: OnProgress) -> int:
+def fill_table(path: Path, setup: Setup, classes: int | None, on_progress: OnProgress) -> int:
     """Return how many blocks had to be measured. The caller holds the store's lock."""
     table = _with_plan(Table.read(path))
     header = table.header
@@ -38,11 +37,10 @@ def fill_table(path: Path, device: Device, classes: int | None, on_progress: OnP
     }
     references = [subject for network, subject in subjects.items() if network.role == "reference"]
     networks = [subject for subject in subjects.values() if subject.key not in table.done]
-    batch = header.conditions.batch
-    groups = [*split_for_memory(blocks, batch), *split_for_memory(networks, batch)]
+    groups = [g for each in (blocks, networks) for g in split_for_memory(each, header.conditions)]
     if groups:
         costs = [len(g) * (NETWORK_COST if g[0].kind == "network" else 1) for g in groups]
-        with open_bench(device, header.conditions, on_progress) as bench:
+        with open_bench(setup, on_progress) as bench:
             meter = Meter(on_progress)
             try:
                 for group, cost in zip(groups, costs, strict=True):

@@ -1,7 +1,7 @@
 """Which whole networks to time, and what for."""
 
-from collections.abc import Collection
-from itertools import chain
+from collections.abc import Collection, Iterator
+from itertools import islice
 from random import Random
 
 from lutnas.lut_data.records import Network, Role
@@ -19,20 +19,8 @@ def plan_networks(space: Space, resolution: int) -> list[Network]:
         count = min(usual, max(role == "calibration", usual * space.size // sum(COUNTS.values())))
         if role == "reference" and space.size > 2:
             count = max(count, 1)
-        if role == "calibration":
-            # A search goes to the edges of the space, where uniform samples never land.
-            ends = [
-                Architecture.smallest(space, resolution),
-                Architecture.largest(space, resolution),
-            ]
-            leaning = (
-                Architecture.sample(space, resolution, rng, lean=rng.uniform(-0.5, 0.5))
-                for _ in range(count - 2)
-            )
-            chosen = [a for a in dict.fromkeys(chain(ends, leaning)) if a not in roles][:count]
-        else:
-            chosen = fresh_networks(space, resolution, count, roles, rng)
-        roles |= dict.fromkeys(chosen, role)
+        draws = _leaning if role == "calibration" else _uniform
+        roles |= dict.fromkeys(_first_new(draws(space, resolution, rng), count, roles), role)
     return [Network(str(arch), role) for arch, role in roles.items()]
 
 
@@ -40,10 +28,30 @@ def fresh_networks(
     space: Space, resolution: int, count: int, seen: Collection[Architecture], rng: Random
 ) -> list[Architecture]:
     """Up to `count` uniform samples outside `seen`; fewer only when the space runs out."""
-    fresh: dict[Architecture, None] = {}
-    for _ in range(50 * count):
-        if len(fresh) == count:
-            break
-        if (arch := Architecture.sample(space, resolution, rng)) not in seen:
-            fresh[arch] = None
-    return list(fresh)
+    return _first_new(_uniform(space, resolution, rng), count, seen)
+
+
+def _uniform(space: Space, resolution: int, rng: Random) -> Iterator[Architecture]:
+    while True:
+        yield Architecture.sample(space, resolution, rng)
+
+
+def _leaning(space: Space, resolution: int, rng: Random) -> Iterator[Architecture]:
+    """A search goes to the edges of the space, where uniform samples never land."""
+    yield Architecture.smallest(space, resolution)
+    yield Architecture.largest(space, resolution)
+    while True:
+        yield Architecture.sample(space, resolution, rng, lean=rng.uniform(-0.5, 0.5))
+
+
+def _first_new(
+    draws: Iterator[Architecture], count: int, seen: Collection[Architecture]
+) -> list[Architecture]:
+    def new() -> Iterator[Architecture]:
+        known = set(seen)
+        for arch in islice(draws, 50 * count):
+            if arch not in known:
+                known.add(arch)
+                yield arch
+
+    return list(islice(new(), count))

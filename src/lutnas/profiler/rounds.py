@@ -9,14 +9,17 @@ from random import Random
 from statistics import median
 from time import monotonic
 
+from lutnas.conditions import Conditions
 from lutnas.lut_data.records import Visit
 from lutnas.lut_data.summary import Timing, summarise
 from lutnas.profiler.bench import Bench, Request, Subject
 from lutnas.progress import OnProgress, Progress
+from lutnas.runtimes import get_runtime
 
 MIN_VISITS = 12
 MIN_CALM_VISITS = 8
 MAX_VISITS = 20
+SLOW_CALL_MS = 8  # one such call fills the cache, and is long enough to average small noise
 MEMORY_BYTES = 1400 * 2**20
 
 
@@ -30,12 +33,14 @@ class Effort:
 # A small network needs a dozen calls to settle into the cache. A block's error averages out
 # over the network that it is part of, so it may be larger.
 EFFORT = {"block": Effort(1.5, 0.6, 0.01), "network": Effort(10, 5, 0.005)}
+EFFORT["file"] = EFFORT["network"]
 
 
 def request_for(subject: Subject, call_ms: float) -> Request:
     effort = EFFORT[subject.kind]
-    warmup = min(max(round(effort.warmup_ms / call_ms), 2), 16)
-    calls = min(max(round(effort.timed_ms / call_ms), 2), 7)
+    fewest = 2 if call_ms < SLOW_CALL_MS else 1
+    warmup = min(max(round(effort.warmup_ms / call_ms), fewest), 16)
+    calls = min(max(round(effort.timed_ms / call_ms), fewest), 7)
     return Request(subject.key, warmup, calls)
 
 
@@ -46,18 +51,20 @@ def _vague(subject: Subject, timing: Timing) -> bool:
     )
 
 
-def split_for_memory(subjects: Sequence[Subject], batch: int) -> list[list[Subject]]:
+def split_for_memory(subjects: Sequence[Subject], conditions: Conditions) -> list[list[Subject]]:
     """Equal groups that can each be loaded at once."""
-    needed = sum(_footprint(subject, batch) for subject in subjects)
+    needed = sum(_footprint(subject, conditions) for subject in subjects)
     groups = min(math.ceil(needed / MEMORY_BYTES), len(subjects))
     return [list(subjects[start::groups]) for start in range(groups)]
 
 
-def _footprint(subject: Subject, batch: int) -> int:
+def _footprint(subject: Subject, conditions: Conditions) -> float:
     graph = subject.source
     if isinstance(graph, Path):
         return 1 + 2 * graph.stat().st_size
-    return 4 * (graph.params + 2 * batch * max(node.source.elements for node in graph.nodes))
+    weights = graph.params * get_runtime(conditions.runtime).copies
+    maps = 2 * conditions.batch * max(node.source.elements for node in graph.nodes)
+    return (weights + maps) * (1.5 if conditions.precision == "int8" else 4)
 
 
 @dataclass

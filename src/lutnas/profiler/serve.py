@@ -4,10 +4,10 @@ It may run under another interpreter, so it imports nothing of ours. It reads on
 and answers each, and its own start, with one line: `ok ...` or `error MESSAGE`. Paths are
 percent-encoded.
 
-    load ID KIND PATH       ok BACKEND            KIND is `block` or `network`
-    time ID WARMUP CALLS    ok AT NS NS ...       AT is the worker's clock, in nanoseconds too
-    run ID INPUT OUTPUT     ok                    both are files of raw float32
-    drop ID                 ok
+    load ID KIND SHAPE PATH  ok BACKEND       KIND is block, network or file; SHAPE is N,C,H,W
+    time ID WARMUP CALLS     ok AT NS NS ...  AT is the worker's clock, in nanoseconds too
+    run ID INPUT OUTPUT      ok               both are files of raw float32
+    drop ID                  ok
 """
 
 from __future__ import annotations
@@ -30,8 +30,9 @@ class Server:
         self._settings = settings
         self._sessions: dict[str, Any] = {}
 
-    def load(self, model: str, kind: str, path: str) -> str:
-        session = self._open(_path(path), {**self._settings, "kind": kind})
+    def load(self, model: str, kind: str, shape: str, path: str) -> str:
+        sides = [int(side) for side in shape.split(",")]
+        session = self._open(_path(path), {**self._settings, "kind": kind, "shape": sides})
         session.call()  # the first call allocates, and shows whether the model runs at all
         self._sessions[model] = session
         return str(session.backend)

@@ -1,91 +1,81 @@
-"""Talking to a worker process, which may crash, hang or print rubbish at any moment."""
+"""Timing through a worker process, which may crash, hang or print rubbish at any moment."""
 
-import subprocess
-import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from queue import Empty, SimpleQueue
-from threading import Thread
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Protocol
+from urllib.parse import quote
 
-from lutnas.errors import RunError
-
-_START_TIMEOUT_S = 120
-
-
-class WorkerLostError(RunError):
-    """The process is gone or cannot be trusted; a new one may do better."""
+from lutnas.devices.base import Channel, LostError
+from lutnas.profiler.engine import DEFAULT_TIMEOUT_S, Calls, ModelFile, RefusedError, timeout_s
 
 
-class RefusedError(RunError):
-    """The worker is well, and says that the request cannot be done."""
+class Scratch(Protocol):
+    """A folder that the worker can read."""
+
+    def holding(self, name: str, content: bytes | Path) -> AbstractContextManager[str]:
+        """The path of a file with this content, for as long as the context lasts."""
+
+    def read(self, path: str) -> bytes: ...
+
+    def close(self) -> None: ...
 
 
 class Worker:
-    """The requests are described in `serve.py`."""
+    """A `Timer` that speaks the protocol described in `serve.py`."""
 
-    def __init__(self, command: Sequence[str], timeout_s: float) -> None:
-        self._timeout_s = timeout_s
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115 - closed with the process
-        self._replies: SimpleQueue[bytes | None] = SimpleQueue()
-        self._process = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._log
-        )
-        Thread(target=self._listen, daemon=True).start()
+    def __init__(self, channel: Channel, scratch: Scratch, suffix: str) -> None:
+        self._channel, self._scratch, self._suffix = channel, scratch, suffix
         try:
-            self._reply(max(timeout_s, _START_TIMEOUT_S))
+            self._reply(max(timeout_s(), DEFAULT_TIMEOUT_S))
         except BaseException:
             self.close()
             raise
 
-    def ask(self, request: str) -> str:
-        return next(self.ask_all([request]))
+    def load(self, model: int, file: ModelFile) -> str:
+        shape = ",".join(map(str, file.shape))
+        with self._scratch.holding(f"{model}{self._suffix}", file.content) as path:
+            return self._ask(f"load {model} {file.kind} {shape} {_word(path)}")
 
-    def ask_all(self, requests: Sequence[str]) -> Iterator[str]:
-        """Send all at once, so that the device never idles between them."""
-        data = "".join(f"{request}\n" for request in requests).encode()
-        # From a thread, since a hung worker would block a long write past any timeout.
-        Thread(target=self._send, args=(data,), daemon=True).start()
-        return (self._reply(self._timeout_s) for _ in requests)
+    def time(self, requests: Sequence[tuple[int, int, int]]) -> Iterator[Calls]:
+        # All at once, so that the device never idles between visits.
+        self._channel.send("".join(f"time {m} {w} {c}\n" for m, w, c in requests).encode())
+        for _, _, calls in requests:
+            yield parse_times(self._reply(timeout_s()), calls)
+
+    def compute(self, model: int, values: bytes) -> bytes:
+        holding = self._scratch.holding
+        with holding("input", values) as source, holding("output", b"-") as target:
+            self._ask(f"run {model} {_word(source)} {_word(target)}")
+            return self._scratch.read(target)
+
+    def drop(self, model: int) -> None:
+        self._ask(f"drop {model}")
 
     def close(self) -> None:
-        self._process.kill()
-        self._process.wait()
-        self._log.close()
-        assert self._process.stdin
-        with suppress(OSError):
-            self._process.stdin.close()
+        self._channel.close()
+        self._scratch.close()
 
-    def _send(self, data: bytes) -> None:
-        assert self._process.stdin
-        with suppress(OSError, ValueError):  # the missing reply reports it
-            self._process.stdin.write(data)
-            self._process.stdin.flush()
-
-    def _listen(self) -> None:
-        assert self._process.stdout
-        with self._process.stdout as lines:
-            for line in lines:
-                if line.endswith(b"\n"):  # a cut-off time would read as a short one
-                    self._replies.put(line)
-        self._replies.put(None)
+    def _ask(self, request: str) -> str:
+        self._channel.send(f"{request}\n".encode())
+        return self._reply(timeout_s())
 
     def _reply(self, timeout_s: float) -> str:
-        try:
-            line = self._replies.get(timeout=timeout_s)
-        except Empty:
-            raise WorkerLostError(f"the worker gave no answer in {timeout_s:g} s") from None
-        if line is None:
-            raise WorkerLostError(self._last_words())
+        line = self._channel.readline(timeout_s)
         status, _, rest = line.decode(errors="replace").strip().partition(" ")
         if status == "error":
             raise RefusedError(rest[:400])
         if status != "ok":
-            raise WorkerLostError(f"the worker answered {line[:80]!r}")
+            raise LostError(f"the worker answered {line[:200]!r}")
         return rest
 
-    def _last_words(self) -> str:
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(timeout=5)
-        self._log.seek(0)
-        last = self._log.read().decode(errors="replace").strip().rpartition("\n")[2][:300]
-        return f"the worker died with status {self._process.returncode}" + (last and f": {last}")
+
+def parse_times(reply: str, calls: int) -> Calls:
+    words = reply.split()
+    if len(words) != calls + 1 or not all(w.isdecimal() and int(w) > 0 for w in words):
+        raise LostError(f"the worker answered {reply[:80]!r} in place of {calls} times")
+    return Calls(int(words[0]) / 1e9, [float(f"{int(word) / 1e6:.5g}") for word in words[1:]])
+
+
+def _word(path: str) -> str:
+    return quote(path, errors="surrogateescape")

@@ -1,0 +1,10 @@
+"""The engine for a runtime on a kind of hardware."""
+
+from lutnas.profiler.engine import Engine, Tools
+from lutnas.profiler.local import LocalEngine
+from lutnas.runtimes import get_runtime
+
+
+def find_engine(kind: str, runtime: str, accelerator: str, tools: Tools) -> Engine:
+    """Raises `InputError`, with the install command, when the runtime is missing."""
+    return LocalEngine.find(get_runtime(runtime), kind, tools)
