@@ -1,0 +1,71 @@
+import json
+import shutil
+import tempfile
+from dataclasses import dataclass
+
+import pytest
+from standins import TINY
+
+import lutnas
+from lutnas.cli import main
+from lutnas.profiler import spot
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_environment(tmp_path_factory):
+    """No phone is touched, no lock or cache is shared with a real run, and no take is prolonged."""
+    with pytest.MonkeyPatch.context() as patch:
+        home = tmp_path_factory.mktemp("home")
+        patch.setenv("LUTNAS_NO_ADB", "1")
+        patch.setenv("LUTNAS_HOME", str(home))
+        patch.setenv("TMPDIR", str(home))
+        patch.setattr(tempfile, "tempdir", None)
+        patch.setattr(spot, "MIN_SECONDS", 0)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def store(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("LUTNAS_DATA", raising=False)
+    return tmp_path / "lut_data"
+
+
+@pytest.fixture(scope="session")
+def first_profile(tmp_path_factory):
+    """A real profile of this computer, made once."""
+    progress = []
+    folder = tmp_path_factory.mktemp("profiled")
+    options = {"space": TINY, "resolution": 48, "classes": 10, "store": folder}
+    return lutnas.profile("cpu", on_progress=progress.append, **options), progress
+
+
+@pytest.fixture
+def profiled(first_profile, store):
+    """The path of this test's own copy of that table."""
+    store.mkdir(exist_ok=True)
+    return store / shutil.copy(first_profile[0].path, store)
+
+
+@dataclass
+class Ran:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.status == 0, self.err
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def cli(capsys):
+    def run(*words):
+        try:
+            status = main([str(word) for word in words])
+        except SystemExit as stop:
+            status = stop.code
+        return Ran(status, *capsys.readouterr())
+
+    return run
