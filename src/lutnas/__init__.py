@@ -10,6 +10,7 @@ from lutnas.errors import InputError, LutnasError, RunError
 
 if TYPE_CHECKING:
     from lutnas.api.exporting import export
+    from lutnas.api.fleet import profile_all
     from lutnas.api.front import pareto
     from lutnas.api.listing import list_devices
     from lutnas.api.measuring import measure
@@ -48,6 +49,7 @@ __all__ = [
     "pareto",
     "predict",
     "profile",
+    "profile_all",
     "search",
     "validate",
 ]
@@ -60,6 +62,7 @@ _HOMES = {
     "pareto": "api.front",
     "predict": "api.predicting",
     "profile": "api.profiling",
+    "profile_all": "api.fleet",
     "search": "api.searching",
     "validate": "api.validating",
 }

@@ -43,7 +43,7 @@ def write_whole(contents: Mapping[Path, bytes]) -> None:
                 path.write_bytes(data)
                 continue
             path.parent.mkdir(parents=True, exist_ok=True)
-            drafts[path] = path.resolve().with_name(f".{os.getpid()}-{len(drafts)}.tmp")
+            drafts[path] = path.resolve().with_name(f".lutnas-{os.urandom(4).hex()}.tmp")
             with drafts[path].open("wb") as file:
                 file.write(data)
                 file.flush()

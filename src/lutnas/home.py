@@ -51,6 +51,10 @@ def _remembered() -> dict[str, str]:
 
 
 def _settings_file() -> Path:
+    return settings_folder() / "runners-v1.json"
+
+
+def settings_folder() -> Path:
     from platformdirs import user_config_path
 
-    return Path(os.environ.get("LUTNAS_HOME") or user_config_path("lutnas")) / "runners-v1.json"
+    return Path(os.environ.get("LUTNAS_HOME") or user_config_path("lutnas"))

@@ -6,7 +6,8 @@ from typing import Unpack
 import numpy as np
 
 from lutnas.api.results import FrontPoint
-from lutnas.api.selection import Options, Selection, StrPath
+from lutnas.api.selection import Options, StrPath
+from lutnas.api.setups import select
 from lutnas.api.targets import table_or_profile
 from lutnas.files import check_writable, write_whole
 from lutnas.nas.additive import Domain
@@ -29,7 +30,7 @@ def pareto(
     """Every network that none beats on both latency and score, fastest first."""
     if csv is not None:
         check_writable(Path(csv))
-    selection = Selection.of(device, options)
+    selection = select(device, options)
     predictor = TablePredictor(table_or_profile(selection, on_progress), selection.classes)
     domain = Domain(predictor.space, predictor.resolution, predictor.classes)
     front = pareto_front(domain, predictor.block_ms, additive_score)

@@ -3,14 +3,23 @@
 from lutnas import devices
 from lutnas.api.results import AttachedDevice, Inventory, StoredTable
 from lutnas.api.selection import StrPath
+from lutnas.devices.android.finding import survey
+from lutnas.devices.android.phone import Phone
 from lutnas.lut_data.store import Entry, Store
 
 
 def list_devices(*, store: StrPath | None = None) -> Inventory:
     """The attached devices and the stored tables."""
     entries, unreadable = Store.at(store).listing
+    phones = survey()
     return Inventory(
-        devices=[AttachedDevice(name=d.name, hardware=str(d.hardware)) for d in devices.attached()],
+        devices=[
+            *(
+                AttachedDevice(name=d.name, hardware=str(d.hardware), system=d.system)
+                for d in devices.attached()
+            ),
+            *map(_describe, phones.distinct),
+        ],
         tables=[
             StoredTable(
                 name=header.name,
@@ -28,5 +37,16 @@ def list_devices(*, store: StrPath | None = None) -> Inventory:
             )
             for path, header in entries
         ],
-        notes=unreadable,
+        notes=[*phones.complaints, *unreadable],
+    )
+
+
+def _describe(phone: Phone) -> AttachedDevice:
+    return AttachedDevice(
+        name=phone.name,
+        hardware=str(phone.hardware),
+        system=phone.system,
+        serial=phone.link.serial,
+        soc=phone.soc,
+        clusters=[list(cluster.cores) for cluster in phone.clusters],
     )

@@ -7,10 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
-from lutnas import devices
 from lutnas.api.results import Measurement
 from lutnas.api.selection import DEFAULT_RESOLUTION, Options, Selection, StrPath
-from lutnas.api.setups import new_setup, setup_for
+from lutnas.api.setups import new_setup, select, setup_for
 from lutnas.errors import InputError
 from lutnas.lut_data.store import Entry
 from lutnas.lut_data.summary import call_percentiles
@@ -34,7 +33,7 @@ def measure(
     items = [models] if isinstance(models, str | os.PathLike) else list(models)
     if not items:
         return []
-    selection = _with_runtime_of_files(Selection.of(device, options), items)
+    selection = _with_runtime_of_files(select(device, options), items)
     narrowed = [
         selection if _is_file(i) else selection.narrowed_to(Family.of(str(i))) for i in items
     ]
@@ -99,7 +98,7 @@ def _with_runtime_of_files(selection: Selection, items: Iterable[StrPath]) -> Se
 def _table_to_follow(selection: Selection, narrowed: Iterable[Selection]) -> Entry | None:
     """Only the conditions matter here, so tables that share them are as good as each other."""
     entries = list(dict.fromkeys(entry for each in narrowed for entry in each.candidates()))
-    if not entries and not devices.is_device_name(selection.name):
+    if not entries and not selection.names_a_device:
         entries = selection.candidates()
     if len({entry.header.conditions for entry in entries}) > 1:
         raise selection.ambiguous(entries)

@@ -6,10 +6,9 @@ from typing import Unpack
 
 import numpy as np
 
-from lutnas import devices
 from lutnas.api.results import ProfileResult
 from lutnas.api.selection import Options, Selection, StrPath
-from lutnas.api.setups import new_setup
+from lutnas.api.setups import new_setup, select
 from lutnas.api.validating import assess
 from lutnas.errors import InputError
 from lutnas.files import write_failure
@@ -38,19 +37,23 @@ def profile(
     """
     if name is not None and not (name.strip() and name.isprintable() and len(name) <= 100):
         raise InputError(f"{name!r} cannot name a table. Use 1 to 100 printable characters.")
-    return run_profile(Selection.of(device, options), name, force, on_progress)
+    selection = select(device, options)
+    return run_profile(selection, *plan_table(selection, name), force, on_progress)
 
 
-def run_profile(
-    selection: Selection, name: str | None, force: bool, on_progress: OnProgress
-) -> ProfileResult:
-    candidates = [] if devices.is_device_name(selection.name) else selection.candidates()
+def plan_table(selection: Selection, name: str | None) -> tuple[Setup, Header]:
+    """The table that a profile would make or resume. What cannot run is refused here."""
+    candidates = [] if selection.names_a_device else selection.candidates()
     if len(candidates) == 1:
         selection, name = selection.like(candidates[0].header), name or candidates[0].header.name
     setup = new_setup(selection)
-    conditions = setup.conditions
-    header = Header(name or selection.name, conditions, *selection.new_domain(), created=now())
-    with selection.store.writing(conditions.hardware):
+    return setup, Header(name or selection.name, setup.conditions, *selection.new_domain(), now())
+
+
+def run_profile(
+    selection: Selection, setup: Setup, header: Header, force: bool, on_progress: OnProgress
+) -> ProfileResult:
+    with selection.store.writing(header.conditions.hardware):
         path = selection.store.path_for(header)
         if force and path.exists():
             classes = selection.classes or journal.read_header(path).classes

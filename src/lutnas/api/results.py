@@ -143,8 +143,14 @@ class FrontPoint:
 
 @dataclass(frozen=True, kw_only=True)
 class AttachedDevice:
+    """The last three are for phones. `clusters` holds core numbers, slowest cluster first."""
+
     name: str
     hardware: str
+    system: str
+    serial: str | None = None
+    soc: str | None = None
+    clusters: list[list[int]] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

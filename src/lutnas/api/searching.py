@@ -8,6 +8,7 @@ from typing import Literal, TypeVar, Unpack, cast
 
 from lutnas.api.results import SearchResult, to_json
 from lutnas.api.selection import Options, Selection, StrPath
+from lutnas.api.setups import select
 from lutnas.api.shipping import RESULT_FILE, Format, describe, ship
 from lutnas.api.targets import Target
 from lutnas.errors import InputError
@@ -59,7 +60,7 @@ def search(
 
     targets: list[Target] = []
     for name, budget in zip(names, budgets, strict=True):
-        selection = Selection.of(name, options)
+        selection = select(name, options)
         if targets:
             selection = _within(selection, targets[0].domain)
         targets.append(Target.prepare(selection, budget, statistic, verify, on_progress))

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from lutnas import devices
-from lutnas.conditions import Conditions
+from lutnas.conditions import Conditions, Hardware
+from lutnas.devices.android.names import aliases
 from lutnas.errors import InputError
 from lutnas.lut_data import journal
 from lutnas.lut_data.records import Header
@@ -56,18 +57,22 @@ class Options(TypedDict, total=False):
     cores: str | None
     batch: int | None
     runner: StrPath | None
+    runtime_lib: StrPath | None
+    agent: StrPath | None
     store: StrPath | None
 
 
 @dataclass(frozen=True)
 class Selection:
-    name: str
+    name: str  # of the tables
+    unit: str  # as the user gave it, which may single out one of several like devices
     store: Store
     spaces: tuple[Space, ...]  # several where tables hold different spaces under one name
     resolution: int | None
     classes: int | None
     conditions: dict[str, Any]
     tools: Tools
+    only_on: Hardware | None = None
 
     @classmethod
     def of(cls, name: StrPath, options: Options) -> "Selection":
@@ -82,9 +87,13 @@ class Selection:
             given["runtime"] = get_runtime(given["runtime"]).name
         if "cores" in given:
             given["cores"] = devices.normalise_cores(given["cores"])
+        for key in ("runtime_lib", "agent"):
+            if key not in given and (value := os.environ.get(f"LUTNAS_{key.upper()}")):
+                given[key] = value
         store = Store.at(given.get("store"))
         return cls(
             name=os.fspath(name),
+            unit=os.fspath(name),
             store=store,
             spaces=_spaces(given["space"], store) if "space" in given else (),
             resolution=given.get("resolution"),
@@ -115,8 +124,14 @@ class Selection:
 
     def candidates(self) -> list[Entry]:
         entries = [entry for entry in self.named if self._fits(entry.header)]
-        entries = _prefer(entries, lambda c: devices.find_matching(c.hardware) is not None)
+        entries = _prefer(
+            entries, lambda c: any(d.hardware == c.hardware for d in devices.attached())
+        )
         return _prefer(entries, self._is_installed)
+
+    @property
+    def names_a_device(self) -> bool:
+        return self.only_on is not None or devices.is_device_name(self.name)
 
     def stored(self) -> Entry | None:
         candidates = self.candidates()
@@ -127,7 +142,7 @@ class Selection:
     def required(self) -> Entry:
         if entry := self.stored():
             return entry
-        if not self.named and not devices.is_device_name(self.name):
+        if not self.named and not self.names_a_device:
             raise self.unknown_device()
         others = (
             f" It has tables for other conditions:{_lines(self.named)}\n" if self.named else " "
@@ -179,6 +194,7 @@ class Selection:
     def _fits(self, header: Header) -> bool:
         return (
             (not self.spaces or header.space in self.spaces)
+            and self.only_on in (None, header.conditions.hardware)
             and self.resolution in (None, header.resolution)
             and all(getattr(header.conditions, k) == v for k, v in self.conditions.items())
         )
@@ -199,6 +215,7 @@ class Selection:
         stored = ", ".join(sorted({entry.header.name for entry in entries})) or "none"
         return InputError(
             f"Unknown device {self.name!r}. Attached: {attached}. "
+            f"Phones: {', '.join(aliases())}, a model, a serial or HOST:PORT. "
             f"Stored tables ({self.store.folder}): {stored}.{_lines(unreadable)}"
         )
 

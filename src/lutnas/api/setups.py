@@ -3,9 +3,10 @@
 from dataclasses import replace
 
 from lutnas import devices
-from lutnas.api.selection import Selection
+from lutnas.api.selection import Options, Selection, StrPath
 from lutnas.conditions import Conditions
 from lutnas.devices import Device
+from lutnas.devices.android.names import ADDRESS
 from lutnas.errors import InputError
 from lutnas.lut_data.records import Header
 from lutnas.profiler.bench import Setup
@@ -18,14 +19,15 @@ def new_setup(selection: Selection) -> Setup:
     device, given = _device(selection), selection.conditions
     kind = device.hardware.kind
     runtime = get_runtime(given.get("runtime", DEFAULT_RUNTIME[kind]))
-    runtime.check(kind, precision := given.get("precision", "fp32"))
     accelerator = given.get("accelerator", device.accelerators[0])
     if accelerator not in device.accelerators:
         raise InputError(
             f"{selection.name} has no accelerator {accelerator!r}. "
             f"Use --accelerator {' or '.join(device.accelerators)}."
         )
-    cores = device.choose_cores(given.get("cores"))
+    place = "android gpu" if (kind, accelerator) == ("android", "gpu") else kind
+    runtime.check(place, precision := given.get("precision", "fp32"))
+    cores = device.choose_cores(given.get("cores"), threads := given.get("threads", 1))
     engine = find_engine(kind, runtime.name, accelerator, selection.tools)
     if given.get("runtime_version", engine.version) != engine.version:
         raise InputError(
@@ -37,28 +39,42 @@ def new_setup(selection: Selection) -> Setup:
         runtime=runtime.name,
         runtime_version=engine.version,
         accelerator=accelerator,
-        threads=given.get("threads", 1),
+        threads=threads,
         cores=cores,
         precision=precision,
         batch=given.get("batch", 1),
     )
+    engine.check(device, conditions)
     return Setup(device, engine, conditions)
 
 
 def setup_for(header: Header, selection: Selection) -> Setup:
     """A table's own hardware and conditions, though with the runtime version that is installed."""
     conditions = header.conditions
-    if not (device := devices.find_matching(conditions.hardware, selection.name)):
+    if not (device := devices.find_matching(conditions.hardware, selection.unit)):
         raise _away(header)
     engine = selection.engine(conditions)
+    engine.check(device, conditions)
     return Setup(device, engine, replace(conditions, runtime_version=engine.version))
 
 
-def _device(selection: Selection) -> Device:
-    if devices.is_device_name(selection.name):
-        return devices.find(selection.name)
-    if not selection.named:
+def select(device: StrPath, options: Options) -> Selection:
+    """For commands that measure: a serial, an address or a model becomes the phone's name."""
+    selection = Selection.of(device, options)
+    name = selection.name
+    if selection.named or (devices.is_device_name(name) and not ADDRESS.fullmatch(name)):
+        return selection
+    if not (found := devices.find(name)):
         raise selection.unknown_device()
+    return replace(selection, name=found.name, only_on=found.hardware)
+
+
+def _device(selection: Selection) -> Device:
+    if selection.names_a_device:
+        found = devices.find(selection.unit)
+        if not found:
+            raise selection.unknown_device()
+        return found
     for entry in selection.named:
         if device := devices.find_matching(entry.header.conditions.hardware):
             return device
@@ -68,5 +84,5 @@ def _device(selection: Selection) -> Device:
 def _away(header: Header) -> InputError:
     return InputError(
         f"The table {header.name} was made on {header.conditions.hardware}, which is not attached. "
-        "Run this on that hardware, or profile a device that `lutnas devices` lists."
+        "Attach that hardware, or profile a device that `lutnas devices` lists."
     )

@@ -6,9 +6,9 @@ from statistics import median
 from typing import NamedTuple
 
 from lutnas import devices
-from lutnas.api.profiling import run_profile
+from lutnas.api.profiling import plan_table, run_profile
 from lutnas.api.selection import Selection
-from lutnas.api.setups import new_setup, setup_for
+from lutnas.api.setups import setup_for
 from lutnas.errors import InputError, LutnasError, RunError
 from lutnas.lut_data.records import Header
 from lutnas.lut_data.summary import call_percentiles
@@ -16,7 +16,6 @@ from lutnas.lut_data.table import Table
 from lutnas.nas.additive import Domain, Limit
 from lutnas.predictors.table import TablePredictor
 from lutnas.profiler.bench import Setup, Subject, open_bench
-from lutnas.profiler.engine import Tools
 from lutnas.profiler.fill import fill_table
 from lutnas.profiler.spot import time_now
 from lutnas.progress import OnProgress, Progress
@@ -58,6 +57,8 @@ class Target:
         setup, because = (
             _verifier(table.header, selection) if verify else (None, "measuring was turned off")
         )
+        if statistic == "p90" and table.backend == "GPU delegate":
+            raise InputError("benchmark_model tells no single calls. Leave out --statistic p90.")
         if setup and predictor.estimated_ms and table.path.parent == selection.store.folder:
             with selection.store.writing(setup.device.hardware):
                 fill_table(table.path, setup, predictor.classes, on_progress)
@@ -176,12 +177,12 @@ class Target:
 def _verifier(header: Header, selection: Selection) -> tuple[Setup | None, str | None]:
     """Where to measure finalists under the table's very conditions, or why that cannot be."""
     wanted = header.conditions
-    if not devices.find_matching(wanted.hardware, selection.name):
+    if not devices.find_matching(wanted.hardware, selection.unit):
         return None, f"no attached device is {wanted.hardware}"
     try:
         setup = setup_for(header, selection)
     except InputError as error:
-        if selection.tools != Tools():
+        if selection.tools.runner or selection.tools.runtime_lib:
             raise
         return None, str(error).rstrip(".")
     if setup.conditions != wanted:
@@ -192,13 +193,18 @@ def _verifier(header: Header, selection: Selection) -> tuple[Setup | None, str |
 def table_or_profile(selection: Selection, on_progress: OnProgress) -> Table:
     if entry := selection.stored():
         return Table.read(entry.path)
-    if selection.named and not any(
-        devices.find_matching(entry.header.conditions.hardware) for entry in selection.named
+    if (
+        selection.named
+        and not selection.only_on
+        and not any(
+            devices.find_matching(entry.header.conditions.hardware, selection.unit)
+            for entry in selection.named
+        )
     ):
         selection.required()
-    new_setup(selection)
+    setup, header = plan_table(selection, name=None)
     on_progress(Progress(f"No table of {selection.name} fits, so it is profiled first."))
-    result = run_profile(selection, name=None, force=False, on_progress=on_progress)
+    result = run_profile(selection, setup, header, force=False, on_progress=on_progress)
     for note in result.notes:
         on_progress(Progress(note))
     return Table.read(result.path)

@@ -8,8 +8,8 @@ from typing import Unpack
 import numpy as np
 
 from lutnas.api.results import Validation
-from lutnas.api.selection import Options, Selection, StrPath
-from lutnas.api.setups import setup_for
+from lutnas.api.selection import Options, StrPath
+from lutnas.api.setups import select, setup_for
 from lutnas.lut_data.summary import Floats, Summary, retest_errors
 from lutnas.lut_data.table import Table, profile_command
 from lutnas.predictors.accuracy import mape, percent, share_within, spearman
@@ -36,7 +36,7 @@ def validate(
 ) -> Validation:
     """Time fresh networks with the installed runtime, and compare the table's predictions."""
     check_range("networks", networks, 1, 10_000)
-    selection = Selection.of(device, options)
+    selection = select(device, options)
     table = Table.read(selection.required().path)
     predictor, header = TablePredictor(table, selection.classes), table.header
     setup = setup_for(header, selection)

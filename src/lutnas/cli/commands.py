@@ -55,14 +55,14 @@ def _devices(arguments: Namespace, on_progress: OnProgress) -> Outcome:
 
 
 def _profile(arguments: Namespace, on_progress: OnProgress) -> Outcome:
-    result = lutnas.profile(
-        arguments.device,
-        name=arguments.name,
-        force=arguments.force,
-        on_progress=on_progress,
-        **_options(arguments),
-    )
-    return result, lambda: text.profile(result)
+    common = {"force": arguments.force, "on_progress": on_progress, **_options(arguments)}
+    if len(arguments.device) == 1:
+        result = lutnas.profile(arguments.device[0], name=arguments.name, **common)
+        return result, lambda: text.profile(result)
+    if arguments.name is not None:
+        raise InputError("--name names one table. Profile each device by itself to name them.")
+    results = lutnas.profile_all(arguments.device, **common)
+    return results, lambda: "\n\n".join(map(text.profile, results))
 
 
 def _predict(arguments: Namespace, on_progress: OnProgress) -> Outcome:

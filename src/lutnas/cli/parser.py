@@ -5,7 +5,7 @@ from argparse import ArgumentParser, RawDescriptionHelpFormatter
 from lutnas import __version__
 
 _ARCH = "mbv3-large/r224/w1/k3e3-k5e4/k7e6-k3e3-k3e4/k3e3-k3e3/k5e6-k5e6/k3e4-k3e4"
-_DEVICE = "a stored table's name or path, or cpu, cuda[:N] or mps"
+_DEVICE = "a stored table's name or path, cpu, cuda[:N], mps, or a phone (s23, a serial, HOST:PORT)"
 
 
 def build_parser() -> ArgumentParser:
@@ -42,7 +42,11 @@ def build_parser() -> ArgumentParser:
 
     command("devices", "list attached devices and stored tables", "")
 
-    profile = table_command("profile", "build or resume a device's table", "--resolution 160")
+    profile = command("profile", "build or resume a device's table", "--device s23")
+    profile.add_argument(
+        "--device", required=True, action="append", help=f"{_DEVICE}; repeat it for several"
+    )
+    _add_table_options(profile)
     profile.add_argument("--name", help="store the table under this name")
     profile.add_argument(
         "--force", action="store_true", help="start again; the old table stays until then"
@@ -123,13 +127,20 @@ def _add_table_options(parser: ArgumentParser) -> None:
     add("--classes", type=int, metavar="N", help="default: the table's, or 1000")
     add(
         "--runtime",
-        help="onnxruntime (default on cpu), torch (default on a GPU), litert, pytorch-mobile or "
-        "executorch",
+        help="onnxruntime (default on cpu), torch (default on a GPU), litert (default on a "
+        "phone), pytorch-mobile or executorch",
     )
     add("--runtime-version", metavar="VERSION", help="default: the installed one")
     add("--threads", type=int, metavar="N", help="default: 1")
     add("--precision", help="fp32 (default), int8, or fp16 on a GPU")
-    add("--accelerator", help="default: the device's own")
-    add("--cores", metavar="LIST", help="pin to these cores, such as 2,3")
+    add("--accelerator", help="cpu (default), or gpu on a phone")
+    add("--cores", help="a list such as 2,3; on a phone also big (default), mid or little")
     add("--batch", type=int, metavar="N", help="default: 1")
-    add("--runner", metavar="PATH", help="for pytorch-mobile, a Python whose torch has XNNPACK")
+    add(
+        "--runner",
+        metavar="PATH",
+        help="the makers' benchmark program for a phone; on this computer, for pytorch-mobile, "
+        "a Python whose torch has XNNPACK. It is remembered",
+    )
+    add("--runtime-lib", metavar="PATH", help="your own Android library, or its .aar or .apk")
+    add("--agent", metavar="PATH", help="our agent, built for a phone that is not arm64")

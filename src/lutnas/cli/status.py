@@ -13,7 +13,8 @@ class StatusLine:
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
         self._live = stream.isatty()
-        self._message, self._shown_at, self._width = "", 0.0, 0
+        self._shown_at: dict[str, float] = {}
+        self._width = 0
 
     def __enter__(self) -> "StatusLine":
         return self
@@ -27,9 +28,9 @@ class StatusLine:
             print(progress.message, file=self._stream, flush=True)
             return
         pause = 0.1 if self._live else 10
-        if progress.message == self._message and monotonic() - self._shown_at < pause:
+        if monotonic() - self._shown_at.get(progress.message, -pause) < pause:
             return
-        self._message, self._shown_at = progress.message, monotonic()
+        self._shown_at[progress.message] = monotonic()
         line = f"{progress.fraction:4.0%} {progress.message}{_time_left(progress.seconds_left)}"
         if self._live:
             bar = ("#" * round(progress.fraction * _BAR)).ljust(_BAR, ".")

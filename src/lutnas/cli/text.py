@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from lutnas.api.results import (
+    AttachedDevice,
     DeviceResult,
     Inventory,
     Measurement,
@@ -92,12 +93,18 @@ def inventory(result: Inventory) -> str:
     return "\n".join(
         [
             "Attached devices",
-            *_columns((device.name, device.hardware) for device in result.devices),
+            *_columns((device.name, _described(device)) for device in result.devices),
             "Stored tables",
             *_columns(tables),
             *result.notes,
         ]
     )
+
+
+def _described(device: AttachedDevice) -> str:
+    clusters = " + ".join(",".join(map(str, cluster)) for cluster in device.clusters or ())
+    parts = [device.hardware, device.system, clusters and f"cores {clusters}", device.serial]
+    return "; ".join(filter(None, parts))
 
 
 def _errors(result: Validation, kind: str) -> list[tuple[str, str]]:

@@ -2,24 +2,41 @@
 
 from lutnas.conditions import Hardware
 from lutnas.devices import local
+from lutnas.devices.android import finding, names
 from lutnas.devices.base import Device, normalise_cores
 
 __all__ = ["Device", "attached", "find", "find_matching", "is_device_name", "normalise_cores"]
 
 
 def is_device_name(name: str) -> bool:
-    return bool(local.NAME.fullmatch(name))
+    """Whether the name alone shows that it is a device's. A serial or a model code does not."""
+    return (
+        bool(local.NAME.fullmatch(name) or names.ADDRESS.fullmatch(name)) or name in names.aliases()
+    )
 
 
 def attached() -> list[Device]:
+    """This computer's processors. Phones take a survey, which touches adb."""
     return [processor for kind in local.KINDS for processor in local.attached(kind)]
 
 
-def find(name: str) -> Device:
-    return local.find(name)
+def find(name: str) -> Device | None:
+    """None for a name that means nothing; an error, with advice, for a device that is not ready."""
+    if local.NAME.fullmatch(name):
+        return local.find(name)
+    found = finding.survey(name)
+    phone = finding.pick(name, found)
+    if not phone and (is_device_name(name) or found.problems):
+        raise finding.absent(name, found)
+    return phone
 
 
 def find_matching(hardware: Hardware, name: str = "") -> Device | None:
     """An attached device with this hardware; among several, the one called `name`."""
-    matching = [device for device in local.attached(hardware.kind) if device.hardware == hardware]
-    return min(matching, key=lambda device: device.name != name, default=None)
+    by_name: dict[str, Device]
+    if hardware.kind == "android":
+        by_name = dict(finding.survey(name).phones)
+    else:
+        by_name = {processor.name: processor for processor in local.attached(hardware.kind)}
+    matching = {key: device for key, device in by_name.items() if device.hardware == hardware}
+    return matching.get(name) or next(iter(matching.values()), None)

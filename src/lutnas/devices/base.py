@@ -1,26 +1,54 @@
 """What every device offers, and the channel to a program that runs on one."""
 
 import re
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from lutnas.conditions import Hardware
 from lutnas.errors import RunError
+from lutnas.progress import OnProgress
+
+
+class Health(NamedTuple):
+    """What a phone says of its heat and charge; None for what it does not tell."""
+
+    thermal_status: int | None
+    hottest_c: float | None
+    battery_c: float | None
+    battery_percent: int | None
 
 
 class Device(Protocol):
     @property
     def name(self) -> str:
-        """Tells this unit from every other attached one."""
+        """What its tables are called. Never a serial number, since tables are shared."""
+
+    @property
+    def unit(self) -> str:
+        """Tells it from every other attached device."""
 
     @property
     def hardware(self) -> Hardware: ...
 
     @property
+    def system(self) -> str:
+        """The operating system's release, which a table records but is not tied to."""
+
+    @property
     def accelerators(self) -> tuple[str, ...]:
         """The default comes first."""
 
-    def choose_cores(self, cores: str | None) -> str:
+    @property
+    def memory_bytes(self) -> int:
+        """How much the loaded models may take together."""
+
+    def choose_cores(self, cores: str | None, threads: int) -> str:
         """The cores as a table records them. Cores that the device lacks are refused."""
+
+    def settle(self, on_progress: OnProgress) -> Health | None:
+        """Wait until it is fit to be timed. Returns a reading if it took one."""
+
+    def recover(self, patience_s: float, on_progress: OnProgress) -> bool:
+        """Wait for it if it is gone, and say whether it was."""
 
 
 class LostError(RunError):

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from lutnas.conditions import Hardware
 from lutnas.errors import InputError
+from lutnas.progress import OnProgress
 
 NAME = re.compile(r"cpu|mps|cuda(:[0-9]{1,3})?")
 KINDS = ("cpu", "cuda", "mps")
@@ -22,12 +23,21 @@ _CUDA_DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 class Processor:
     name: str
     hardware: Hardware
+    memory_bytes: int = 1400 * 2**20
+
+    @property
+    def unit(self) -> str:
+        return self.name
+
+    @property
+    def system(self) -> str:
+        return f"{platform.system()} {platform.release().partition('-')[0]}"
 
     @property
     def accelerators(self) -> tuple[str, ...]:
         return ("cpu",) if self.hardware.kind == "cpu" else ("gpu",)
 
-    def choose_cores(self, cores: str | None) -> str:
+    def choose_cores(self, cores: str | None, threads: int) -> str:
         if cores in (None, "any"):
             return "any"
         if not hasattr(os, "sched_getaffinity"):
@@ -38,6 +48,12 @@ class Processor:
                 f"{self.name} has no cores {cores!r}. List some of {','.join(available)}."
             )
         return cores
+
+    def settle(self, on_progress: OnProgress) -> None:
+        """A computer tells nothing portable about its heat; the reference networks show it."""
+
+    def recover(self, patience_s: float, on_progress: OnProgress) -> bool:
+        return False
 
 
 def find(name: str) -> Processor:

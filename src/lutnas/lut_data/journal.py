@@ -28,7 +28,7 @@ def create(path: Path, header: Header) -> None:
 
 
 def append(path: Path, records: Iterable[Record]) -> None:
-    data = b"".join(_line({"type": type(r).__name__.lower(), **vars(r)}) for r in records)
+    data = b"".join(map(_record_line, records))
     try:
         with path.open("r+b") as file:
             file.seek(-1, os.SEEK_END)
@@ -90,6 +90,11 @@ def _whole_lines(data: bytes) -> bytes:
     except ValueError:
         return whole + newline
     return data + b"\n"
+
+
+def _record_line(record: Record) -> bytes:
+    fields = {key: value for key, value in vars(record).items() if value is not None}
+    return _line({"type": type(record).__name__.lower(), **fields})
 
 
 def _line(fields: dict[str, Any]) -> bytes:

@@ -42,6 +42,7 @@ class Sitting:
     sitting: int
     started: str
     backend: str
+    system: str = ""
 
 
 @dataclass(frozen=True)
@@ -52,10 +53,23 @@ class Visit:
     sitting: int
     at: float
     ms: list[float]
+    core: int | None = None
 
     def __post_init__(self) -> None:
         if not self.ms or not all(0 < call < math.inf for call in self.ms):
             raise ValueError("a visit needs times above zero")
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A phone's heat and charge before the visits from `at` on."""
+
+    sitting: int
+    at: float
+    thermal_status: int | None = None
+    hottest_c: float | None = None
+    battery_c: float | None = None
+    battery_percent: int | None = None
 
 
 @dataclass(frozen=True)
@@ -71,4 +85,4 @@ class Failure:
     error: str
 
 
-Record = Network | Sitting | Visit | Done | Failure
+Record = Network | Sitting | Visit | Reading | Done | Failure

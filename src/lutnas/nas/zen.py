@@ -60,7 +60,7 @@ def ranked(archs: Sequence[Architecture], on_progress: OnProgress) -> list[Archi
     """Best first."""
     scores = {}
     for number, arch in enumerate(archs):
-        on_progress(Progress(f"Scoring {len(archs)} networks", number / len(archs)))
+        on_progress(Progress("Scoring networks", number / len(archs)))
         scores[arch] = zen_score(arch)
     return sorted(archs, key=scores.__getitem__, reverse=True)
 

@@ -1,5 +1,6 @@
 """A device set up for timing: models go in, per-call times come out."""
 
+import hashlib
 import os
 import tempfile
 from collections import Counter
@@ -13,10 +14,9 @@ from filelock import FileLock, Timeout
 
 from lutnas.conditions import Conditions, join_backends
 from lutnas.devices import Device
-from lutnas.devices.base import LostError
+from lutnas.devices.base import Health, LostError
 from lutnas.errors import InputError, RunError
-from lutnas.files import safe_name
-from lutnas.profiler.engine import Calls, Engine, Kind, ModelFile, RefusedError, Timer
+from lutnas.profiler.engine import Calls, Engine, Kind, ModelFile, RefusedError, Timer, timeout_s
 from lutnas.progress import OnProgress, Progress
 from lutnas.runtimes import get_runtime
 from lutnas.runtimes.model import Model
@@ -25,6 +25,7 @@ from lutnas.spaces import Architecture, Block, Graph
 T = TypeVar("T")
 
 RESTARTS = 3
+RECONNECTIONS = 20
 
 
 class Setup(NamedTuple):
@@ -74,7 +75,7 @@ class Bench:
     """Keeps a set of models loaded, and replaces a worker that is lost."""
 
     def __init__(self, setup: Setup, on_progress: OnProgress) -> None:
-        self._device, self._engine, self.conditions = setup
+        self.device, self.engine, self.conditions = setup
         self.on_progress = on_progress
         self._runtime = get_runtime(self.conditions.runtime)
         self._timer: Timer | None = None
@@ -82,7 +83,9 @@ class Bench:
         self._backends: dict[str, str] = {}  # of the models that the timer holds
         self._ids: dict[str, int] = {}
         self._losses: Counter[str] = Counter()
-        self._busy_with = ""
+        self._reconnections = 0
+        self._busy_with = "a model"
+        self._health: Health | None = None
 
     @property
     def backend(self) -> str:
@@ -99,6 +102,7 @@ class Bench:
 
     def time(self, requests: Sequence[Request]) -> list[Calls]:
         def attempt(timer: Timer) -> list[Calls]:
+            self._health = self.device.settle(self.on_progress) or self._health
             answers = timer.time([(self._ids[r.key], r.warmup, r.calls) for r in requests])
             results = []
             for request in requests:
@@ -107,6 +111,11 @@ class Bench:
             return results
 
         return self._persist(attempt)
+
+    def take_health(self) -> Health | None:
+        """The newest reading, if there has been one since the last call."""
+        health, self._health = self._health, None
+        return health
 
     def compute(self, key: str, values: bytes) -> bytes:
         return self._persist(lambda timer: timer.compute(self._ids[key], values))
@@ -127,6 +136,10 @@ class Bench:
                 raise ModelError(key, str(error)) from error
             except LostError as error:
                 self.close()
+                if self.device.recover(timeout_s(), self.on_progress):
+                    self._reconnections += 1
+                    if self._reconnections <= RECONNECTIONS:  # no model is to blame
+                        continue
                 self._losses[self._busy_with] += 1
                 if self._losses[self._busy_with] > 1 or self._losses.total() > RESTARTS:
                     raise ModelError(self._busy_with, str(error)) from error
@@ -134,7 +147,7 @@ class Bench:
 
     def _ready(self) -> Timer:
         """A timer that holds exactly the wanted models."""
-        timer = self._timer = self._timer or self._engine.start(self._device, self.conditions)
+        timer = self._timer = self._timer or self.engine.start(self.device, self.conditions)
         for key in self._backends.keys() - self._subjects.keys():
             timer.drop(self._ids[key])
             del self._backends[key]
@@ -164,8 +177,9 @@ def open_bench(setup: Setup, on_progress: OnProgress) -> Iterator[Bench]:
 @contextmanager
 def _sole_use(device: Device, on_progress: OnProgress) -> Iterator[None]:
     """Two runs would time each other, so the second waits."""
+    unit = hashlib.sha256(device.unit.encode()).hexdigest()[:8]
     user = os.getuid() if hasattr(os, "getuid") else ""
-    lock = FileLock(Path(tempfile.gettempdir(), f"lutnas{user}-{safe_name(device.name)}.lock"))
+    lock = FileLock(Path(tempfile.gettempdir(), f"lutnas{user}-{unit}.lock"))
     try:
         lock.acquire(blocking=False)
     except Timeout:

@@ -22,6 +22,8 @@ class Tools:
     """Programs of the user's that stand in for the defaults."""
 
     runner: str | None = None
+    runtime_lib: str | None = None
+    agent: str | None = None
 
 
 class ModelFile(NamedTuple):
@@ -33,6 +35,7 @@ class ModelFile(NamedTuple):
 class Calls(NamedTuple):
     at_s: float  # by the device's clock
     ms: list[float]
+    core: int | None = None
 
 
 class RefusedError(RunError):
@@ -59,6 +62,13 @@ class Timer(Protocol):
 class Engine(Protocol):
     @property
     def version(self) -> str: ...
+
+    @property
+    def launches_each_visit(self) -> bool:
+        """Then a visit costs far more than its calls, so there are fewer and longer ones."""
+
+    def check(self, device: Device, conditions: Conditions) -> None:
+        """Refuse what it cannot do on this device."""
 
     def start(self, device: Device, conditions: Conditions) -> Timer: ...
 

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from lutnas.lut_data import journal
-from lutnas.lut_data.records import Done, Failure, Sitting
+from lutnas.lut_data.records import Done, Failure, Reading, Sitting
 from lutnas.lut_data.table import Table
 from lutnas.profiler.bench import Bench, ModelError, Setup, Subject, open_bench
 from lutnas.profiler.plan import plan_networks
@@ -37,7 +37,11 @@ def fill_table(path: Path, setup: Setup, classes: int | None, on_progress: OnPro
     }
     references = [subject for network, subject in subjects.items() if network.role == "reference"]
     networks = [subject for subject in subjects.values() if subject.key not in table.done]
-    groups = [g for each in (blocks, networks) for g in split_for_memory(each, header.conditions)]
+    groups = [
+        g
+        for each in (blocks, networks)
+        for g in split_for_memory(each, header.conditions, setup.device.memory_bytes)
+    ]
     if groups:
         costs = [len(g) * (NETWORK_COST if g[0].kind == "network" else 1) for g in groups]
         with open_bench(setup, on_progress) as bench:
@@ -64,7 +68,9 @@ def _with_plan(table: Table) -> Table:
 
 def _record_sitting(table: Table, bench: Bench, rounds: Rounds, group: Sequence[Subject]) -> None:
     number = len(table.sittings)
-    journal.append(table.path, [Sitting(number, now(), bench.backend)])
+    journal.append(table.path, [Sitting(number, now(), bench.backend, bench.device.system)])
     for visits in rounds.run(number, earlier=table.visits):
-        journal.append(table.path, visits)
+        health = bench.take_health()
+        readings = [Reading(number, visits[0].at, *health)] if health else []
+        journal.append(table.path, [*readings, *visits])
     journal.append(table.path, [Done(subject.key) for subject in group])

@@ -35,6 +35,7 @@ class LocalEngine:
     runtime: Runtime
     python: str
     version: str
+    launches_each_visit: bool = False
 
     @classmethod
     def find(cls, runtime: Runtime, kind: str, tools: Tools) -> "LocalEngine":
@@ -50,6 +51,9 @@ class LocalEngine:
         if not (version := next(filter(None, map(_installed, runtime.distributions)), None)):
             raise runtime.missing()
         return cls(runtime, sys.executable, version)
+
+    def check(self, device: Device, conditions: Conditions) -> None:
+        """The registry has said all that there is to refuse."""
 
     def start(self, device: Device, conditions: Conditions) -> Timer:
         settings = {name: getattr(conditions, name) for name in ("threads", "cores", "batch")}

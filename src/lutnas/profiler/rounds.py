@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from random import Random
 from statistics import median
@@ -20,7 +20,7 @@ MIN_VISITS = 12
 MIN_CALM_VISITS = 8
 MAX_VISITS = 20
 SLOW_CALL_MS = 8  # one such call fills the cache, and is long enough to average small noise
-MEMORY_BYTES = 1400 * 2**20
+LAUNCH_COST = 3  # where each visit starts a program: a third of the visits, each three times longer
 
 
 @dataclass(frozen=True)
@@ -36,25 +36,27 @@ EFFORT = {"block": Effort(1.5, 0.6, 0.01), "network": Effort(10, 5, 0.005)}
 EFFORT["file"] = EFFORT["network"]
 
 
-def request_for(subject: Subject, call_ms: float) -> Request:
+def request_for(subject: Subject, call_ms: float, stretch: int) -> Request:
     effort = EFFORT[subject.kind]
     fewest = 2 if call_ms < SLOW_CALL_MS else 1
     warmup = min(max(round(effort.warmup_ms / call_ms), fewest), 16)
     calls = min(max(round(effort.timed_ms / call_ms), fewest), 7)
-    return Request(subject.key, warmup, calls)
+    return Request(subject.key, warmup, calls * stretch)
 
 
-def _vague(subject: Subject, timing: Timing) -> bool:
+def _vague(subject: Subject, timing: Timing, stretch: int) -> bool:
     return (
-        timing.calm_visits < MIN_CALM_VISITS
+        timing.calm_visits * stretch < MIN_CALM_VISITS
         or timing.uncertainty > EFFORT[subject.kind].uncertainty
     )
 
 
-def split_for_memory(subjects: Sequence[Subject], conditions: Conditions) -> list[list[Subject]]:
+def split_for_memory(
+    subjects: Sequence[Subject], conditions: Conditions, memory_bytes: int
+) -> list[list[Subject]]:
     """Equal groups that can each be loaded at once."""
     needed = sum(_footprint(subject, conditions) for subject in subjects)
-    groups = min(math.ceil(needed / MEMORY_BYTES), len(subjects))
+    groups = min(math.ceil(needed / memory_bytes), len(subjects))
     return [list(subjects[start::groups]) for start in range(groups)]
 
 
@@ -100,6 +102,8 @@ class Rounds:
         self._references = {reference.key for reference in references}
         self._label = f"{len(subjects)} {subjects[0].kind}{'s' * (len(subjects) > 1)}"
         self._share_left = share * (1 - self.LOADING_SHARE)
+        self._stretch = LAUNCH_COST if bench.engine.launches_each_visit else 1
+        self._fewest, self._most = MIN_VISITS // self._stretch, MAX_VISITS // self._stretch
         self._rng = Random()
         self._call_ms: dict[str, float] = {}
         everything = list(self._subjects.values())
@@ -119,19 +123,21 @@ class Rounds:
         for number in range(10 * MAX_VISITS):
             too_soon = monotonic() - started < min_seconds
             # Every sitting has enough rounds of its own to be put on the others' scale.
-            if too_soon or number < MIN_VISITS // 2:
+            if too_soon or number < self._fewest // 2:
                 wanted = set(self._subjects)
             elif not (wanted := self._unsettled([*earlier, *visits], made)):
                 break
             keys = list(wanted | self._references)
             self._rng.shuffle(keys)
-            requests = [request_for(self._subjects[key], self._call_ms[key]) for key in keys]
+            requests = [
+                request_for(self._subjects[key], self._call_ms[key], self._stretch) for key in keys
+            ]
             fresh = self._visit(requests, sitting)
             origin = origin or fresh[0].at
-            fresh = [Visit(v.model, sitting, round(v.at - origin, 3), v.ms) for v in fresh]
+            fresh = [replace(v, at=round(v.at - origin, 3)) for v in fresh]
             visits += fresh
             made.update(keys)
-            self._spend(1 / max(0.9 * MAX_VISITS - number, 3))
+            self._spend(1 / max(0.9 * self._most - number, 3))
             yield fresh
         self._spend(1)
 
@@ -141,13 +147,14 @@ class Rounds:
             key
             for key, subject in self._subjects.items()
             if key not in self._references or len(self._references) == len(self._subjects)
-            if made[key] < MIN_VISITS or (made[key] < MAX_VISITS and _vague(subject, timings[key]))
+            if made[key] < self._fewest
+            or (made[key] < self._most and _vague(subject, timings[key], self._stretch))
         }
 
     def _visit(self, requests: Sequence[Request], sitting: int) -> list[Visit]:
         visits = [
-            Visit(request.key, sitting, at, ms)
-            for request, (at, ms) in zip(requests, self._bench.time(requests), strict=True)
+            Visit(request.key, sitting, *calls)
+            for request, calls in zip(requests, self._bench.time(requests), strict=True)
         ]
         for visit in visits:
             fastest = self._call_ms.get(visit.model, math.inf)

@@ -4,10 +4,12 @@ It may run under another interpreter, so it imports nothing of ours. It reads on
 and answers each, and its own start, with one line: `ok ...` or `error MESSAGE`. Paths are
 percent-encoded.
 
-    load ID KIND SHAPE PATH  ok BACKEND       KIND is block, network or file; SHAPE is N,C,H,W
-    time ID WARMUP CALLS     ok AT NS NS ...  AT is the worker's clock, in nanoseconds too
-    run ID INPUT OUTPUT      ok               both are files of raw float32
+    load ID KIND SHAPE PATH  ok BACKEND         KIND is block, network or file; SHAPE is N,C,H,W
+    time ID WARMUP CALLS     ok AT CORE NS ...  AT is its clock in ns; CORE is -1 if unknown
+    run ID INPUT OUTPUT      ok                 both are files of raw float32
     drop ID                  ok
+
+The agent on a phone speaks the same protocol.
 """
 
 from __future__ import annotations
@@ -42,7 +44,7 @@ class Server:
         call, repeats = session.call, getattr(session, "repeats", 1)
         for _ in range(int(warmup)):
             call()
-        times = [perf_counter_ns()]
+        times = [perf_counter_ns(), -1]
         for _ in range(int(calls)):
             start = perf_counter_ns()
             call()

@@ -38,7 +38,7 @@ class Spot:
 
 def time_now(bench: Bench, subjects: Sequence[Subject], table: Table | None) -> Spot:
     references, expected_ms = _references(table) if table else ([], {})
-    groups = split_for_memory(subjects, bench.conditions)
+    groups = split_for_memory(subjects, bench.conditions, bench.device.memory_bytes)
     if len(groups) > 1 and not references:
         references = [subjects[0]]
     meter = Meter(bench.on_progress)

@@ -1,5 +1,6 @@
 """Timing through a worker process, which may crash, hang or print rubbish at any moment."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -71,10 +72,10 @@ class Worker:
 
 
 def parse_times(reply: str, calls: int) -> Calls:
-    words = reply.split()
-    if len(words) != calls + 1 or not all(w.isdecimal() and int(w) > 0 for w in words):
+    if not re.fullmatch(rf"[0-9]{{1,19}} (-1|[0-9]{{1,4}})( [1-9][0-9]{{0,14}}){{{calls}}}", reply):
         raise LostError(f"the worker answered {reply[:80]!r} in place of {calls} times")
-    return Calls(int(words[0]) / 1e9, [float(f"{int(word) / 1e6:.5g}") for word in words[1:]])
+    at, core, *times = map(int, reply.split())
+    return Calls(at / 1e9, [float(f"{ns / 1e6:.5g}") for ns in times], None if core < 0 else core)
 
 
 def _word(path: str) -> str:

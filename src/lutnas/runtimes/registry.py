@@ -58,7 +58,11 @@ RUNTIMES = {
             name="onnxruntime",
             package="onnx",
             suffix=".onnx",
-            precisions={"cpu": ("fp32", "int8"), "cuda": ("fp32", "fp16")},
+            precisions={
+                "cpu": ("fp32", "int8"),
+                "cuda": ("fp32", "fp16"),
+                "android": ("fp32", "int8"),
+            },
             distributions=("onnxruntime-gpu", "onnxruntime"),
             install="pip install onnxruntime",
             copies=1,
@@ -67,7 +71,11 @@ RUNTIMES = {
             name="litert",
             package="litert",
             suffix=".tflite",
-            precisions={"cpu": ("fp32", "int8")},
+            precisions={
+                "cpu": ("fp32", "int8"),
+                "android": ("fp32", "int8"),
+                "android gpu": ("fp32",),
+            },
             distributions=("ai-edge-litert", "tflite-runtime"),
             install="pip install ai-edge-litert",
             layout="NHWC",
@@ -85,7 +93,7 @@ RUNTIMES = {
             name="pytorch-mobile",
             package="mobile",
             suffix=".ptl",
-            precisions={"cpu": ("fp32",)},
+            precisions={"cpu": ("fp32",), "android": ("fp32",)},
             distributions=(),
             install="apt install python3-torch, and add --runner /usr/bin/python3",
         ),
@@ -93,14 +101,14 @@ RUNTIMES = {
             name="executorch",
             package="executorch",
             suffix=".pte",
-            precisions={"cpu": ("fp32",)},
+            precisions={"cpu": ("fp32",), "android": ("fp32",)},
             distributions=("executorch",),
             install="pip install 'executorch>=1.4,<1.6'",
         ),
     ]
 }
 _ALIASES = {"tflite": "litert"}
-DEFAULT_RUNTIME = {"cpu": "onnxruntime", "cuda": "torch", "mps": "torch"}
+DEFAULT_RUNTIME = {"cpu": "onnxruntime", "cuda": "torch", "mps": "torch", "android": "litert"}
 
 
 def get_runtime(name: str) -> Runtime:

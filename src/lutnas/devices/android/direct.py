@@ -1,0 +1,210 @@
+"""Phones through the adb-shell library, over USB or TCP, where adb is not installed."""
+
+import socket
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from adb_shell import constants, exceptions
+from adb_shell.adb_device import AdbDevice
+from adb_shell.adb_message import AdbMessage
+from adb_shell.auth.keygen import keygen
+from adb_shell.auth.sign_pythonrsa import PythonRSASigner
+from adb_shell.transport.base_transport import BaseTransport
+
+from lutnas import home
+from lutnas.devices.android.link import Sighting, advice
+from lutnas.devices.base import Channel, LostError
+from lutnas.errors import RunError
+
+_TIMEOUT_S = 15
+_CHUNK = 4096  # every adbd takes this much at once
+_LINK_ERRORS: tuple[Any, ...] = (
+    OSError,
+    *(e for e in vars(exceptions).values() if isinstance(e, type) and issubclass(e, Exception)),
+)
+_links: dict[str, "DirectLink"] = {}  # a USB interface can be claimed only once
+
+
+class _Tcp(BaseTransport):  # type: ignore[misc]
+    """The library's own ignores short writes, which loses data, and spins at the end of input."""
+
+    def __init__(self, address: str) -> None:
+        host, _, port = address.rpartition(":")
+        self._address, self._socket = (host, int(port)), socket.socket()
+        self._socket.close()
+
+    def connect(self, transport_timeout_s: float) -> None:
+        self._socket = socket.create_connection(self._address, transport_timeout_s)
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+    def bulk_read(self, numbytes: int, transport_timeout_s: float) -> bytes:
+        self._socket.settimeout(transport_timeout_s)
+        if not (data := self._socket.recv(numbytes)):
+            raise ConnectionResetError("the phone closed the connection")
+        return data
+
+    def bulk_write(self, data: bytes, transport_timeout_s: float) -> int:
+        self._socket.settimeout(transport_timeout_s)
+        self._socket.sendall(data)
+        return len(data)
+
+    def close(self) -> None:
+        self._socket.close()
+
+
+class DirectLink:
+    def __init__(self, serial: str, transport: Callable[[], Any]) -> None:
+        self.serial, self._transport = serial, transport
+        self.device: Any = None
+
+    def connect(self) -> str:
+        """What is wrong, or nothing."""
+        asked: list[object] = []
+        self.drop()
+        try:
+            device = AdbDevice(self._transport(), _TIMEOUT_S)
+            self.device = device
+            device.connect([_key()], auth_timeout_s=30, auth_callback=asked.append)
+        except Exception as error:  # libusb's errors share no base with the library's
+            self.drop()
+            return advice("unauthorized") if asked else explain(error)
+        return ""
+
+    def open(self, command: str) -> Channel:
+        with self.guard():
+            return _Stream(
+                self, self.device._open(f"shell:{command}".encode(), None, _TIMEOUT_S, None)
+            )
+
+    def push(self, data: bytes, path: str, timeout_s: float) -> None:
+        with self.guard(), tempfile.TemporaryDirectory(prefix="lutnas-") as folder:
+            source = Path(folder, "file")
+            source.write_bytes(data)
+            try:
+                self.device.push(
+                    str(source), path, transport_timeout_s=timeout_s, read_timeout_s=timeout_s
+                )
+            except exceptions.PushFailedError as error:
+                raise RunError(bytes(error.args[0]).decode(errors="replace")) from error
+
+    def reconnect(self) -> None:
+        self.connect()
+
+    def drop(self) -> None:
+        device, self.device = self.device, None
+        if device:
+            with suppress(Exception):
+                device.close()
+
+    @contextmanager
+    def guard(self) -> Iterator[None]:
+        """After any failure or Ctrl-C a packet may be half read, so the connection is ended."""
+        if not self.device and (problem := self.connect()):
+            raise LostError(f"the phone {problem}".rstrip("."))
+        try:
+            yield
+        except BaseException as error:
+            self.drop()
+            if isinstance(error, _LINK_ERRORS):
+                raise LostError(f"the phone gave no answer ({error})") from error
+            raise
+
+
+class _Stream:
+    """A shell with its input open. The library offers none, so this uses its private calls."""
+
+    def __init__(self, link: DirectLink, transaction: Any) -> None:
+        self._link, self._device, self._transaction = link, link.device, transaction
+        self._received, self._unacknowledged, self._ended = b"", False, False
+
+    def send(self, data: bytes) -> None:
+        for start in range(0, len(data), _CHUNK):
+            while self._unacknowledged:
+                self._pump(_TIMEOUT_S)
+            self._packet(constants.WRTE, data[start : start + _CHUNK])
+            self._unacknowledged = True
+
+    def readline(self, timeout_s: float) -> bytes:
+        while b"\n" not in self._received:
+            self._pump(timeout_s)
+        line, _, self._received = self._received.partition(b"\n")
+        return line + b"\n"
+
+    def close(self) -> None:
+        with suppress(LostError):
+            self._packet(constants.CLSE, b"")
+        self._ended = True
+
+    def _packet(self, command: bytes, data: bytes) -> None:
+        ids = self._transaction
+        with self._guard():
+            self._device._io_manager.send(
+                AdbMessage(command, ids.local_id, ids.remote_id, data), ids
+            )
+
+    def _pump(self, timeout_s: float) -> None:
+        self._transaction.transport_timeout_s = self._transaction.read_timeout_s = timeout_s
+        with self._guard():
+            expected = [constants.OKAY, constants.WRTE, constants.CLSE]
+            command, data = self._device._read_until(expected, self._transaction)
+        self._received += data
+        self._unacknowledged &= command != constants.OKAY
+        self._ended = command == constants.CLSE
+
+    def _guard(self) -> Any:
+        if self._ended or self._link.device is not self._device:
+            last = self._received.decode(errors="replace").strip()[-300:]
+            raise LostError("the worker ended" + (last and f": {last}"))
+        return self._link.guard()
+
+
+def sightings(addresses: list[str]) -> list[Sighting]:
+    seen, transports = _usb_phones()
+    transports |= {address: partial(_Tcp, address) for address in addresses}
+    for serial, transport in transports.items():
+        link = _links.setdefault(serial, DirectLink(serial, transport))
+        problem = "" if link.device else link.connect()
+        seen.append(Sighting(serial, None if problem else link, problem))
+    return seen
+
+
+def _usb_phones() -> tuple[list[Sighting], dict[str, Callable[[], Any]]]:
+    try:
+        from adb_shell.transport.usb_transport import UsbTransport
+
+        found = list(UsbTransport.find_all_adb_devices(_TIMEOUT_S))
+    except Exception:  # no libusb, or no USB at all: the advice for no phone covers it
+        return [], {}
+    troubled: list[Sighting] = []
+    transports: dict[str, Callable[[], Any]] = {}
+    for usb in found:
+        try:
+            transports[usb.serial_number] = partial(UsbTransport.find_adb, usb.serial_number)
+        except Exception as error:
+            troubled.append(
+                Sighting(f"usb:{'-'.join(map(str, usb.port_path))}", None, explain(error))
+            )
+    return troubled, transports
+
+
+def explain(error: Exception) -> str:
+    states = {"USBErrorAccess": "no permissions", "USBErrorBusy": "busy"}
+    if state := states.get(type(error).__name__):
+        return advice(state)
+    return f"cannot be reached ({error}). Check the cable, or the address and the port."
+
+
+def _key() -> Any:
+    """adb's own key if there is one, since the phone may trust it already."""
+    path = Path.home() / ".android" / "adbkey"
+    if not (path.exists() and path.with_suffix(".pub").exists()):
+        path = home.settings_folder() / "adbkey"
+    if not path.with_suffix(".pub").exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch(0o600)
+        keygen(str(path))
+    return PythonRSASigner.FromRSAKeyPath(str(path))

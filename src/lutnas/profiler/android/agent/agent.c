@@ -1,0 +1,145 @@
+/* Times many models in one process: agent RUNTIME LIBRARY THREADS CORE_MASK
+ * It speaks the protocol described in profiler/serve.py, and ends with its input. */
+#include "agent.h"
+
+enum { MAX_MODELS = 65536, MAX_CALLS = 256, CLOCK_MONOTONIC = 1, RTLD_NOW = 2 };
+enum { READ_ONLY = 0, OVERWRITE = 01001 };
+
+typedef struct { void *handle; Buffer input; } Model;
+
+static const Runtime *runtime;
+static Model models[MAX_MODELS];
+static unsigned long core_mask;
+static char answer[32 * (MAX_CALLS + 2)];
+static int replies;
+
+static long long now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.seconds * 1000000000LL + time.nanoseconds;
+}
+
+/* An idle phone parks its fastest core and refuses it until there is load, so ask while spinning. */
+static const char *pin(void) {
+    for (long long end = now() + 3000000000LL; core_mask; ) {
+        if (sched_setaffinity(0, sizeof core_mask, &core_mask) == 0) break;
+        if (now() > end) return "the phone will not let us use those cores; try other --cores";
+    }
+    return NULL;
+}
+
+static const char *word(void) {
+    const char *next = strtok(NULL, " \r");
+    return next ? next : "";
+}
+
+static const char *load(Model *model) {
+    Shape shape = {0};
+    word(); /* the kind matters only on a GPU */
+    for (char *side = (char *)word(); *side && shape.rank < 8; side += *side != 0)
+        shape.sides[shape.rank++] = strtol(side, &side, 10);
+    TRY(runtime->load(word(), &shape, &model->handle, &model->input));
+    memset(model->input.data, 0x3e, model->input.bytes); /* 0.186 as a float: no denormals */
+    TRY(runtime->call(model->handle));
+    snprintf(answer, sizeof answer, "%s", runtime->backend);
+    return NULL;
+}
+
+static const char *time_calls(Model *model) {
+    long warmup = strtol(word(), NULL, 10), calls = strtol(word(), NULL, 10);
+    long long times[MAX_CALLS];
+    if (calls > MAX_CALLS) return "too many calls";
+    TRY(pin());
+    while (warmup-- > 0) TRY(runtime->call(model->handle));
+    long long at = now();
+    for (int i = 0; i < calls; i++) {
+        long long start = now();
+        TRY(runtime->call(model->handle));
+        times[i] = now() - start;
+    }
+    int length = snprintf(answer, sizeof answer, "%lld %d", at, sched_getcpu());
+    for (int i = 0; i < calls; i++)
+        length += snprintf(answer + length, sizeof answer - length, " %lld", times[i]);
+    return NULL;
+}
+
+static int copy(const char *path, int flags, Buffer buffer) {
+    int file = open(path, flags);
+    long moved = flags == READ_ONLY ? read(file, buffer.data, buffer.bytes)
+                                    : write(file, buffer.data, buffer.bytes);
+    close(file);
+    return moved == (long)buffer.bytes;
+}
+
+static const char *run(Model *model) {
+    Buffer output;
+    if (!copy(word(), READ_ONLY, model->input)) return "cannot read the input";
+    TRY(runtime->call(model->handle));
+    TRY(runtime->output(model->handle, &output));
+    return copy(word(), OVERWRITE, output) ? NULL : "cannot write the output";
+}
+
+static const char *serve(char *line) {
+    const char *request = strtok(line, " \r");
+    long id = strtol(word(), NULL, 10);
+    if (!request || id < 0 || id >= MAX_MODELS) return "bad request";
+    Model *model = &models[id];
+    if (!strcmp(request, "load")) return load(model);
+    if (!model->handle) return "no such model";
+    if (!strcmp(request, "time")) return time_calls(model);
+    if (!strcmp(request, "run")) return run(model);
+    if (strcmp(request, "drop")) return "bad request";
+    runtime->drop(model->handle);
+    model->handle = NULL;
+    return NULL;
+}
+
+static void reply(const char *failure) {
+    static char line[sizeof answer + 16];
+    int length = failure ? snprintf(line, sizeof line, "error %.400s", failure)
+                         : snprintf(line, sizeof line, "ok %s", answer);
+    for (int i = 0; i < length; i++)
+        if (line[i] == '\n') line[i] = ' ';
+    line[length++] = '\n';
+    for (long sent = 0, step = 1; sent < length && step > 0; sent += step)
+        step = write(replies, line + sent, length - sent);
+    answer[0] = 0;
+}
+
+static int read_line(char *line, size_t size) {
+    for (size_t length = 0; length < size && read(0, line + length, 1) == 1; length++)
+        if (line[length] == '\n') return line[length] = 0, 1;
+    return 0;
+}
+
+static const char *start(int count, char **arguments) {
+    if (count != 5) return "usage: agent litert|onnxruntime LIBRARY THREADS CORE_MASK";
+    runtime = strcmp(arguments[1], "litert") ? &onnxruntime : &litert;
+    core_mask = strtol(arguments[4], NULL, 16);
+    TRY(pin()); /* before the runtime's threads are made, so that they inherit it */
+    void *library = dlopen(arguments[2], RTLD_NOW);
+    return library ? runtime->start(library, strtol(arguments[3], NULL, 10)) : dlerror();
+}
+
+int main(int count, char **arguments) {
+    static char line[4096];
+    replies = dup(1); /* apart from whatever a runtime prints */
+    dup2(2, 1);
+    const char *failure = start(count, arguments);
+    reply(failure);
+    if (failure) return 1;
+    while (read_line(line, sizeof line)) reply(serve(line));
+    return 0;
+}
+
+#ifdef __ANDROID__
+/* What the NDK's start files would do: hand bionic the stack, and no constructors to run. */
+IMPORT void __libc_init(void *stack, void *unused, int (*main)(int, char **), void *structors);
+
+__attribute__((used)) void enter(void *stack) {
+    static void *structors[8];
+    __libc_init(stack, NULL, main, structors);
+}
+
+__asm__(".globl _start\n_start: mov x29, xzr\n mov x30, xzr\n mov x0, sp\n b enter");
+#endif

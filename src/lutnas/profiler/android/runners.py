@@ -1,0 +1,133 @@
+"""The makers' benchmark programs: how to call each, and how to read what it prints."""
+
+import math
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from lutnas.conditions import Conditions
+from lutnas.devices.base import LostError
+from lutnas.profiler.engine import RefusedError
+
+_NUMBER = r"[0-9]+(?:\.[0-9]*)?(?:[eE][+-]?[0-9]+)?"
+
+
+class Job(NamedTuple):
+    program: str
+    path: str
+    shape: tuple[int, ...]
+    warmup: int
+    calls: int
+    conditions: Conditions
+
+
+@dataclass(frozen=True)
+class Runner:
+    name: str
+    backend: str
+    command: Callable[[Job], str]
+    read_ms: Callable[[str, Job], list[float]]
+    # Makes it write its output to `{output}` for the all-ones input in `{input}`; or else print it.
+    output_flags: str
+    output_suffix: str = ""
+
+
+def _speed_benchmark_torch(job: Job) -> str:
+    return (
+        f"{job.program} --model={job.path} --input_dims={','.join(map(str, job.shape))} "
+        "--input_type=float --input_memory_format=channels_last "
+        f"--warmup={job.warmup} --iter={job.calls} --report_pep=true"
+    )
+
+
+def read_speed_benchmark_torch(text: str, job: Job) -> list[float]:
+    lines = re.findall(r"^PyTorchObserver (\{.*\})\s*$", text, re.MULTILINE)
+    timed = "\n".join(line for line in lines if '"NET"' in line and '"unit": "us"' in line)
+    micros = re.findall(rf'"value": "({_NUMBER})"', timed)
+    return _checked([float(value) / 1000 for value in micros], job.calls, text)
+
+
+def read_printed_tensor(text: str) -> list[float]:
+    """As libtorch prints a matrix: perhaps a common factor, the rows, then its type."""
+    values: list[float] = []
+    factor = 1.0
+    for line in text.partition("[ CPUFloatType")[0].splitlines():
+        if match := re.fullmatch(rf"\s*({_NUMBER}) \*\s*", line):
+            factor = float(match[1])
+        elif re.fullmatch(rf"(\s*-?{_NUMBER})+\s*", line):
+            values += [factor * float(word) for word in line.split()]
+    return values
+
+
+def _executor_runner(job: Job) -> str:
+    return (
+        f"{job.program} --model_path={job.path} --num_executions={job.warmup + job.calls} "
+        f"--cpu_threads={job.conditions.threads} --print_output=none"
+    )
+
+
+def read_executor_runner(text: str, job: Job) -> list[float]:
+    """It has no warm-up, so the first calls are dropped. Before 1.3.1 it prints only a total."""
+    count = job.warmup + job.calls
+    if calls := dict(re.findall(rf"Iteration (\d+) of \d+: ({_NUMBER}) ms", text)):
+        return _checked([float(value) for value in calls.values()], count, text)[job.warmup :]
+    totals = re.findall(rf"executed successfully {count} time\(s\) in ({_NUMBER}) ms", text)
+    return _checked([float(total) / count for total in totals[-1:]], 1, text)
+
+
+def _benchmark_model(job: Job) -> str:
+    return (
+        f"{job.program} --graph={job.path} --num_threads={job.conditions.threads} "
+        f"--warmup_runs={job.warmup} --warmup_min_secs=0 --num_runs={job.calls} --min_secs=0 "
+        "--use_gpu=true --use_xnnpack=false --gpu_precision_loss_allowed=false"
+    )
+
+
+def read_benchmark_model(text: str, job: Job) -> list[float]:
+    """One figure a run: the median, or in old builds the mean. The warm-up's line comes first."""
+    summaries = re.findall(r"\bcount=\d+ .*", text)
+    last = summaries[1] if len(summaries) == 2 else ""
+    patterns = (rf" median=({_NUMBER})", rf" avg=({_NUMBER})", rf" curr=({_NUMBER})\(all same\)")
+    found = next(filter(None, (re.search(pattern, last) for pattern in patterns)), None)
+    return _checked([float(found[1]) / 1000] if found else [], 1, text)
+
+
+def _read_gpu_run(text: str, job: Job) -> list[float]:
+    times = read_benchmark_model(text, job)
+    if not re.search(r"GPU delegate, and the model graph will be completely executed", text):
+        raise RefusedError("the GPU delegate did not take all of it, so the CPU would be timed")
+    return times
+
+
+def _checked(ms: list[float], count: int, text: str) -> list[float]:
+    if len(ms) != count or not all(0 < each < math.inf for each in ms):
+        raise LostError(f"the runner printed no readable times: {text.strip()[-200:]!r}")
+    return ms
+
+
+RUNNERS = {
+    "pytorch-mobile": Runner(
+        "speed_benchmark_torch",
+        "XNNPACK",
+        _speed_benchmark_torch,
+        read_speed_benchmark_torch,
+        "--print_output=true",
+    ),
+    "executorch": Runner(
+        "executor_runner",
+        "XNNPACK",
+        _executor_runner,
+        read_executor_runner,
+        "--output_file={output}",
+        "-0.bin",
+    ),
+    "litert": Runner(
+        "benchmark_model",
+        "GPU delegate",
+        _benchmark_model,
+        _read_gpu_run,
+        "--input_layer=input --input_layer_shape={nhwc} --input_layer_value_files=input:{input} "
+        "--output_filepath={output}",
+    ),
+}
