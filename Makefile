@@ -2,8 +2,11 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/installed
+# A real lite interpreter with XNNPACK, and what the phone rig needs.
+DEBIAN_PACKAGES := python3-torch gcc libc6-dev mksh toybox iproute2
+RIG := PATH="$(abspath $(BIN)):$$PATH" tests/android/rig/run
 
-.PHONY: install test lint demo
+.PHONY: install system-packages test test-android phone-rig lint demo
 
 install: $(INSTALLED)
 
@@ -14,8 +17,22 @@ $(INSTALLED): pyproject.toml constraints.txt
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[all]'
 	touch $@
 
-test: install
+system-packages:
+	@if dpkg -s $(DEBIAN_PACKAGES) >/dev/null 2>&1; then :; \
+	elif [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null; then \
+		apt-get update -qq && DEBIAN_FRONTEND=noninteractive \
+		apt-get install -qq --no-install-recommends $(DEBIAN_PACKAGES) >/dev/null; \
+	else echo "Some tests need these Debian packages: $(DEBIAN_PACKAGES)" >&2; fi
+
+test: install system-packages
 	$(BIN)/python -m pytest
+
+test-android: install system-packages
+	$(RIG) python -m pytest tests/android
+
+export CMD
+phone-rig: install system-packages
+	$(RIG) bash -c "$${CMD:-bash}"
 
 lint: install
 	$(BIN)/ruff check .

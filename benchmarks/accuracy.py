@@ -1,4 +1,4 @@
-"""The cost of a profile, and its error on 100 fresh networks timed afterwards."""
+"""The cost of a profile, and its error on fresh networks timed afterwards."""
 
 import argparse
 from functools import partial
@@ -7,13 +7,13 @@ from typing import Any
 from harness import lutnas, print_table, step, wait_for_quiet
 
 
-def trial(store: str, options: list[object]) -> dict[str, Any]:
+def trial(store: str, options: list[object], networks: int) -> dict[str, Any]:
     def run(*command: object) -> dict[str, Any]:
         wait_for_quiet()
         return lutnas(store, *command, "--device", "cpu", *options)
 
     profile = step(f"{store}-profile", partial(run, "profile", "--force"))
-    fresh = step(f"{store}-fresh", partial(run, "validate", "--networks", 100))["output"]
+    fresh = step(f"{store}-fresh", partial(run, "validate", "--networks", networks))["output"]
     return {
         "profile s": profile["seconds"],
         "GB": profile["gigabytes"],
@@ -35,11 +35,14 @@ def main() -> None:
     parser.add_argument("--runtime", default="onnxruntime")
     parser.add_argument("--precision", default="fp32")
     parser.add_argument("--trials", type=int, default=3)
+    parser.add_argument("--networks", type=int, default=100)
+    parser.add_argument("--runner")
     arguments = vars(parser.parse_args())
-    trials = arguments.pop("trials")
+    trials, networks, runner = (arguments.pop(key) for key in ("trials", "networks", "runner"))
     name = "-".join(map(str, arguments.values()))
     options = [word for key, value in arguments.items() for word in (f"--{key}", value)]
-    print_table([trial(f"{name}-{number}", options) for number in range(trials)])
+    options += ["--runner", runner] if runner else []
+    print_table([trial(f"{name}-{number}", options, networks) for number in range(trials)])
 
 
 if __name__ == "__main__":

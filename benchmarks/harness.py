@@ -50,7 +50,7 @@ def lutnas(store: str, *arguments: object) -> dict[str, Any]:
         return {"output": json.load(output), "seconds": seconds, "gigabytes": peak / 1e9}
 
 
-def wait_for_quiet(patience_s: float = 30) -> None:
+def wait_for_quiet(patience_s: float = 15) -> None:
     """On a shared host, wait a little for a probe to run within 10% of the best it has done."""
     record, deadline = RESULTS / "fastest-probe", time.monotonic() + patience_s
     RESULTS.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import tempfile
 from dataclasses import dataclass
@@ -13,10 +14,11 @@ from lutnas.profiler import spot
 
 @pytest.fixture(scope="session", autouse=True)
 def private_environment(tmp_path_factory):
-    """No phone is touched, no lock or cache is shared with a real run, and no take is prolonged."""
+    """Only the rig touches adb, nothing is shared with a real run, and no take is prolonged."""
     with pytest.MonkeyPatch.context() as patch:
         home = tmp_path_factory.mktemp("home")
-        patch.setenv("LUTNAS_NO_ADB", "1")
+        if "RIG" not in os.environ:
+            patch.setenv("LUTNAS_NO_ADB", "1")
         patch.setenv("LUTNAS_HOME", str(home))
         patch.setenv("TMPDIR", str(home))
         patch.setattr(tempfile, "tempdir", None)

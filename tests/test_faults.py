@@ -3,11 +3,10 @@
 import resource
 import signal
 import sys
-import time
 
 import psutil
 import pytest
-from standins import FEW, TINY, TINY_ARCH, start
+from standins import FEW, TINY, TINY_ARCH, start, wait_until
 
 import lutnas
 from lutnas.devices.base import LostError
@@ -18,13 +17,6 @@ from lutnas.profiler.worker import Worker, parse_times
 
 OPTIONS = {"space": TINY, "resolution": 48, "classes": 10}
 PROFILE = ("profile", "--device", "cpu", "--space", TINY, "--resolution", 48, "--classes", 10)
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.005)
 
 
 def holds(store, pattern, text):
@@ -138,13 +130,15 @@ def test_a_worker_that_keeps_crashing_is_a_recorded_failure(store):
     assert isinstance(Table.read(path).records[-1], Failure)
 
 
-@pytest.mark.parametrize("reply", ["", "1 2", "1 2 3 4", "1 0 3", "1 -2 3", "1 nan 3", "1 2.5 3"])
+@pytest.mark.parametrize(
+    "reply", ["", "1 0 2", "1 0 2 3 4", "1 0 0 3", "1 0 -2 3", "1 0 nan 3", "1 0 2.5 3"]
+)
 def test_rubbish_is_never_a_time(reply):
     with pytest.raises(LostError):
         parse_times(reply, calls=2)
 
 
-@pytest.mark.parametrize("output", ["ok 1 2", "Segmentation fault\n"])
+@pytest.mark.parametrize("output", ["ok 1 0 2", "Segmentation fault\n"])
 def test_a_cut_off_or_foreign_line_is_no_answer(output):
     pipe = Pipe([sys.executable, "-c", f"print('ok'); print({output!r}, end='')"])
     with pytest.raises(LostError):

@@ -1,9 +1,11 @@
 import shlex
+from types import SimpleNamespace
 
 import pytest
 from standins import TINY, TINY_ARCH, rewrite, scale_times, visits_of, write_table
 
 import lutnas
+from lutnas import devices
 from lutnas.api import validating
 from lutnas.lut_data.table import Table
 from lutnas.profiler.bench import Subject
@@ -95,6 +97,9 @@ class StandInBench:
     """Answers at once, with times that `call_ms(key, visit)` chooses."""
 
     backend, on_progress = "stand-in", staticmethod(ignore)
+
+    device = devices.find("cpu")
+    engine = SimpleNamespace(launches_each_visit=False)
 
     def __init__(self, call_ms, conditions=None):
         self.call_ms, self.conditions, self.rounds = call_ms, conditions, 0

@@ -1,0 +1,95 @@
+"""These run only inside the rig (`make test-android`), against its real adbd."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+if "RIG" not in os.environ:
+    raise pytest.UsageError("These tests need the rig. Run: make test-android")
+RIG = Path(os.environ["RIG"])
+
+
+class RigPhone:
+    def __init__(self, port, model):
+        self.port, self.model = port, model
+        self.address, self.files = f"127.0.0.1:{port}", RIG / str(port)
+        self.storage = self.files / "storage"
+
+    def start(self):
+        subprocess.run(
+            [Path(os.environ["RIG_SOURCE"], "phone"), "start", str(self.port), self.model],
+            check=True,
+        )
+
+    def stop(self):
+        subprocess.run(
+            [Path(os.environ["RIG_SOURCE"], "phone"), "stop", str(self.port)], check=True
+        )
+
+    def resize(self, size):
+        subprocess.run(["mount", "-o", f"remount,size={size}", self.storage], check=True)
+
+    def programs(self):
+        running = psutil.process_iter(["cmdline"])
+        return [p for p in running if (p.info["cmdline"] or [""])[0].startswith("/data/local/tmp/")]
+
+    def is_clean(self):
+        return not self.programs() and not list(self.storage.iterdir())
+
+
+@pytest.fixture
+def phone():
+    """Freshly started, with an adb server that knows nothing of earlier tests."""
+    subprocess.run([RIG / "adb/adb", "kill-server"], capture_output=True)
+    s23 = RigPhone(5555, "SM-S911B")
+    s23.stop()
+    s23.start()
+    yield s23
+    s23.resize("1g")
+    for flag in ("hot", "slow", "weak-gpu"):
+        (s23.files / flag).unlink(missing_ok=True)
+
+
+@pytest.fixture
+def second_phone(monkeypatch):
+    other = RigPhone(6001, "SM-A125F")
+    monkeypatch.setenv("LUTNAS_PHONES", f"127.0.0.1:5555,{other.address}")
+    yield other
+    other.stop()
+
+
+@pytest.fixture(params=["adb", "adb-shell"])
+def transport(request, monkeypatch):
+    if request.param == "adb-shell":
+        folders = [f for f in os.environ["PATH"].split(":") if not Path(f, "adb").exists()]
+        monkeypatch.setenv("PATH", ":".join(folders))
+
+
+class Command:
+    """The installed `lutnas`, under way."""
+
+    def __init__(self, *words):
+        program = Path(sys.executable).with_name("lutnas")
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        self.process = subprocess.Popen([program, *map(str, words), "--json"], **pipes)
+
+    def finish(self, status=0):
+        out, self.err = self.process.communicate(timeout=300)
+        assert self.process.returncode == status, self.err
+        assert "Traceback" not in self.err
+        return json.loads(out) if status == 0 else self.err
+
+
+@pytest.fixture
+def start():
+    return Command
+
+
+@pytest.fixture
+def run():
+    return lambda *words, status=0: Command(*words).finish(status)

@@ -1,0 +1,110 @@
+"""Stand-ins for the makers' Android runners: their flags and output, and a real runtime behind.
+
+Each launch is a thin client of a resident server, since importing a runtime takes seconds.
+benchmark_model's "GPU" is the CPU.
+"""
+
+import json
+import os
+import socket
+import sys
+import time
+
+
+def timed(call, count):
+    for _ in range(int(count)):
+        started = time.perf_counter()
+        call()
+        yield time.perf_counter() - started
+
+
+def speed_benchmark_torch(
+    model, input_dims, input_type, input_memory_format, warmup, iter, report_pep, print_output=None
+):
+    import torch
+    from torch.jit.mobile import _load_for_lite_interpreter
+
+    assert (input_type, input_memory_format, report_pep) == ("float", "channels_last", "true")
+    torch.set_num_threads(1)
+    module = _load_for_lite_interpreter(model)
+    images = torch.ones(*map(int, input_dims.split(",")))
+    images = images.contiguous(memory_format=torch.channels_last)
+    if print_output:
+        for row in module(images):
+            yield " ".join(f"{value:7.4f}" for value in row)
+        yield "[ CPUFloatType{1,6} ]"
+    yield "Starting benchmark.\nRunning warmup runs.\nMain runs."
+    for seconds in list(timed(lambda: module(images), int(warmup) + int(iter)))[int(warmup) :]:
+        fields = {"type": "NET", "unit": "us", "metric": "latency", "value": f"{seconds * 1e6:g}"}
+        yield f"PyTorchObserver {json.dumps(fields)}"
+
+
+def executor_runner(model_path, num_executions, cpu_threads, print_output, output_file=None):
+    import torch
+    from executorch.runtime import Runtime
+
+    with open(model_path, "rb") as file:
+        program = Runtime.get().load_program(file.read())
+    method = program.load_method("forward")
+    inputs = [torch.ones(method.metadata.input_tensor_meta(0).sizes())]
+    for number, seconds in enumerate(timed(lambda: method.execute(inputs), num_executions), 1):
+        yield f"I executorch: Iteration {number} of {num_executions}: {seconds * 1e3:f} ms"
+    if output_file:
+        method.execute(inputs)[0].numpy().tofile(f"{output_file}-0.bin")
+
+
+def benchmark_model(graph, warmup_runs, num_runs, use_gpu, output_filepath=None, **others):
+    import numpy as np
+    from ai_edge_litert.interpreter import Interpreter
+
+    interpreter = Interpreter(model_path=graph, num_threads=int(others["num_threads"]))
+    interpreter.allocate_tensors()
+    [source], [result] = interpreter.get_input_details(), interpreter.get_output_details()
+    values = np.zeros(source["shape"], np.float32)
+    if output_filepath:
+        values.flat = np.fromfile(others["input_layer_value_files"].split(":")[1], np.float32)
+    interpreter.set_tensor(source["index"], values)
+    share = "partially" if os.path.exists(f"{os.environ['RIG_PHONE']}/weak-gpu") else "completely"
+    yield f"Explicitly applied GPU delegate, and the model graph will be {share} executed"
+    for count in (warmup_runs, num_runs):
+        micros = 1e6 * np.array(list(timed(interpreter.invoke, count)))
+        yield f"INFO: count={count} avg={micros.mean():g} median={np.median(micros):g}"
+    if output_filepath:
+        interpreter.get_tensor(result["index"]).tofile(output_filepath)
+
+
+def serve(name, address):
+    with socket.socket(socket.AF_UNIX) as server:
+        server.bind(address)
+        server.listen()
+        while True:
+            with server.accept()[0] as client, client.makefile("rw") as stream:
+                flags = dict(flag[2:].split("=", 1) for flag in json.loads(stream.readline()))
+                try:
+                    stream.write(json.dumps([0, "\n".join(globals()[name](**flags))]))
+                except Exception as error:
+                    stream.write(json.dumps([1, repr(error)]))
+
+
+def launch(name, address, flags):
+    if not os.path.exists(address):
+        import subprocess
+
+        python = sys.executable if name == "speed_benchmark_torch" else os.environ["RIG_PYTHON"]
+        quiet = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.DEVNULL)
+        command = [python, __file__, name, "serve"]
+        subprocess.Popen(command, env={"RIG_PHONE": phone}, start_new_session=True, **quiet)
+    with socket.socket(socket.AF_UNIX) as client:
+        while client.connect_ex(address):
+            time.sleep(0.05)
+        client.sendall(json.dumps(flags).encode() + b"\n")
+        status, output = json.load(client.makefile())
+    print(output)
+    sys.exit(status)
+
+
+if __name__ == "__main__":
+    phone, (program, *arguments) = os.environ["RIG_PHONE"], sys.argv[1:]
+    if arguments == ["serve"]:
+        serve(program, f"{phone}/{program}")
+    launch(program, f"{phone}/{program}", arguments)

@@ -1,0 +1,100 @@
+"""The agent's build, and the downloads, against a local server."""
+
+import hashlib
+import io
+import os
+import subprocess
+import zipfile
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+from pathlib import Path
+from threading import Thread
+
+import pytest
+
+import lutnas
+from lutnas.profiler.android import libraries
+from lutnas.profiler.android.build import ABI, agent_binary
+from lutnas.profiler.android.libraries import LIBRARIES, ONNXRUNTIME_VERSION
+
+
+def archive(files):
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w") as target:
+        for name, content in files.items():
+            target.writestr(name, content)
+    return data.getvalue()
+
+
+AAR = archive({f"jni/{abi}/libonnxruntime.so": abi for abi in ("x86", ABI)})
+WHEEL = archive(
+    {
+        "litert_lm/liblitert-lm.so": "library",
+        "litert_lm_api-0.18.1.dist-info/METADATA": "Metadata-Version: 2.1\n"
+        "Name: litert-lm-api\nVersion: 0.18.1\n",
+        "litert_lm_api-0.18.1.dist-info/WHEEL": "Wheel-Version: 1.0\n",
+    }
+)
+
+
+@pytest.fixture
+def publish(tmp_path, monkeypatch):
+    server = HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path))
+    Thread(target=server.serve_forever, daemon=True).start()
+    url = f"http://127.0.0.1:{server.server_port}"
+    settings = {"LUTNAS_MAVEN_URL": url, "LUTNAS_HOME": str(tmp_path / "home"), "no_proxy": "*"}
+    settings |= {"PIP_CONFIG_FILE": os.devnull, "PIP_INDEX_URL": url, "PIP_NO_CACHE_DIR": "1"}
+    for name, value in settings.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.delenv("PIP_EXTRA_INDEX_URL", raising=False)
+
+    def put(name, data):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_bytes(data)
+        return tmp_path / name
+
+    yield put
+    server.shutdown()
+    server.server_close()
+
+
+def test_the_agent_builds_for_arm64_android():
+    Path("agent").write_bytes(agent_binary())
+    described = subprocess.check_output(["readelf", "-hldW", "agent"], text=True)
+    for fact in ("AArch64", "/system/bin/linker64", "[libc.so]", "[libdl.so]", "PIE", "0x4000"):
+        assert fact in described
+
+
+def test_litert_is_checked_against_its_pin_and_downloaded_once(publish, monkeypatch):
+    wheel = publish("litert-lm-api/litert_lm_api-0.18.1-py3-none-android_23_arm64_v8a.whl", WHEEL)
+    with pytest.raises(lutnas.RunError, match="does not match its checksum"):
+        LIBRARIES["litert"].contents(None, ABI)
+    monkeypatch.setattr(libraries, "LITERT_SHA256", hashlib.sha256(WHEEL).hexdigest())
+    assert LIBRARIES["litert"].contents(None, ABI) == b"library"
+    wheel.unlink()
+    assert LIBRARIES["litert"].contents(None, ABI) == b"library"
+
+
+@pytest.mark.parametrize("algorithm", ["sha1", "sha256"])
+def test_onnxruntime_is_checked_against_its_publishers_checksum(publish, algorithm):
+    folder = f"com/microsoft/onnxruntime/onnxruntime-android/{ONNXRUNTIME_VERSION}"
+    name = f"{folder}/onnxruntime-android-{ONNXRUNTIME_VERSION}.aar"
+    publish(name, AAR[:-1])
+    publish(f"{name}.{algorithm}", f"{hashlib.new(algorithm, AAR).hexdigest()}  x.aar\n".encode())
+    with pytest.raises(lutnas.RunError, match="does not match its checksum"):
+        LIBRARIES["onnxruntime"].contents(None, ABI)
+    publish(name, AAR)
+    assert LIBRARIES["onnxruntime"].contents(None, ABI) == ABI.encode()
+
+
+@pytest.mark.parametrize("runtime", LIBRARIES)
+def test_a_failed_download_points_to_the_offline_way(publish, runtime):
+    with pytest.raises(lutnas.RunError, match="--runtime-lib"):
+        LIBRARIES[runtime].contents(None, ABI)
+
+
+def test_the_users_own_library_may_be_an_archive():
+    Path("app.aar").write_bytes(AAR)
+    assert LIBRARIES["onnxruntime"].contents("app.aar", "x86") == b"x86"
+    with pytest.raises(lutnas.InputError, match=r"no liblitert-lm\.so"):
+        LIBRARIES["litert"].contents("app.aar", ABI)
