@@ -66,6 +66,7 @@ def test_clusters():
     assert cores(S23) == [(0, 1, 2), (3, 4, 5, 6), (7,)]
     assert cores(layout(["0xd03"] * 4, [2301000] * 2 + [1800000] * 2)) == [(2, 3), (0, 1)]
     assert cores(layout(["0xd0d", "0xd0d", "0x805"])) == [(2,), (0, 1)]
+    assert cores(layout(["0xd09", "0xd03"], [2000000] * 2)) == [(1,), (0,)]
     assert layout([]) == []
 
 

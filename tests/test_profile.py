@@ -1,14 +1,17 @@
 import shlex
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
-from standins import TINY, TINY_ARCH, rewrite, scale_times, visits_of, write_table
+from standins import CONDITIONS, TINY, TINY_ARCH, rewrite, scale_times, visits_of, write_table
 
 import lutnas
 from lutnas import devices
 from lutnas.api import validating
+from lutnas.conditions import Hardware
 from lutnas.lut_data.table import Table
 from lutnas.profiler.bench import Subject
+from lutnas.profiler.local import LocalEngine
 from lutnas.profiler.plan import plan_networks
 from lutnas.profiler.rounds import MAX_VISITS, MIN_VISITS, Meter, Rounds
 from lutnas.profiler.spot import Spot, time_now
@@ -101,7 +104,7 @@ class StandInBench:
     device = devices.find("cpu")
     engine = SimpleNamespace(launches_each_visit=False)
 
-    def __init__(self, call_ms, conditions=None):
+    def __init__(self, call_ms, conditions=CONDITIONS):
         self.call_ms, self.conditions, self.rounds = call_ms, conditions, 0
         self.load = self.keep_only = ignore
 
@@ -118,6 +121,32 @@ def test_more_visits_go_where_the_spread_is_large():
     visited = [visit.model for visits in rounds.run(0) for visit in visits]
     assert visited.count(jumpy) == MAX_VISITS
     assert visited.count(subjects[6].key) == MIN_VISITS
+
+
+def test_a_phone_redoes_what_was_timed_only_while_it_was_slow():
+    subjects = [Subject.block(block) for block in BLOCKS]
+    earlier = visits_of(dict.fromkeys((subject.key for subject in subjects[:3]), 1.0), rounds=40)
+    conditions = replace(CONDITIONS, hardware=Hardware("android", "stand-in", ""))
+    bench = StandInBench(lambda key, number: 2 if number < MAX_VISITS + 5 else 1, conditions)
+    rounds = Rounds(bench, subjects[3:], subjects[:3], Meter(ignore), 1)
+    *_, last = rounds.run(1, earlier)
+    assert {visit.ms[0] for visit in last} == {1}
+
+
+def test_a_profile_that_never_began_leaves_no_table(store, monkeypatch):
+    def fail(*arguments):
+        raise lutnas.RunError("no runtime")
+
+    monkeypatch.setattr(LocalEngine, "start", fail)
+    with pytest.raises(lutnas.RunError):
+        lutnas.profile("cpu", space=TINY)
+    assert list(store.glob("*.jsonl")) == []
+
+
+def test_a_table_given_by_path_is_resumed_in_place(profiled, tmp_path):
+    path = profiled.rename(tmp_path / "elsewhere.jsonl")
+    result = lutnas.profile(path)
+    assert (result.path, result.blocks_measured) == (path, 0)
 
 
 def test_a_take_that_the_references_show_was_slow_is_redone(profiled):

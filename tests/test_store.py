@@ -6,9 +6,10 @@ import pytest
 from standins import CONDITIONS, DATA, LARGE_ARCH, TINY, TINY_ARCH, rewrite, write_table
 
 import lutnas
+from lutnas.conditions import Hardware
 from lutnas.lut_data import journal
 from lutnas.lut_data.records import Done
-from lutnas.lut_data.table import Table
+from lutnas.lut_data.table import Table, profile_command
 
 
 def test_a_table_of_format_1_opens_whole():
@@ -95,6 +96,22 @@ def test_this_hardware_is_preferred_to_a_colleagues(profiled, store):
     path = write_table(store, "cpu", TINY, 48, theirs)
     assert lutnas.export("cpu")[0]["hardware"] == str(mine.hardware)
     assert lutnas.export(path)[0]["hardware"] == str(theirs.hardware)
+
+
+def test_a_phones_table_answers_to_its_model(store):
+    phone = replace(CONDITIONS, hardware=Hardware("android", "stand-in", ""), accelerator="gpu")
+    path = write_table(store, "s23", TINY, 48, phone)
+    assert lutnas.export("SM-S911B") == lutnas.export("s23")
+    assert not lutnas.search("SM-S911B", "1s").devices[0].verified
+    assert "--accelerator gpu --cores any" in profile_command(journal.read_header(path))
+
+
+def test_what_a_later_release_adds_is_passed_over(store):
+    path = write_table(store, space=TINY)
+    before = lutnas.export("standin")
+    rewrite(path, lambda line: line.update(novelty=1))
+    path.write_text(path.read_text() + '{"type":"novelty"}\n')
+    assert lutnas.export("standin") == before
 
 
 def test_a_name_stays_text(cli, store):

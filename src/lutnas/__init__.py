@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from lutnas.errors import InputError, LutnasError, RunError
+from lutnas.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from lutnas.api.exporting import export
@@ -17,31 +18,39 @@ if TYPE_CHECKING:
     from lutnas.api.predicting import predict
     from lutnas.api.profiling import profile
     from lutnas.api.results import (
+        AttachedDevice,
+        BlockCost,
+        DeviceResult,
         FrontPoint,
         Inventory,
         Measurement,
+        ModelInput,
         Prediction,
         ProfileResult,
         SearchResult,
+        StoredTable,
         Validation,
     )
     from lutnas.api.searching import search
     from lutnas.api.validating import validate
     from lutnas.progress import Progress
 
-__version__ = "0.1.0"
-
 __all__ = [
+    "AttachedDevice",
+    "BlockCost",
+    "DeviceResult",
     "FrontPoint",
     "InputError",
     "Inventory",
     "LutnasError",
     "Measurement",
+    "ModelInput",
     "Prediction",
     "ProfileResult",
     "Progress",
     "RunError",
     "SearchResult",
+    "StoredTable",
     "Validation",
     "export",
     "list_devices",

@@ -29,7 +29,7 @@ def test_profile_search_verify(phone, transport, run):
     phone.stop()
     offline = run("search", "--device", "s23", "--latency", "20ms")
     assert offline["devices"][0]["measured_ms"] is None
-    assert "not attached" in run("validate", "--device", "s23", status=2)
+    assert "is ready" in run("validate", "--device", "s23", status=1)
 
 
 @pytest.mark.parametrize("runtime", ["litert", "onnxruntime"])

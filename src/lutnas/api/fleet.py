@@ -22,6 +22,7 @@ def profile_all(
     **options: Unpack[Options],
 ) -> list[ProfileResult]:
     """Phones side by side, then this computer. One failure does not stop the others."""
+    devices = [devices] if isinstance(devices, str) else devices
     selections = [select(device, options) for device in devices]
     plans = [plan_table(selection, name=None) for selection in selections]
     hardware = [header.conditions.hardware for _, header in plans]

@@ -1,16 +1,15 @@
 """Making, resuming and replacing a table."""
 
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
-
-import numpy as np
 
 from lutnas.api.results import ProfileResult
 from lutnas.api.selection import Options, Selection, StrPath
 from lutnas.api.setups import new_setup, select
 from lutnas.api.validating import assess
-from lutnas.errors import InputError
+from lutnas.errors import InputError, LutnasError
 from lutnas.files import write_failure
 from lutnas.lut_data import journal
 from lutnas.lut_data.records import Header
@@ -54,15 +53,29 @@ def run_profile(
     selection: Selection, setup: Setup, header: Header, force: bool, on_progress: OnProgress
 ) -> ProfileResult:
     with selection.store.writing(header.conditions.hardware):
-        path = selection.store.path_for(header)
+        given = [e.path for e in selection.named if e.path == Path(selection.name)]
+        is_given = given and journal.read_header(given[0]).identity == header.identity
+        path = given[0] if is_given else selection.store.path_for(header)
         if force and path.exists():
             classes = selection.classes or journal.read_header(path).classes
             measured = _replace(path, replace(header, classes=classes), setup, on_progress)
         else:
             if not path.exists():
                 journal.create(path, header)
-            measured = fill_table(path, setup, selection.classes, on_progress)
+            try:
+                measured = fill_table(path, setup, selection.classes, on_progress)
+            except (LutnasError, KeyboardInterrupt):
+                _remove_if_empty(path)
+                raise
     return _result(TablePredictor(Table.read(path), selection.classes), measured)
+
+
+def _remove_if_empty(path: Path) -> None:
+    """A table with nothing but its plan would only make the device's other tables ambiguous."""
+    with suppress(InputError, OSError):
+        table = Table.read(path)
+        if table.records == table.planned:
+            path.unlink()
 
 
 def _replace(path: Path, header: Header, setup: Setup, on_progress: OnProgress) -> int:
@@ -97,11 +110,10 @@ def _result(predictor: TablePredictor, measured: int) -> ProfileResult:
     notes = validation.notes
     if validation.noisy:
         notes = [*notes, f"When it is idle, run: {profile_command(table.header)} --force"]
-    drift = 100 * float(np.median(errors)) if len(errors) else 0.0
     domain = Domain(predictor.space, predictor.resolution, predictor.classes)
     fastest, slowest = domain.least(predictor.block_ms), domain.most(predictor.block_ms)
     return ProfileResult(
-        **vars(replace(validation, drift=drift, notes=notes)),
+        **vars(replace(validation, drift=100 * table.drift, notes=notes)),
         fastest_ms=predictor.latency_ms(fastest),
         slowest_ms=predictor.latency_ms(slowest),
         fastest_arch=str(fastest),

@@ -112,6 +112,7 @@ def _find(
         return propose(domain, [*sizes, *latencies], rng)
 
     finalists: list[Architecture] = []
+    without_margin: list[Architecture] = []
     for _ in range(ATTEMPTS):
         proposed = proposals(with_margin=True) or proposals(with_margin=False)
         if set(proposed) <= set(finalists):
@@ -122,13 +123,13 @@ def _find(
         for arch in finalists:
             if all(target.accepts(arch) for target in targets):
                 return arch
+        without_margin += [a for a in finalists if all(t.accepts(a, False) for t in targets)]
         for target in targets:
             target.learn_from(finalists)
     if not finalists:
         raise InputError("Each budget can be met, but no network meets them all. Raise one.")
-    for arch in reversed(finalists):
-        if all(target.accepts(arch, with_margin=False) for target in targets):
-            return arch
+    if without_margin:
+        return without_margin[-1]  # the smallest, so the nearest to having one
     raise next(t for t in targets if not t.accepts(finalists[-1], with_margin=False)).missed()
 
 

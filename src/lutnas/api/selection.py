@@ -10,7 +10,7 @@ from typing import Any, TypedDict
 
 from lutnas import devices
 from lutnas.conditions import Conditions, Hardware
-from lutnas.devices.android.names import aliases
+from lutnas.devices.android.names import aliases, short_name
 from lutnas.errors import InputError
 from lutnas.lut_data import journal
 from lutnas.lut_data.records import Header
@@ -120,6 +120,13 @@ class Selection:
         named = [entry for entry in self.store.listing.entries if entry.header.name == self.name]
         if not named and self.name.endswith(SUFFIX) and os.path.isfile(self.name):
             return [Entry(Path(self.name), journal.read_header(Path(self.name)))]
+        if not named:  # a phone's tables go by its alias, whichever way its model was spelt
+            phones = (
+                e
+                for e in self.store.listing.entries
+                if e.header.conditions.hardware.kind == "android"
+            )
+            return [entry for entry in phones if entry.header.name == short_name(self.name)]
         return named
 
     def candidates(self) -> list[Entry]:

@@ -1,13 +1,15 @@
 """From a selection or a stored table to an attached device with its runtime ready."""
 
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 from lutnas import devices
 from lutnas.api.selection import Options, Selection, StrPath
 from lutnas.conditions import Conditions
 from lutnas.devices import Device
 from lutnas.devices.android.names import ADDRESS
-from lutnas.errors import InputError
+from lutnas.errors import InputError, LutnasError
 from lutnas.lut_data.records import Header
 from lutnas.profiler.bench import Setup
 from lutnas.profiler.engines import find_engine
@@ -62,11 +64,19 @@ def select(device: StrPath, options: Options) -> Selection:
     """For commands that measure: a serial, an address or a model becomes the phone's name."""
     selection = Selection.of(device, options)
     name = selection.name
-    if selection.named or (devices.is_device_name(name) and not ADDRESS.fullmatch(name)):
+    tables = {entry.header.conditions.hardware for entry in selection.named}
+    if len(tables) > 1 and all(hardware.kind == "android" for hardware in tables):
+        with suppress(LutnasError):  # one name covers several chips, and the attached one decides
+            if (found := devices.find(name)) and found.hardware in tables:
+                return replace(selection, name=found.name, only_on=found.hardware)
+    by_own_name = any(name == e.header.name or Path(name) == e.path for e in selection.named)
+    if by_own_name or (devices.is_device_name(name) and not ADDRESS.fullmatch(name)):
         return selection
-    if not (found := devices.find(name)):
+    if found := devices.find(name):
+        return replace(selection, name=found.name, only_on=found.hardware)
+    if not tables:
         raise selection.unknown_device()
-    return replace(selection, name=found.name, only_on=found.hardware)
+    return selection
 
 
 def _device(selection: Selection) -> Device:

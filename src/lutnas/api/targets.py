@@ -120,7 +120,9 @@ class Target:
             # A device that is quicker now than in its table may not stay so.
             usual_ms = latency_ms / min(1 + spot.drift, 1)
             judged_ms = max(p90_ms, usual_ms) if self.statistic == "p90" else usual_ms
-            self.timed[arch] = Timed(latency_ms, p50_ms, p90_ms, judged_ms)
+            timed = Timed(latency_ms, p50_ms, p90_ms, judged_ms)
+            # Of two takes of one network, the slower is the more disturbed.
+            self.timed[arch] = min(self.timed.get(arch, timed), timed, key=lambda t: t.judged_ms)
 
     def accepts(self, arch: Architecture, with_margin: bool = True) -> bool:
         if not self.setup or self.budget_ms is None:
@@ -177,8 +179,11 @@ class Target:
 def _verifier(header: Header, selection: Selection) -> tuple[Setup | None, str | None]:
     """Where to measure finalists under the table's very conditions, or why that cannot be."""
     wanted = header.conditions
-    if not devices.find_matching(wanted.hardware, selection.unit):
-        return None, f"no attached device is {wanted.hardware}"
+    try:
+        if not devices.find_matching(wanted.hardware, selection.unit):
+            return None, f"no attached device is {wanted.hardware}"
+    except RunError as error:
+        return None, str(error).rstrip(".")
     try:
         setup = setup_for(header, selection)
     except InputError as error:

@@ -32,10 +32,16 @@ def find(name: str) -> Device | None:
 
 
 def find_matching(hardware: Hardware, name: str = "") -> Device | None:
-    """An attached device with this hardware; among several, the one called `name`."""
+    """An attached device with this hardware; among several, the one called `name`.
+
+    A phone that is attached but not ready may be the one, so that is an error with advice.
+    """
     by_name: dict[str, Device]
     if hardware.kind == "android":
-        by_name = dict(finding.survey(name).phones)
+        found = finding.survey(name)
+        by_name = dict(found.phones)
+        if found.problems and all(phone.hardware != hardware for phone in by_name.values()):
+            raise finding.absent(hardware.model, found)
     else:
         by_name = {processor.name: processor for processor in local.attached(hardware.kind)}
     matching = {key: device for key, device in by_name.items() if device.hardware == hardware}

@@ -8,13 +8,15 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 
 from lutnas.conditions import Conditions, Hardware
 from lutnas.errors import InputError
 from lutnas.files import write_failure, write_whole
 from lutnas.lut_data.records import Header, Record
 from lutnas.spaces.definition import space_from_dict, space_to_dict
+
+T = TypeVar("T")
 
 FORMAT = "lutnas-table"
 VERSION = 1
@@ -57,13 +59,12 @@ def read_header(path: Path) -> Header:
         fields = json.loads(file.readline(_MAX_HEADER_BYTES))
         if fields.pop("format") != FORMAT:
             raise ValueError("not a table")
-        if (version := fields.pop("version")) > VERSION:
+        if (version := fields["version"]) > VERSION:
             raise _NewerFormatError(version)
-        conditions = fields["conditions"]
-        fields["conditions"] = Conditions(
-            **conditions | {"hardware": Hardware(**conditions["hardware"])}
-        )
-        return Header(**fields | {"space": space_from_dict(fields["space"])})
+        hardware = _build(Hardware, fields["conditions"]["hardware"])
+        conditions = _build(Conditions, fields["conditions"] | {"hardware": hardware})
+        space = space_from_dict(fields["space"])
+        return _build(Header, fields | {"conditions": conditions, "space": space})
 
 
 def read_records(path: Path) -> list[Record]:
@@ -74,8 +75,14 @@ def read_records(path: Path) -> list[Record]:
         if line.strip():
             with _reading(path, number):
                 fields = json.loads(line)
-                records.append(_RECORD_TYPES[fields.pop("type")](**fields))
+                if kind := _RECORD_TYPES.get(fields["type"]):
+                    records.append(_build(kind, fields))
     return records
+
+
+def _build(kind: type[T], fields: dict[str, Any]) -> T:
+    """A later release may append fields and records that are safe to pass over."""
+    return kind(**{key: value for key, value in fields.items() if key in kind.__annotations__})
 
 
 def _open(path: Path) -> io.BufferedIOBase:

@@ -43,6 +43,7 @@ class Sitting:
     started: str
     backend: str
     system: str = ""
+    lutnas: str = ""  # the release that wrote the models
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,8 @@ class Entry(NamedTuple):
         return self.path.parent == BUNDLED
 
     def __str__(self) -> str:
-        return f"{self.header} ({'bundled' if self.is_bundled else self.path})"
+        place = "bundled" if self.is_bundled else self.path
+        return f"{self.header}, on {self.header.conditions.hardware.model} ({place})"
 
 
 class Listing(NamedTuple):

@@ -4,6 +4,7 @@ import shlex
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from statistics import median
 
 from lutnas.conditions import join_backends
 from lutnas.lut_data import journal
@@ -42,6 +43,16 @@ class Table:
         return retest_errors(self.visits, map(str, networks))
 
     @property
+    def drift(self) -> float:
+        """The reference networks' raw times, in the second half of the run over the first."""
+        ratios = []
+        for key in map(str, self.networks("reference")):
+            times = [median(visit.ms) for visit in self.visits if visit.model == key]
+            if half := len(times) // 2:
+                ratios.append(median(times[half:]) / median(times[:half]))
+        return median(ratios) - 1 if ratios else 0.0
+
+    @property
     def sittings(self) -> list[Sitting]:
         return [record for record in self.records if isinstance(record, Sitting)]
 
@@ -66,6 +77,7 @@ class Table:
 def profile_command(header: Header) -> str:
     """The command that makes or completes this table."""
     conditions = header.conditions
+    on_phone = conditions.hardware.kind == "android"
     options = {
         "device": (header.name, None),
         "space": (header.space.name, "mbv3-large"),
@@ -73,9 +85,13 @@ def profile_command(header: Header) -> str:
         "classes": (header.classes, 1000),
         "runtime": (conditions.runtime, None),
         "threads": (conditions.threads, 1),
-        "cores": (conditions.cores, "any"),
+        "accelerator": (conditions.accelerator, "cpu" if on_phone else conditions.accelerator),
+        "cores": (conditions.cores, "big" if on_phone else "any"),
         "precision": (conditions.precision, "fp32"),
         "batch": (conditions.batch, 1),
     }
     words = [f"--{k} {shlex.quote(str(v))}" for k, (v, default) in options.items() if v != default]
+    if conditions.runtime_version.startswith("sha256-") and conditions.accelerator == "cpu":
+        # A hash stands for the user's own library, or for a runner, which is remembered.
+        words += ["--runtime-lib YOUR_LIBRARY"] * (conditions.runtime in ("litert", "onnxruntime"))
     return " ".join(["lutnas profile", *words])

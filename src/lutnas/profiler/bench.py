@@ -5,7 +5,7 @@ import os
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -184,7 +184,10 @@ def _sole_use(device: Device, on_progress: OnProgress) -> Iterator[None]:
         lock.acquire(blocking=False)
     except Timeout:
         on_progress(Progress(f"Waiting for another lutnas to finish with {device.name}."))
-        lock.acquire()
+    while not lock.is_locked:
+        on_progress(Progress("Waiting", 0.0))  # also the caller's chance to give up
+        with suppress(Timeout):
+            lock.acquire(timeout=1)
     try:
         yield
     finally:

@@ -12,6 +12,7 @@ from lutnas.profiler.plan import plan_networks
 from lutnas.profiler.rounds import Meter, Rounds, split_for_memory
 from lutnas.progress import OnProgress
 from lutnas.spaces import Architecture
+from lutnas.version import __version__
 
 NETWORK_COST = 8  # in blocks, for the time left
 
@@ -68,7 +69,9 @@ def _with_plan(table: Table) -> Table:
 
 def _record_sitting(table: Table, bench: Bench, rounds: Rounds, group: Sequence[Subject]) -> None:
     number = len(table.sittings)
-    journal.append(table.path, [Sitting(number, now(), bench.backend, bench.device.system)])
+    journal.append(
+        table.path, [Sitting(number, now(), bench.backend, bench.device.system, __version__)]
+    )
     for visits in rounds.run(number, earlier=table.visits):
         health = bench.take_health()
         readings = [Reading(number, visits[0].at, *health)] if health else []

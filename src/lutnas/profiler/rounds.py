@@ -19,6 +19,7 @@ from lutnas.runtimes import get_runtime
 MIN_VISITS = 12
 MIN_CALM_VISITS = 8
 MAX_VISITS = 20
+LONG_SITTING_S = 38  # after which a large spread earns no more visits
 SLOW_CALL_MS = 8  # one such call fills the cache, and is long enough to average small noise
 LAUNCH_COST = 3  # where each visit starts a program: a third of the visits, each three times longer
 
@@ -121,11 +122,12 @@ class Rounds:
         visits: list[Visit] = []
         started, origin = monotonic(), None
         for number in range(10 * MAX_VISITS):
-            too_soon = monotonic() - started < min_seconds
+            elapsed = monotonic() - started
+            too_soon, late = elapsed < min_seconds, elapsed > LONG_SITTING_S
             # Every sitting has enough rounds of its own to be put on the others' scale.
             if too_soon or number < self._fewest // 2:
                 wanted = set(self._subjects)
-            elif not (wanted := self._unsettled([*earlier, *visits], made)):
+            elif not (wanted := self._unsettled([*earlier, *visits], made, late)):
                 break
             keys = list(wanted | self._references)
             self._rng.shuffle(keys)
@@ -141,15 +143,17 @@ class Rounds:
             yield fresh
         self._spend(1)
 
-    def _unsettled(self, visits: Sequence[Visit], made: Counter[str]) -> set[str]:
+    def _unsettled(self, visits: Sequence[Visit], made: Counter[str], late: bool) -> set[str]:
         timings = summarise(visits).timings
-        return {
-            key
-            for key, subject in self._subjects.items()
-            if key not in self._references or len(self._references) == len(self._subjects)
-            if made[key] < self._fewest
-            or (made[key] < self._most and _vague(subject, timings[key], self._stretch))
-        }
+        searched = self._subjects.keys() - self._references or self._references
+        return {key for key in searched if self._wants_more(key, made[key], timings[key], late)}
+
+    def _wants_more(self, key: str, made: int, timing: Timing, late: bool) -> bool:
+        if made < self._fewest:
+            return True
+        if timing.calm_visits == 0 and self._bench.conditions.hardware.kind == "android":
+            return made < 2 * self._most  # a phone's slowdown tends to pass, so it is all redone
+        return not late and made < self._most and _vague(self._subjects[key], timing, self._stretch)
 
     def _visit(self, requests: Sequence[Request], sitting: int) -> list[Visit]:
         visits = [

@@ -111,6 +111,7 @@ class Phone:
                     f"{self.name} is still hot ({_heat(health)}). Take off its case, turn off its "
                     "screen, and run this again; finished work is kept."
                 )
+            on_progress(Progress("Cooling", 1 - (deadline - monotonic()) / COOLING_S))
             sleep(_CHECK_EVERY_S)
             health = self._health()
         if (health.battery_percent or 100) <= LOW_BATTERY_PERCENT and not self._warned_of_battery:
@@ -125,6 +126,7 @@ class Phone:
         on_progress(Progress(f"{self.name} is gone; waiting up to {patience_s:g} s for it."))
         deadline = monotonic() + patience_s
         while monotonic() < deadline:
+            on_progress(Progress("Reconnecting", 1 - (deadline - monotonic()) / patience_s))
             self.link.reconnect()
             sleep(1)
             if self._answers():

@@ -32,12 +32,13 @@ def clusters(cpuinfo: str, frequencies: str) -> list[Cluster]:
     khz = {int(n): int(f) for n, f in re.findall(r"/cpu(\d+)/\S*:(\d+)\s*$", frequencies, re.M)}
     parts = {}
     for number, fields in re.findall(r"^processor\s*: (\d+)\s*$((?:\n.+)*)", cpuinfo, re.M):
-        part = re.search(r"^CPU part\s*: (\S+)", fields, re.M)
-        parts[int(number)] = part[1] if part else ""
+        named = re.search(r"^CPU part\s*: (\S+)", fields, re.M)
+        parts[int(number)] = named[1] if named else ""
     groups = defaultdict(list)
     for core in sorted(parts.keys() | khz.keys()):
         # Like cores share a clock. With no clocks to read, the design tells them apart.
-        groups[khz.get(core) or parts.get(core, "")].append(core)
+        part = parts.get(core, "")
+        groups[part in _SMALL_PARTS, khz.get(core) or part].append(core)
 
     def speed(cores: list[int]) -> tuple[bool, int, int]:
         return (parts.get(cores[0]) not in _SMALL_PARTS, khz.get(cores[0], 0), cores[0])

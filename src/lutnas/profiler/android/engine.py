@@ -75,6 +75,9 @@ class PhoneEngine:
             else:
                 timer = self._start_agent(device, folder, conditions.threads, mask)
             self._test(timer, device, conditions)
+            if self.tools.runner:  # only now, so that a wrong one does not replace a good one
+                name = RUNNERS[self.runtime.name].name
+                home.remember(f"android {name}", str(Path(self.tools.runner).absolute()))
         except BaseException as error:
             (timer or folder).close()
             if isinstance(error, RefusedError):
@@ -144,6 +147,4 @@ def _runner(runtime: Runtime, given: str | None) -> bytes:
             f"This needs {name}, built for Android. Give it once as --runner PATH; "
             "docs/phones.md says where to get it."
         )
-    program = read_program(Path(path), "--runner")
-    home.remember(f"android {name}", str(Path(path).absolute()))
-    return program
+    return read_program(Path(path), "--runner")

@@ -8,6 +8,7 @@ import numpy as np
 from lutnas.conditions import Conditions
 from lutnas.devices.android.phone import Phone
 from lutnas.devices.base import LostError
+from lutnas.errors import RunError
 from lutnas.profiler.android.runners import Job, Runner, read_printed_tensor
 from lutnas.profiler.android.scratch import PhoneFolder
 from lutnas.profiler.engine import Calls, ModelFile, timeout_s
@@ -21,6 +22,9 @@ class Launches:
         self._phone, self._folder, self._runner = phone, folder, runner
         self._conditions = conditions
         self._pin = f"taskset {mask:x} " if mask else ""  # toybox takes bare hex only
+        # An idle phone parks its fastest core, and refuses it until there is load.
+        ask = f"until {self._pin}true 2>/dev/null || [ $SECONDS -ge 4 ]; do :; done; "
+        self._wake = ask if mask else ""
         self._jobs: dict[int, Job] = {}
 
     def load(self, model: int, file: ModelFile) -> str:
@@ -58,10 +62,11 @@ class Launches:
         command = self._folder.tracked(f"{self._pin}{self._runner.command(job)} {flags}")
         if self._runner.name == "executor_runner":  # Android builds log only to logcat
             command += "; status=$?; logcat -d --pid=$pid -s ExecuTorch; exit $status"
-        for _ in range(5):
-            status, output = self._phone.run(command, timeout_s())
-            if "taskset: failed" not in output:  # a parked core is refused until it wakes
-                break
+        status, output = self._phone.run(self._wake + command, timeout_s())
+        if status and "taskset: failed" in output:
+            raise RunError(
+                f"{self._phone.name} will not let us use those cores. Try other --cores."
+            )
         if status:
             raise LostError(f"{self._runner.name} exited with {status}: {output.strip()[-200:]!r}")
         return output

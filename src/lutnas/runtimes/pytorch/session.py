@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
+import platform
 from typing import Any
 
 # On a Mac, an operator that the GPU lacks must be an error rather than a quiet trip to the CPU.
@@ -11,6 +13,13 @@ os.environ["PYTORCH_ENABLE_MPS_FALLBACK"] = "0"
 import torch
 
 _GRAPH_REPEATS = 20
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
+
+# Torch allocates every map anew. By default glibc may hand that memory back after each call and
+# fault it in again, depending on the heap's history, which can double a network's time.
+if platform.libc_ver()[0] == "glibc":
+    ctypes.CDLL(None).mallopt(_TRIM_THRESHOLD, 2**31 - 1)
+    ctypes.CDLL(None).mallopt(_MMAP_THRESHOLD, 2**25)
 
 
 class Session:

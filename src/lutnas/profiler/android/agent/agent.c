@@ -49,15 +49,21 @@ static const char *time_calls(Model *model) {
     long warmup = strtol(word(), NULL, 10), calls = strtol(word(), NULL, 10);
     long long times[MAX_CALLS];
     if (calls > MAX_CALLS) return "too many calls";
-    TRY(pin());
-    while (warmup-- > 0) TRY(runtime->call(model->handle));
-    long long at = now();
-    for (int i = 0; i < calls; i++) {
-        long long start = now();
-        TRY(runtime->call(model->handle));
-        times[i] = now() - start;
-    }
-    int length = snprintf(answer, sizeof answer, "%lld %d", at, sched_getcpu());
+    long long at;
+    int core, attempts = 3;
+    do { /* a phone may take a core back in mid-visit */
+        if (!attempts--) return "the phone keeps moving us off those cores; try other --cores";
+        TRY(pin());
+        for (int i = 0; i < warmup; i++) TRY(runtime->call(model->handle));
+        at = now();
+        for (int i = 0; i < calls; i++) {
+            long long start = now();
+            TRY(runtime->call(model->handle));
+            times[i] = now() - start;
+        }
+        core = sched_getcpu();
+    } while (core_mask && core >= 0 && !(core_mask >> core & 1));
+    int length = snprintf(answer, sizeof answer, "%lld %d", at, core);
     for (int i = 0; i < calls; i++)
         length += snprintf(answer + length, sizeof answer - length, " %lld", times[i]);
     return NULL;
