@@ -5,6 +5,7 @@ import tempfile
 from dataclasses import dataclass
 
 import pytest
+from pictures import QUICK, write_classes
 from standins import TINY
 
 import lutnas
@@ -20,6 +21,8 @@ def private_environment(tmp_path_factory):
         if "RIG" not in os.environ:
             patch.setenv("LUTNAS_NO_ADB", "1")
         patch.setenv("LUTNAS_HOME", str(home))
+        patch.setenv("HF_HOME", str(home))
+        patch.setenv("HF_HUB_OFFLINE", "1")
         patch.setenv("TMPDIR", str(home))
         patch.setattr(tempfile, "tempdir", None)
         patch.setattr(spot, "MIN_SECONDS", 0)
@@ -47,6 +50,23 @@ def profiled(first_profile, store):
     """The path of this test's own copy of that table."""
     store.mkdir(exist_ok=True)
     return store / shutil.copy(first_profile[0].path, store)
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("photos")
+    for seed, (name, each) in enumerate({"labelled": 10, "rest": 20, "test": 10}.items()):
+        write_classes(folder / name, each, seed)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def trained(photos, tmp_path_factory):
+    """A real run, made once. Tests must not change it."""
+    progress = []
+    options = QUICK | {"steps": 60, "warmup_steps": 20, "batch": 8, "threshold": 0.8}
+    options |= {"unlabelled": photos / "rest", "out": tmp_path_factory.mktemp("run")}
+    return lutnas.train(photos / "labelled", on_progress=progress.append, **options), progress
 
 
 @dataclass

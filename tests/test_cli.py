@@ -9,6 +9,7 @@ import lutnas
 
 ROOT = Path(__file__).parents[1]
 COMMANDS = ["demo", "devices", "profile", "predict", "measure", "validate", "search", "export"]
+COMMANDS += ["train", "evaluate"]
 
 
 @pytest.mark.parametrize(
@@ -17,7 +18,10 @@ COMMANDS = ["demo", "devices", "profile", "predict", "measure", "validate", "sea
         ("profile --device toaster", "Unknown device 'toaster'. Attached: cpu.*standin"),
         (f"predict --device toaster {LARGE_ARCH}", "Unknown device"),
         ("search --device toaster --latency 3", "Unknown device"),
-        ("profile --device cpu --space big", "mbv3-large, mbv3-small, ofa-mbv3, tiny"),
+        (
+            "profile --device cpu --space big",
+            "mbv3-compact, mbv3-large, mbv3-small, ofa-mbv3, tiny",
+        ),
         ("profile --device cpu --space gone.toml", "Cannot read gone.toml"),
         ("profile --device cpu --runtime caffe", "Unknown runtime 'caffe'. Use onnxruntime"),
         ("profile --device cpu --precision fp8", "Use --precision fp32"),
@@ -61,9 +65,9 @@ def test_help_has_an_example(cli, command):
 
 
 def test_demo_runs_the_whole_loop(cli):
-    ran = cli("demo", "--space", TINY, "--resolution", 64)
+    ran = cli("demo", "--space", TINY, "--resolution", 16, "--steps", 20)
     assert ran.status == 0, ran.err
-    assert all(word in ran.out for word in ("MACs line", "Retest", "Fastest", "measured"))
+    assert all(word in ran.out for word in ("MACs line", "Retest", "measured", "360 test images"))
     assert Path("lutnas-demo/best/model.onnx").exists()
     assert Path("lutnas-demo/cpu.csv").read_text().startswith("device,runtime,block")
 

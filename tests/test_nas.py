@@ -1,3 +1,4 @@
+import ctypes
 import math
 from itertools import product
 from random import Random
@@ -7,6 +8,7 @@ import pytest
 import torch
 from standins import TINY, block_ms
 
+from lutnas.nas import exact
 from lutnas.nas.additive import Domain, Limit
 from lutnas.nas.exact import best_within
 from lutnas.nas.front import pareto_front
@@ -47,6 +49,15 @@ def test_exact_search_equals_brute_force(seed):
         assert found is None
 
 
+def test_what_the_solver_prints_from_c_stays_off_standard_output(monkeypatch, capfd):
+    libc, solve = ctypes.CDLL(None), exact.milp
+    monkeypatch.setattr(exact, "milp", lambda *a, **k: libc.puts(b"debug") and solve(*a, **k))
+    assert best_within(DOMAIN, additive_score, [])
+    libc.puts(b"ours")
+    libc.fflush(None)
+    assert capfd.readouterr().out == "ours\n"
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_front_and_extremes_equal_brute_force(seed):
     cost, score = random_cost(seed), random_cost(seed + 50)
@@ -63,7 +74,7 @@ def test_front_and_extremes_equal_brute_force(seed):
 def test_the_papers_search_finds_twenty_even_under_a_tight_budget(room):
     domain = Domain(load_space("mbv3-large"), 224, 1000)
     limits = [Limit(block_ms, room * domain.total(domain.least(block_ms), block_ms))]
-    found = best_of_random(domain, limits, Random(0))
+    found = best_of_random(domain, limits, additive_score, Random(0))
     assert len(found) == 20
     assert all(domain.fits(arch, limits) for arch in found)
     assert all(Architecture.parse(str(arch), domain.space) == arch for arch in found)

@@ -10,6 +10,7 @@ from lutnas.errors import InputError, LutnasError, RunError
 from lutnas.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from lutnas.api.evaluating import evaluate
     from lutnas.api.exporting import export
     from lutnas.api.fleet import profile_all
     from lutnas.api.front import pareto
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
         AttachedDevice,
         BlockCost,
         DeviceResult,
+        Evaluation,
         FrontPoint,
         Inventory,
         Measurement,
@@ -29,9 +31,11 @@ if TYPE_CHECKING:
         ProfileResult,
         SearchResult,
         StoredTable,
+        TrainResult,
         Validation,
     )
     from lutnas.api.searching import search
+    from lutnas.api.training import train
     from lutnas.api.validating import validate
     from lutnas.progress import Progress
 
@@ -39,6 +43,7 @@ __all__ = [
     "AttachedDevice",
     "BlockCost",
     "DeviceResult",
+    "Evaluation",
     "FrontPoint",
     "InputError",
     "Inventory",
@@ -51,7 +56,9 @@ __all__ = [
     "RunError",
     "SearchResult",
     "StoredTable",
+    "TrainResult",
     "Validation",
+    "evaluate",
     "export",
     "list_devices",
     "measure",
@@ -60,11 +67,13 @@ __all__ = [
     "profile",
     "profile_all",
     "search",
+    "train",
     "validate",
 ]
 
 _HOMES = {
     "Progress": "progress",
+    "evaluate": "api.evaluating",
     "export": "api.exporting",
     "list_devices": "api.listing",
     "measure": "api.measuring",
@@ -73,6 +82,7 @@ _HOMES = {
     "profile": "api.profiling",
     "profile_all": "api.fleet",
     "search": "api.searching",
+    "train": "api.training",
     "validate": "api.validating",
 }
 

@@ -3,7 +3,8 @@
 import codecs
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 from lutnas.errors import InputError, RunError
@@ -55,6 +56,35 @@ def write_whole(contents: Mapping[Path, bytes]) -> None:
     finally:
         for draft in drafts.values():
             draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def locked(path: Path, refusal: str) -> Iterator[None]:
+    """Hold a lock file, which the system releases if the process dies."""
+    from filelock import FileLock, Timeout
+
+    check_writable(path)
+    lock = FileLock(path, blocking=False)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout:
+        raise RunError(f"{refusal}. Wait for it to finish, then run this again.") from None
+    except OSError as error:
+        raise write_failure(path, error) from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def sole_writer(folder: Path) -> Iterator[None]:
+    """Also clears the drafts that a killed writer left."""
+    with locked(folder / ".lock", f"Another lutnas is already writing to {folder}"):
+        for draft in folder.glob(".lutnas-*.tmp"):
+            draft.unlink(missing_ok=True)
+        yield
 
 
 def safe_name(text: str) -> str:

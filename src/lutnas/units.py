@@ -28,6 +28,18 @@ def _parse(value: float | str, units: dict[str, str], what: str, examples: str) 
     raise InputError(f"{value!r} is not {what}. Give a number above zero, such as {examples}.")
 
 
+def duration(seconds: float) -> str:
+    for unit, length in (("days", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 1.66 * length:
+            return f"{seconds / length:.0f} {unit}"
+    return f"{seconds:.0f} s"
+
+
+def check_choice(name: str, value: str, allowed: list[str]) -> None:
+    if value not in allowed:
+        raise InputError(f"Unknown {name} {value!r}. Use {' or '.join(allowed)}.")
+
+
 def check_range(name: str, value: int, lowest: int, highest: int) -> None:
     if type(value) is not int or not lowest <= value <= highest:
         raise InputError(f"{name} is {value!r}. Give a whole number from {lowest} to {highest}.")

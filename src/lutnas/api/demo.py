@@ -1,28 +1,70 @@
-"""The whole loop on this computer, in a folder of its own."""
+"""The whole loop on this computer, in a folder of its own, with nothing to download."""
 
+import io
+import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+from PIL import Image
+
 from lutnas.api.exporting import export
 from lutnas.api.profiling import profile
-from lutnas.api.results import ProfileResult, SearchResult
+from lutnas.api.results import ProfileResult, SearchResult, TrainResult
 from lutnas.api.searching import search
 from lutnas.api.selection import Options
+from lutnas.api.training import train
+from lutnas.files import write_whole
 from lutnas.progress import OnProgress
+
+LABELS = 200
+TEST_IMAGES = 360
 
 
 @dataclass(frozen=True)
 class Demo:
+    training: TrainResult
     profile: ProfileResult
     search: SearchResult
     model_folder: Path
     csv: Path
 
 
-def demo(folder: Path, space: str, resolution: int, on_progress: OnProgress) -> Demo:
-    options = Options(space=space, resolution=resolution, store=folder / "lut_data")
+def demo(folder: Path, space: str, resolution: int, steps: int, on_progress: OnProgress) -> Demo:
+    write_whole({(digits := folder / "digits.zip"): _zipped_digits()})
+    training = train(
+        digits,
+        out=folder / "run",
+        labels=LABELS,
+        preset="laptop",
+        space=space,
+        resolution=resolution,
+        init="none",
+        flip=False,
+        steps=steps,
+        warmup_steps=steps // 2,
+        on_progress=on_progress,
+    )
+    options = Options(supernet=training.run, store=folder / "lut_data")
     table = profile("cpu", on_progress=on_progress, **options)
-    budget_ms = float(f"{(table.fastest_ms + table.slowest_ms) / 2:.2g}")
-    winner = search("cpu", budget_ms, out=folder / "best", on_progress=on_progress, **options)
+    budget_ms = float(f"{(table.fastest_ms + 2 * table.slowest_ms) / 3:.2g}")
+    best = folder / "best"
+    winner = search("cpu", budget_ms, data=digits, out=best, on_progress=on_progress, **options)
     export("cpu", csv=folder / "cpu.csv", **options)
-    return Demo(table, winner, folder / "best", folder / "cpu.csv")
+    return Demo(training, table, winner, best, folder / "cpu.csv")
+
+
+def _zipped_digits() -> bytes:
+    """scikit-learn's 1,797 handwritten digits, as class folders under train/ and test/."""
+    from sklearn.datasets import load_digits
+
+    digits, zipped = load_digits(), io.BytesIO()
+    order = np.random.default_rng(0).permutation(len(digits.target))
+    with zipfile.ZipFile(zipped, "w") as archive:
+        for place, index in enumerate(order):
+            split = "test" if place < TEST_IMAGES else "train"
+            with archive.open(f"{split}/{digits.target[index]}/{index}.png", "w") as file:
+                Image.fromarray((digits.images[index] * 255 / 16).astype(np.uint8)).save(
+                    file, "PNG"
+                )
+    return zipped.getvalue()

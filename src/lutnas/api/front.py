@@ -12,7 +12,8 @@ from lutnas.api.targets import table_or_profile
 from lutnas.files import check_writable, write_whole
 from lutnas.nas.additive import Domain
 from lutnas.nas.front import pareto_front
-from lutnas.nas.zen import additive_score, ranked, zen_score
+from lutnas.nas.scores import ZEN
+from lutnas.nas.zen import additive_score, zen_score
 from lutnas.predictors.table import TablePredictor
 from lutnas.progress import OnProgress, ignore
 from lutnas.tidy import to_csv
@@ -35,7 +36,7 @@ def pareto(
     domain = Domain(predictor.space, predictor.resolution, predictor.classes)
     front = pareto_front(domain, predictor.block_ms, additive_score)
     # The stand-in differs from the score by a constant, which a few real scores settle.
-    anchors = ranked(front[:: max(1, len(front) // ANCHORS)], on_progress)
+    anchors = ZEN.ranked(front[:: max(1, len(front) // ANCHORS)], on_progress)
     offset = float(np.mean([zen_score(a) - domain.total(a, additive_score) for a in anchors]))
     points = []
     for arch in front:

@@ -45,7 +45,7 @@ def plan_table(selection: Selection, name: str | None) -> tuple[Setup, Header]:
     candidates = [] if selection.names_a_device else selection.candidates()
     if len(candidates) == 1:
         selection, name = selection.like(candidates[0].header), name or candidates[0].header.name
-    setup = new_setup(selection)
+    setup = new_setup(selection.following() if selection.follows else selection)
     return setup, Header(name or selection.name, setup.conditions, *selection.new_domain(), now())
 
 

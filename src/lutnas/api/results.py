@@ -84,10 +84,15 @@ class ProfileResult(Validation):
 
 @dataclass(frozen=True, kw_only=True)
 class ModelInput:
+    """The last three say how to prepare an RGB image from 0 to 1, and need trained weights."""
+
     resolution: int
     layout: str
     dtype: str
     shape: list[int]
+    resize: str | None = None
+    mean: list[float] | None = None
+    std: list[float] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,6 +109,7 @@ class DeviceResult:
     measured_ms: float | None
     p50_ms: float | None
     p90_ms: float | None
+    accuracy: float | None
     model: str | None
     input: ModelInput
 
@@ -115,16 +121,52 @@ class SearchResult:
     version: int = RESULT_VERSION
     arch: str
     score: float
+    score_name: str
     macs: int
     params: int
     class_count: int
+    classes: list[str] | None
     trained: bool
+    accuracy: float | None
+    accuracy_images: int | None
+    accuracy_on: str | None
     strategy: str
     statistic: str
     model: str | None
     input: ModelInput
     devices: list[DeviceResult]
     notes: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluation:
+    """`accuracy` is in percent. `name` is smallest, medium or largest, if it was asked for so."""
+
+    arch: str
+    name: str | None
+    accuracy: float
+    images: int
+    macs: int
+    params: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainResult:
+    """`subnets` are evaluated on the validation images, and left out when there are none."""
+
+    run: Path
+    space: str
+    resolution: int
+    classes: list[str]
+    method: str
+    started_from: str | None
+    warmup_steps: int
+    steps: int
+    seconds: float
+    labelled: int
+    unlabelled: int
+    skipped: list[str]
+    subnets: list[Evaluation]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,6 +15,8 @@ from lutnas.errors import InputError
 from lutnas.lut_data import journal
 from lutnas.lut_data.records import Header
 from lutnas.lut_data.store import SUFFIX, Entry, Store
+from lutnas.nas.additive import Domain
+from lutnas.nas.matchnas.run import Run
 from lutnas.profiler.engine import Engine, Tools
 from lutnas.runtimes import get_runtime
 from lutnas.spaces import Family, Space, builtin_names, load_space
@@ -60,6 +62,7 @@ class Options(TypedDict, total=False):
     runtime_lib: StrPath | None
     agent: StrPath | None
     store: StrPath | None
+    supernet: StrPath | None
 
 
 @dataclass(frozen=True)
@@ -73,6 +76,8 @@ class Selection:
     conditions: dict[str, Any]
     tools: Tools
     only_on: Hardware | None = None
+    run_folder: str | None = None  # of the supernet that gave the space, resolution and classes
+    follows: bool = False  # a new table takes the conditions of the device's other tables
 
     @classmethod
     def of(cls, name: StrPath, options: Options) -> "Selection":
@@ -91,7 +96,7 @@ class Selection:
             if key not in given and (value := os.environ.get(f"LUTNAS_{key.upper()}")):
                 given[key] = value
         store = Store.at(given.get("store"))
-        return cls(
+        selection = cls(
             name=os.fspath(name),
             unit=os.fspath(name),
             store=store,
@@ -100,6 +105,26 @@ class Selection:
             classes=given.get("classes"),
             conditions={key: given[key] for key in _CONDITIONS if key in given},
             tools=Tools(**{key: os.fspath(given[key]) for key in vars(Tools()) if key in given}),
+        )
+        return selection._for_run(given["supernet"]) if "supernet" in given else selection
+
+    def _for_run(self, folder: StrPath) -> "Selection":
+        domain = Run.read(Path(folder)).domain
+        pairs = {
+            "space": (self.spaces[0].name if self.spaces else None, domain.space.name),
+            "resolution": (self.resolution, domain.resolution),
+            "classes": (self.classes, domain.classes),
+        }
+        for option, (given, trained) in pairs.items():
+            if given not in (None, trained):
+                raise InputError(
+                    f"--{option} is {given}, but {folder} has {trained}. Leave it out."
+                )
+        return replace(self.within(domain), run_folder=os.fspath(folder), follows=True)
+
+    def within(self, domain: Domain) -> "Selection":
+        return replace(
+            self, spaces=(domain.space,), resolution=domain.resolution, classes=domain.classes
         )
 
     def narrowed_to(self, family: Family) -> "Selection":
@@ -192,6 +217,13 @@ class Selection:
             conditions=settings | self.conditions,
         )
 
+    def following(self) -> "Selection":
+        """With the settings of the device's tables for other spaces, where those all agree."""
+        others = replace(self, spaces=(), resolution=None).candidates()
+        settings = [self.like(entry.header).conditions for entry in others]
+        agreed = settings and all(each == settings[0] for each in settings)
+        return replace(self, conditions=settings[0]) if agreed else self
+
     def _is_installed(self, conditions: Conditions) -> bool:
         try:
             return self.engine(conditions).version == conditions.runtime_version
@@ -209,6 +241,8 @@ class Selection:
     def _profile_command(self) -> str:
         space = self.spaces[0].name if self.spaces else None
         options = {"device": self.name, "space": space, "resolution": self.resolution}
+        if self.run_folder:
+            options = {"device": self.name, "supernet": self.run_folder}
         words = [
             f"--{key.replace('_', '-')} {shlex.quote(str(value))}"
             for key, value in (options | self.conditions).items()

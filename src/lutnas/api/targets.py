@@ -14,7 +14,7 @@ from lutnas.lut_data.records import Header
 from lutnas.lut_data.summary import call_percentiles
 from lutnas.lut_data.table import Table
 from lutnas.nas.additive import Domain, Limit
-from lutnas.predictors.table import TablePredictor
+from lutnas.predictors.table import TablePredictor, lack_of
 from lutnas.profiler.bench import Setup, Subject, open_bench
 from lutnas.profiler.fill import fill_table
 from lutnas.profiler.spot import time_now
@@ -197,7 +197,13 @@ def _verifier(header: Header, selection: Selection) -> tuple[Setup | None, str |
 
 def table_or_profile(selection: Selection, on_progress: OnProgress) -> Table:
     if entry := selection.stored():
-        return Table.read(entry.path)
+        table = Table.read(entry.path)
+        if lack_of(table) and (setup := _verifier(entry.header, selection)[0]):
+            on_progress(Progress(f"Measuring what the table {entry.header.name} lacks."))
+            with selection.store.writing(setup.device.hardware):
+                fill_table(table.path, setup, selection.classes, on_progress)
+            return Table.read(entry.path)
+        return table
     if (
         selection.named
         and not selection.only_on

@@ -5,12 +5,12 @@ import os
 import sys
 from collections.abc import Sequence
 
-from lutnas.cli.parser import build_parser
+from lutnas.cli.parser import parse
 from lutnas.errors import InputError, LutnasError, RunError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = build_parser().parse_args(argv)
+    arguments = parse(argv)
     try:
         from lutnas.cli.commands import run
 

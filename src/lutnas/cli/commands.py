@@ -1,5 +1,6 @@
 """Each command calls the API, and returns its result and a way to show it."""
 
+import os
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterator
@@ -22,6 +23,8 @@ Outcome = tuple[object, Callable[[], str]]
 def run(arguments: Namespace) -> None:
     with StatusLine(sys.stderr) as status:
         result, show = _COMMANDS[arguments.command](arguments, status)
+    if arguments.command in ("train", "customize") and int(os.environ.get("RANK", 0)):
+        return  # under torchrun, the first process speaks for all
     if arguments.json:
         is_long = isinstance(result, list) and len(result) > 1000  # indenting is ten times slower
         print(to_json(result, indent=None if is_long else 2))
@@ -39,9 +42,11 @@ def _options(arguments: Namespace) -> dict[str, Any]:
 def _demo(arguments: Namespace, on_progress: OnProgress) -> Outcome:
     from lutnas.api.demo import demo
 
-    result = demo(Path(arguments.out), arguments.space, arguments.resolution, on_progress)
+    folder = Path(arguments.out)
+    result = demo(folder, arguments.space, arguments.resolution, arguments.steps, on_progress)
     return result, lambda: "\n\n".join(
         [
+            text.training(result.training),
             text.profile(result.profile),
             text.search(result.search, result.model_folder),
             f"The table is exported to {result.csv}.",
@@ -132,6 +137,8 @@ def _search(arguments: Namespace, on_progress: OnProgress) -> Outcome:
         macs=arguments.macs,
         params=arguments.params,
         out=out,
+        score=arguments.score,
+        data=arguments.data,
         strategy=arguments.strategy,
         statistic=arguments.statistic,
         verify=not arguments.no_verify,
@@ -157,6 +164,19 @@ def _export(arguments: Namespace, on_progress: OnProgress) -> Outcome:
     return rows, lambda: f"Wrote {len(rows)} blocks to {file}." if file else to_csv(rows)
 
 
+def _train(arguments: Namespace, on_progress: OnProgress) -> Outcome:
+    given = {key: value for key, value in vars(arguments).items() if key not in ("command", "json")}
+    result = lutnas.train(on_progress=on_progress, **given)
+    return result, lambda: text.training(result)
+
+
+def _evaluate(arguments: Namespace, on_progress: OnProgress) -> Outcome:
+    results = lutnas.evaluate(
+        arguments.run, arguments.data, arguments.arch, on_progress=on_progress
+    )
+    return results, lambda: text.evaluations(results)
+
+
 _COMMANDS = {
     "demo": _demo,
     "devices": _devices,
@@ -166,4 +186,6 @@ _COMMANDS = {
     "validate": _validate,
     "search": _search,
     "export": _export,
+    "train": _train,
+    "evaluate": _evaluate,
 }

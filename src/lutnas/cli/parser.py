@@ -1,6 +1,7 @@
 """The commands and their options. Imports nothing heavy, so that --help is instant."""
 
-from argparse import ArgumentParser, RawDescriptionHelpFormatter
+from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
+from collections.abc import Sequence
 
 from lutnas import __version__
 
@@ -37,8 +38,9 @@ def build_parser() -> ArgumentParser:
 
     demo = command("demo", "run the whole loop on this computer", "--out demo/")
     demo.add_argument("--out", metavar="DIR", default="lutnas-demo", help="default: %(default)s")
-    demo.add_argument("--space", default="mbv3-small", help="default: %(default)s")
-    demo.add_argument("--resolution", type=int, default=224, help="default: %(default)s")
+    demo.add_argument("--space", default="mbv3-compact", help="default: %(default)s")
+    demo.add_argument("--resolution", type=int, default=32, help="default: %(default)s")
+    demo.add_argument("--steps", type=int, default=200, metavar="N", help="default: %(default)s")
 
     command("devices", "list attached devices and stored tables", "")
 
@@ -76,7 +78,87 @@ def build_parser() -> ArgumentParser:
 
     export = table_command("export", "write a table as CSV", "--csv cpu.csv")
     export.add_argument("--csv", metavar="FILE", help="default: standard output")
+
+    _add_training_options(
+        command(
+            "train",
+            "train a supernet on few labels and many unlabelled images",
+            "--data photos/labelled --unlabelled photos/rest --out run/",
+        )
+    )
+
+    evaluate = command("evaluate", "test a run's subnets", "run/ --data photos/test smallest")
+    evaluate.add_argument("run", metavar="RUN", help="the folder that train wrote")
+    evaluate.add_argument("--data", required=True, metavar="PATH", help="labelled images")
+    evaluate.add_argument(
+        "arch", nargs="*", metavar="ARCH", help="default: smallest, medium and largest"
+    )
     return parser
+
+
+def parse(argv: Sequence[str] | None) -> Namespace:
+    """Architectures may also follow options, which argparse alone does not allow."""
+    parser = build_parser()
+    arguments, rest = parser.parse_known_args(argv)
+    if isinstance(getattr(arguments, "arch", None), list) and not any(w[:1] == "-" for w in rest):
+        arguments.arch += rest
+    elif rest:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    return arguments
+
+
+def _add_training_options(train: ArgumentParser) -> None:
+    add = train.add_argument
+    add("--out", required=True, metavar="RUN", help="a folder; the same command resumes the run")
+    add(
+        "--preset",
+        choices=["laptop", "paper"],
+        help="default: paper on a GPU, otherwise laptop. The options below override it",
+    )
+
+    add = train.add_argument_group("images").add_argument
+    add("--data", required=True, metavar="PATH", help="class folders, a zip, or a known data set")
+    add("--unlabelled", metavar="PATH", help="more images, in any folders")
+    add("--validation", metavar="PATH", help="default: a tenth of the labels, or hidden ones")
+    add("--labels", type=int, metavar="N", help="hide all labels but a balanced N")
+    add("--no-flip", dest="flip", action="store_false", default=None, help="for digits or text")
+    add("--shift", type=float, metavar="SHARE", help="of the side, that a view may move by")
+
+    add = train.add_argument_group("the network").add_argument
+    add("--space", help="a built-in space or a TOML file")
+    add("--resolution", type=int, metavar="PIXELS")
+    add(
+        "--init",
+        metavar="SOURCE",
+        help="a timm MobileNetV3 by hub name or file, an earlier run, none, or auto (default): "
+        "the space's own MobileNetV3 if it can be downloaded",
+    )
+    add("--teacher", metavar="SOURCE", help="a ResNet to distil, such as timm/resnet18.a1_in1k")
+    add(
+        "--narrow",
+        action="append",
+        default=[],
+        metavar="BUDGET",
+        help="train only subnets for this budget: s23=20ms, or MACs as 60M or 50M-90M; repeat it",
+    )
+    add("--narrow-count", type=int, default=200, metavar="N", help="default: %(default)s")
+
+    add = train.add_argument_group("training").add_argument
+    add("--method", help="matchnas (default), spos, spos-fixmatch, fixmatch or control")
+    add("--arch", help="the one network of fixmatch (default: largest)")
+    add("--steps", type=int, metavar="N", help="after the warm-up")
+    add("--warmup-steps", type=int, metavar="N")
+    add("--batch", type=int, metavar="N", help="labelled images in a step")
+    add("--mu", type=int, metavar="N", help="unlabelled images for each labelled one")
+    add("--subnets", type=int, metavar="N", help="trained in a step")
+    add("--threshold", type=float, metavar="P", help="the confidence that a pseudo-label needs")
+    add("--learning-rate", type=float, metavar="RATE")
+    add("--weight-decay", type=float, metavar="RATE")
+    add(
+        "--sandwich", action="store_true", default=None, help="BigNAS: train the smallest each step"
+    )
+    add("--strong-students", action="store_true", default=None, help="strong views for all subnets")
+    add("--seed", type=int, metavar="N", help="default: 0")
 
 
 def _add_search_options(search: ArgumentParser) -> None:
@@ -93,6 +175,12 @@ def _add_search_options(search: ArgumentParser) -> None:
     add("--macs", metavar="N", help="most multiply-accumulates, such as 150M")
     add("--params", metavar="N", help="most parameters, such as 3.5M")
     add("--out", metavar="DIR", help="for the model and result.json (default: best/DEVICE-BUDGET)")
+    add(
+        "--score",
+        choices=["zen", "macs", "agreement", "accuracy"],
+        help="what to maximise (default: agreement with --supernet, otherwise zen)",
+    )
+    add("--data", metavar="PATH", help="labelled images to test the exported file on")
     add(
         "--strategy",
         choices=["exact", "random"],
@@ -122,7 +210,8 @@ def _add_table_options(parser: ArgumentParser) -> None:
     add = parser.add_argument_group(
         "the table", "These choose among stored tables. Defaults apply only when one is made."
     ).add_argument
-    add("--space", help="mbv3-large (default), mbv3-small, ofa-mbv3, or a TOML file")
+    add("--supernet", metavar="RUN", help="a trained run, which gives the next three")
+    add("--space", help="mbv3-large (default), mbv3-small, mbv3-compact, ofa-mbv3, or a TOML file")
     add("--resolution", type=int, metavar="PIXELS", help="default: 224")
     add("--classes", type=int, metavar="N", help="default: the table's, or 1000")
     add(

@@ -5,6 +5,7 @@ from time import monotonic
 from typing import TextIO
 
 from lutnas.progress import Progress
+from lutnas.units import duration
 
 _BAR = 20
 
@@ -47,6 +48,4 @@ class StatusLine:
 
 
 def _time_left(seconds: float | None) -> str:
-    if seconds is None:
-        return ""
-    return f", {seconds:.0f} s left" if seconds < 100 else f", {seconds / 60:.0f} min left"
+    return "" if seconds is None else f", {duration(seconds)} left"

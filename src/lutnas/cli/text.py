@@ -6,13 +6,16 @@ from pathlib import Path
 from lutnas.api.results import (
     AttachedDevice,
     DeviceResult,
+    Evaluation,
     Inventory,
     Measurement,
     Prediction,
     ProfileResult,
     SearchResult,
+    TrainResult,
     Validation,
 )
+from lutnas.units import duration
 
 
 def profile(result: ProfileResult) -> str:
@@ -69,12 +72,34 @@ def search(result: SearchResult, folder: Path) -> str:
     models = dict.fromkeys([result.model, *(device.model for device in result.devices)])
     rows = [
         *((device.device, _on_device(device)) for device in result.devices),
-        ("Zen-score", f"{result.score:.1f}"),
+        *_accuracy(result),
+        ("Score", f"{result.score:.1f} ({result.score_name})"),
         ("Size", f"{result.macs / 1e6:.1f} M MACs, {result.params / 1e6:.2f} M parameters"),
         ("Input", f"{result.input.layout} {result.input.shape}, {result.class_count} classes"),
         ("Files", ", ".join(str(folder / name) for name in [*models, "result.json"] if name)),
     ]
     return "\n".join([result.arch, *_columns(rows), *result.notes])
+
+
+def training(result: TrainResult) -> str:
+    steps = f"{result.warmup_steps} of warm-up and {result.steps} of {result.method}"
+    images = f"{result.labelled:,} labelled in {len(result.classes)} classes"
+    skipped = f", {len(result.skipped)} files skipped (see skipped.csv)" if result.skipped else ""
+    rows = [
+        ("Images", f"{images}, {result.unlabelled:,} unlabelled{skipped}"),
+        ("Start", result.started_from or "random weights"),
+        ("Steps", f"{steps}, in {duration(result.seconds)}"),
+    ]
+    title = f"{result.run}: {result.space} at {result.resolution} px"
+    tested = [evaluations(result.subnets, "validation images")] if result.subnets else []
+    return "\n".join([title, *_columns(rows), *tested])
+
+
+def evaluations(results: Sequence[Evaluation], images: str = "images") -> str:
+    rows = [
+        (_percent(r.accuracy), f"{r.macs / 1e6:.1f} M MACs", r.name or "", r.arch) for r in results
+    ]
+    return "\n".join([f"Accuracy on {results[0].images:,} {images}", *_columns(rows)])
 
 
 def inventory(result: Inventory) -> str:
@@ -99,6 +124,19 @@ def inventory(result: Inventory) -> str:
             *result.notes,
         ]
     )
+
+
+def _accuracy(result: SearchResult) -> list[tuple[str, str]]:
+    images = f"{result.accuracy_images or 0:,} {result.accuracy_on} images"
+    by_file = {result.model: result.accuracy} | {d.model: d.accuracy for d in result.devices}
+    return [
+        (
+            "Accuracy",
+            f"{_percent(accuracy)} from {file}, on {images}",
+        )
+        for file, accuracy in by_file.items()
+        if accuracy is not None
+    ]
 
 
 def _described(device: AttachedDevice) -> str:

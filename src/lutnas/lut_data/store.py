@@ -2,16 +2,15 @@
 
 import hashlib
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from lutnas.conditions import Hardware
-from lutnas.errors import InputError, RunError
-from lutnas.files import check_writable, safe_name, write_failure
+from lutnas.errors import InputError
+from lutnas.files import locked, safe_name
 from lutnas.lut_data import journal
 from lutnas.lut_data.records import Header
 
@@ -71,28 +70,10 @@ class Store:
             path = path.with_stem(f"{path.stem}_")
         return path
 
-    @contextmanager
-    def writing(self, hardware: Hardware) -> Iterator[None]:
-        """Hold the sole right to add to this hardware's tables. It ends with the process."""
-        from filelock import FileLock, Timeout
-
-        path = self.folder / f".{_digest(hardware)}.lock"
-        check_writable(path)
-        lock = FileLock(path, blocking=False)
-        try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            lock.acquire()
-        except Timeout:
-            raise RunError(
-                f"Another lutnas is already profiling this device ({hardware.model}). "
-                "Wait for it to finish, then run this again."
-            ) from None
-        except OSError as error:
-            raise write_failure(path, error) from error
-        try:
-            yield
-        finally:
-            lock.release()
+    def writing(self, hardware: Hardware) -> AbstractContextManager[None]:
+        """The sole right to add to this hardware's tables."""
+        refusal = f"Another lutnas is already profiling this device ({hardware.model})"
+        return locked(self.folder / f".{_digest(hardware)}.lock", refusal)
 
 
 def _digest(value: object) -> str:

@@ -1,6 +1,11 @@
 """The best architecture under additive limits, as an integer program."""
 
-from collections.abc import Sequence
+import ctypes
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from threading import Lock
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +16,7 @@ from lutnas.nas.additive import Domain, Limit, PerBlock
 from lutnas.spaces import Architecture, Block, Choice, Skeleton
 
 _INFEASIBLE = 2
+_REDIRECTING = Lock()
 
 
 class _Count(NamedTuple):
@@ -61,13 +67,14 @@ def _solve(
         rows.append(([cost(count.block) / room for count in counts] + no_depths, 0, 1))
 
     matrix, low, high = map(np.array, zip(*rows, strict=True))
-    result = milp(
-        -np.array([score(count.block) for count in counts] + no_depths),
-        constraints=LinearConstraint(matrix, low, high),
-        integrality=1,
-        bounds=Bounds(0, max(depth for _, depth in depths)),
-        options={"mip_rel_gap": 0},
-    )
+    with _without_standard_output():
+        result = milp(
+            -np.array([score(count.block) for count in counts] + no_depths),
+            constraints=LinearConstraint(matrix, low, high),
+            integrality=1,
+            bounds=Bounds(0, max(depth for _, depth in depths)),
+            options={"mip_rel_gap": 0},
+        )
     if result.status == _INFEASIBLE:
         return None
     if not result.success:
@@ -76,3 +83,19 @@ def _solve(
     for count, value in zip(counts, result.x, strict=False):
         stages[count.stage] += [count.choice] * round(value)
     return stages
+
+
+@contextmanager
+def _without_standard_output() -> Iterator[None]:
+    """On some problems HiGHS prints a debugging line from C, which would spoil --json."""
+    libc = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)
+    with _REDIRECTING, open(os.devnull, "wb") as nowhere:
+        libc.fflush(None)
+        kept = os.dup(1)
+        os.dup2(nowhere.fileno(), 1)
+        try:
+            yield
+        finally:
+            libc.fflush(None)
+            os.dup2(kept, 1)
+            os.close(kept)

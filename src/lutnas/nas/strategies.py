@@ -5,11 +5,10 @@ from dataclasses import replace
 from itertools import islice
 from random import Random
 
-from lutnas.nas.additive import Domain, Limit
-from lutnas.nas.zen import additive_score
+from lutnas.nas.additive import Domain, Limit, PerBlock
 from lutnas.spaces import Architecture
 
-Strategy = Callable[[Domain, Sequence[Limit], Random], list[Architecture]]
+Strategy = Callable[[Domain, Sequence[Limit], PerBlock, Random], list[Architecture]]
 
 # The optimum sits at the limit, and search favours what the predictor underestimates. So the
 # finalists are the optima of slightly tighter limits too.
@@ -18,25 +17,29 @@ SAMPLES = 20
 _DRAWS = 100
 
 
-def exact(domain: Domain, limits: Sequence[Limit], rng: Random) -> list[Architecture]:
+def exact(
+    domain: Domain, limits: Sequence[Limit], score: PerBlock, rng: Random
+) -> list[Architecture]:
     from lutnas.nas.exact import best_within
 
     rungs = ([limit.scaled(factor) for limit in limits] for factor in _LADDER)
-    optima = (best_within(domain, additive_score, rung) for rung in rungs)
+    optima = (best_within(domain, score, rung) for rung in rungs)
     return list(dict.fromkeys(arch for arch in optima if arch))
 
 
-def best_of_random(domain: Domain, limits: Sequence[Limit], rng: Random) -> list[Architecture]:
+def best_of_random(
+    domain: Domain, limits: Sequence[Limit], score: PerBlock, rng: Random
+) -> list[Architecture]:
     """MatchNAS, section 4.5: twenty random subnets that meet the budget."""
     samples: dict[Architecture, None] = {}
-    for arch in islice(_random_within(domain, limits, rng), 20 * SAMPLES):
+    for arch in islice(random_within(domain, limits, rng), 20 * SAMPLES):
         samples[arch] = None
         if len(samples) == SAMPLES:
             break
     return list(samples)
 
 
-def _random_within(domain: Domain, limits: Sequence[Limit], rng: Random) -> Iterator[Architecture]:
+def random_within(domain: Domain, limits: Sequence[Limit], rng: Random) -> Iterator[Architecture]:
     """Uniform samples that fit. Those miss a tight budget, and are then shrunk until they do."""
     from lutnas.nas.exact import best_within
 

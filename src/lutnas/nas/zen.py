@@ -1,12 +1,10 @@
 """The Zen-score (Lin et al., ICCV 2021), and an additive stand-in that needs no forward pass."""
 
 import math
-from collections.abc import Sequence
 from functools import cache
 from itertools import takewhile
 from zlib import crc32
 
-from lutnas.progress import OnProgress, Progress
 from lutnas.spaces import Architecture, Block
 from lutnas.spaces.primitives import Conv, Node, Pool
 
@@ -54,15 +52,6 @@ def zen_score(arch: Architecture) -> float:
                     log_scale += 0.5 * math.log(float(variance.mean()) * (count - 1) / count)
         change = float((maps[0] - maps[1]).abs_().sum()) / batch
     return math.log(change) + log_scale
-
-
-def ranked(archs: Sequence[Architecture], on_progress: OnProgress) -> list[Architecture]:
-    """Best first."""
-    scores = {}
-    for number, arch in enumerate(archs):
-        on_progress(Progress("Scoring networks", number / len(archs)))
-        scores[arch] = zen_score(arch)
-    return sorted(archs, key=scores.__getitem__, reverse=True)
 
 
 @cache

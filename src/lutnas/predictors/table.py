@@ -37,7 +37,11 @@ class TablePredictor:
         self.table = table
         self.space, self.resolution = table.header.space, table.header.resolution
         self.classes = classes or table.header.classes
-        _require_whole(table)
+        if lack := lack_of(table):
+            raise InputError(
+                f"The table {table.header.name} lacks {lack}. To measure what is missing, run: "
+                f"{profile_command(table.header)}"
+            )
         blocks = self.space.blocks(self.resolution, table.header.classes)
         raw_ms = np.array([table.summary[block.key] for block in blocks])
         networks = table.networks("calibration")
@@ -147,16 +151,11 @@ class TablePredictor:
         }
 
 
-def _require_whole(table: Table) -> None:
+def lack_of(table: Table) -> str | None:
     header = table.header
     blocks = header.space.blocks(header.resolution, header.classes)
     if missing := [block.key for block in blocks if block.key not in table.done]:
-        lack = f"{len(missing)} of its {len(blocks)} blocks, such as {missing[0]}"
-    elif not table.planned or any(network.arch not in table.done for network in table.planned):
-        lack = "the whole networks that calibrate it"
-    else:
-        return
-    raise InputError(
-        f"The table {header.name} lacks {lack}. To measure what is missing, run: "
-        f"{profile_command(header)}"
-    )
+        return f"{len(missing)} of its {len(blocks)} blocks, such as {missing[0]}"
+    if not table.planned or any(network.arch not in table.done for network in table.planned):
+        return "the whole networks that calibrate it"
+    return None

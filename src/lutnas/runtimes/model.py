@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from lutnas.runtimes.weights import Weights, random_weights
+from lutnas.runtimes.weights import Array, Weights, random_weights
 from lutnas.spaces import Graph
 from lutnas.spaces.primitives import Linear
 
@@ -13,6 +13,7 @@ class Model:
     weights: Weights
     precision: str = "fp32"
     batch: int = 1
+    samples: Array | None = None  # real inputs, for the ranges of int8
 
     @classmethod
     def untrained(cls, graph: Graph, precision: str = "fp32", batch: int = 1) -> "Model":

@@ -1,5 +1,6 @@
 """Static int8: one scale for each activation tensor, and one for each channel of weights."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -10,8 +11,9 @@ from lutnas.runtimes.model import Model
 from lutnas.runtimes.weights import Array, Parameters, random_input
 from lutnas.spaces.primitives import Conv, Node
 
-_CALIBRATION_IMAGES = 2
-_HEADROOM = 1.1
+_NOISE_IMAGES = 2
+_NOISE_HEADROOM = 1.1
+_BATCH = 8
 
 
 class Grid(NamedTuple):
@@ -41,23 +43,27 @@ def before_activation(node: Node) -> str:
 
 
 def activation_grids(model: Model) -> Mapping[str, Grid]:
-    """From the ranges seen on normal noise, which is all that untrained weights can ask for."""
+    """From the ranges seen on the model's samples, or else on normal noise."""
     import torch
 
     from lutnas.runtimes.pytorch.module import one_thread, to_module
 
-    module = to_module(model)
-    runner = torch.fx.Interpreter(module, garbage_collect_values=False)
+    samples, headroom = model.samples, 1.0
+    if samples is None:
+        samples, headroom = random_input(model.graph, _NOISE_IMAGES), _NOISE_HEADROOM
+    runner = torch.fx.Interpreter(to_module(model), garbage_collect_values=False)
+    ranges = defaultdict(list)
     with torch.inference_mode(), one_thread():
-        runner.run(torch.from_numpy(random_input(model.graph, _CALIBRATION_IMAGES)))
-    grids = {}
-    for step, values in runner.env.items():
-        if name := step.meta.get("tensor"):
-            seen = values.numpy()
-            grids[name] = Grid.spanning(
-                _HEADROOM * float(seen.min()), _HEADROOM * float(seen.max())
-            )
-    return grids
+        for batch in torch.split(torch.from_numpy(samples), _BATCH):
+            runner.run(batch)
+            for step, values in runner.env.items():
+                if name := step.meta.get("tensor"):
+                    ranges[name].append((values.numpy().min(), values.numpy().max()))
+    # The mean of the batches' extremes, so that one odd image does not coarsen the grid.
+    return {
+        name: Grid.spanning(*(headroom * np.mean(seen, axis=0, dtype=float)).tolist())
+        for name, seen in ranges.items()
+    }
 
 
 def quantise(parameters: Parameters, source: Grid) -> Quantised:

@@ -106,6 +106,15 @@ class Architecture:
         return cls.sample(space, resolution, Random(0), lean=-1)
 
     @classmethod
+    def medium(cls, space: Space, resolution: int) -> "Architecture":
+        """MatchNAS's: full depth and expansion, with the middle kernel and width."""
+        stages = tuple(
+            (Choice(s.kernels[len(s.kernels) // 2], s.expansions[-1]),) * s.depths[-1]
+            for s in space.stages
+        )
+        return cls(space, resolution, space.widths[(len(space.widths) - 1) // 2], stages)
+
+    @classmethod
     def largest(cls, space: Space, resolution: int) -> "Architecture":
         return cls.sample(space, resolution, Random(0), lean=1)
 

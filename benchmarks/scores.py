@@ -1,0 +1,72 @@
+"""The accuracy of each score's winners, at five latency budgets on one table.
+
+Give a finished run, its test images, and a table of its space. The budgets are held by prediction,
+so nothing is timed. The default score is chosen by the validation column.
+"""
+
+import argparse
+from functools import partial
+from pathlib import Path
+from random import Random
+from statistics import mean
+
+import numpy as np
+import torch
+from harness import print_table, step
+
+from lutnas.api.datasets import Reading
+from lutnas.api.finding import find_winner
+from lutnas.lut_data.table import Table
+from lutnas.nas import scores
+from lutnas.nas.additive import Limit
+from lutnas.nas.matchnas.run import Run
+from lutnas.nas.matchnas.trained import Trained
+from lutnas.nas.strategies import STRATEGIES
+from lutnas.nas.supernet.subnets import accuracy
+from lutnas.predictors.table import TablePredictor
+from lutnas.progress import ignore
+
+SEARCHES = [("zen", "random"), *((name, "exact") for name in scores.NAMES)]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name in ("run", "test", "table"):
+        parser.add_argument(name, type=Path)
+    arguments = parser.parse_args()
+    torch.set_num_threads(1)
+    trained = Trained.read(run := Run.read(arguments.run))
+    domain = run.domain
+    test = Reading(domain.resolution, ignore).for_testing(arguments.test, run.classes)
+    table = TablePredictor(Table.read(arguments.table), domain.classes)
+    ends = [table.latency_ms(end(table.block_ms)) for end in (domain.least, domain.most)]
+    budgets = np.geomspace(*ends, 7)[1:-1]
+
+    def trial(name: str, strategy: str) -> dict[str, float]:
+        score, rng = scores.make_score(name, domain, trained, ignore), Random(0)
+
+        def propose(budget: float, none: list[Limit]) -> list:
+            return STRATEGIES[strategy](
+                domain, [Limit(table.block_ms, budget)], score.stand_in, rng
+            )
+
+        winners = [find_winner([], partial(propose, budget), score, ignore) for budget in budgets]
+        tested = partial(accuracy, trained.supernet, calibration=trained.calibration)
+        return {
+            "validation %": mean(tested(arch, test=trained.validation) for arch in winners),
+            "test %": mean(tested(arch, test=test) for arch in winners),
+            "budget used %": 100
+            * mean(table.latency_ms(a) / b for a, b in zip(winners, budgets, strict=True)),
+        }
+
+    print_table(
+        [
+            {"score": name, "strategy": strategy}
+            | step(f"scores-{arguments.run.name}-{name}-{strategy}", partial(trial, name, strategy))
+            for name, strategy in SEARCHES
+        ]
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,71 @@
+"""A MatchNAS step, data and optimiser included, against the same passes through plain networks."""
+
+import argparse
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+from harness import print_table
+from torch import fx, nn
+
+from lutnas.api.datasets import Reading
+from lutnas.images.splitting import split
+from lutnas.nas.additive import Domain
+from lutnas.nas.matchnas.loop import new_optimiser
+from lutnas.nas.matchnas.run import Run
+from lutnas.nas.matchnas.settings import Settings
+from lutnas.nas.matchnas.steps import Steps
+from lutnas.nas.supernet.network import Supernet
+from lutnas.nas.team import join_team
+from lutnas.progress import ignore
+from lutnas.runtimes.model import Model
+from lutnas.runtimes.pytorch.module import to_module
+from lutnas.spaces import Architecture, load_space
+
+STEPS = 30
+
+
+def plain_network(arch: Architecture) -> fx.GraphModule:
+    """Ordinary modules with batch norm, channels last."""
+    module = to_module(Model.untrained(graph := arch.graph(10)))
+    for node in graph.nodes:
+        if getattr(node.op, "norm", False):
+            conv = getattr(module, name := node.name.replace(".", "_"))
+            conv.bias = None
+            setattr(module, name, nn.Sequential(conv, nn.BatchNorm2d(node.shape.channels)))
+    return module.train().requires_grad_().to(memory_format=torch.channels_last)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="Fashion-MNIST")
+    torch.set_num_threads(1)
+    classes, settings = list("0123456789"), Settings(warmup_steps=0)
+    images = Reading(32, ignore).for_testing(parser.parse_args().folder, classes)
+    data = split(images, 250, None, np.random.default_rng(0))
+    supernet = Supernet(Domain(load_space("mbv3-compact"), 32, 10))
+    run = Run(Path(), supernet.domain, classes, settings, "", [], [], None)
+    with join_team() as team:
+        steps = Steps(supernet, run, data, team, None)
+    optimiser = new_optimiser(supernet.weights, 0)
+    batch = torch.randn(settings.batch * (1 + settings.mu), 32, 32, 3).permute(0, 3, 1, 2)
+    times = []
+    for number in range(STEPS):
+        networks = list(map(plain_network, steps.subnets(number)))
+        began = time.perf_counter()
+        optimiser.zero_grad()
+        steps.back_propagate(number)
+        optimiser.step()
+        between = time.perf_counter()
+        with torch.no_grad():
+            networks[0](batch[settings.batch :])
+        for network in networks:
+            network(batch).sum().backward()
+        times.append((between - began, time.perf_counter() - between))
+    ours, plain = 1000 * np.sum(times[5:], axis=0) / (STEPS - 5)
+    print_table([{"step ms": ours, "plain ms": plain, "ratio": ours / plain}])
+
+
+if __name__ == "__main__":
+    main()

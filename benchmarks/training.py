@@ -1,0 +1,77 @@
+"""MatchNAS and its baselines with the laptop preset, on one thread each.
+
+    python benchmarks/training.py fashion /usr/share/datasets/fashion-mnist
+    python benchmarks/training.py cifar FOLDER       (it holds train.zip and test.zip)
+
+Start it twice to use two cores: each takes the runs that the other has not begun.
+"""
+
+import argparse
+import time
+from collections import defaultdict
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from statistics import mean, stdev
+from typing import Any
+
+import torch
+from harness import RESULTS, print_table, step
+
+import lutnas
+from lutnas.files import locked
+
+FASHION = [("matchnas", s) for s in range(3)] + [("spos", s) for s in range(3)]
+FASHION += [("spos-fixmatch", 0), ("control", 0), ("fixmatch", 0)]
+
+
+def runs(name: str, folder: Path) -> dict[str, tuple[Path, Path, dict[str, Any]]]:
+    """Each has its training images, its test images and its options."""
+    if name == "cifar":
+        options = {"labels": 4000, "teacher": "timm/resnet18.a1_in1k"}
+        return {"cifar-matchnas-0": (folder / "train.zip", folder / "test.zip", options)}
+    return {
+        f"fashion-{method}-{seed}": (
+            folder,
+            folder,
+            {"labels": 250, "method": method, "seed": seed},
+        )
+        for method, seed in FASHION
+    }
+
+
+def trial(name: str, data: Path, test: Path, options: dict[str, Any]) -> dict[str, float]:
+    began = time.perf_counter()
+    lutnas.train(data, out=RESULTS / name, preset="laptop", **options)
+    minutes = (time.perf_counter() - began) / 60
+    tested = lutnas.evaluate(RESULTS / name, test)
+    return {**{each.name: each.accuracy for each in tested}, "minutes": minutes}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("set", choices=["fashion", "cifar"])
+    parser.add_argument("folder", type=Path)
+    arguments = parser.parse_args()
+    torch.set_num_threads(1)
+    by_method = defaultdict(list)
+    for name, run in runs(arguments.set, arguments.folder).items():
+        with suppress(lutnas.RunError), locked(RESULTS / f".{name}.lock", "Taken"):
+            by_method[name.rpartition("-")[0]].append(step(name, partial(trial, name, *run)))
+
+    def cell(values: list[float]) -> str:
+        return f"{mean(values):.1f}" + (f" ± {stdev(values):.1f}" if len(values) > 1 else "")
+
+    print_table(
+        [
+            {"method": method, "seeds": len(seeds)}
+            | {key: cell([s[key] for s in seeds]) for key in seeds[0]}
+            for method, seeds in by_method.items()
+        ]
+    )
+
+
+if __name__ == "__main__":
+    main()

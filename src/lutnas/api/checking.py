@@ -1,0 +1,64 @@
+"""The accuracy of a model file, from the runtime that it was written for."""
+
+import tempfile
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from lutnas import devices
+from lutnas.api.formats import Format
+from lutnas.conditions import Conditions
+from lutnas.errors import InputError
+from lutnas.images.collection import Images
+from lutnas.images.views import plain
+from lutnas.profiler.bench import Setup, Subject, open_bench
+from lutnas.profiler.engine import Tools
+from lutnas.profiler.engines import find_engine
+from lutnas.progress import OnProgress, Progress
+from lutnas.runtimes import get_runtime
+
+
+def setup_to_run(format: Format, own: Setup | None, tools: Tools) -> Setup | None:
+    """This computer where it has the runtime, since a phone takes its images one by one."""
+    if own and own.device.hardware.kind != "android":
+        return own
+    with suppress(InputError):
+        get_runtime(format.runtime).check("cpu", format.precision)
+        cpu = devices.find("cpu")
+        assert cpu
+        engine = find_engine(
+            "cpu", format.runtime, "cpu", replace(tools, runner=None) if own else tools
+        )
+        conditions = Conditions(
+            cpu.hardware,
+            format.runtime,
+            engine.version,
+            "cpu",
+            1,
+            "any",
+            format.precision,
+            format.batch,
+        )
+        return Setup(cpu, engine, conditions)
+    return own if own and not own.engine.launches_each_visit else None
+
+
+def file_accuracy(content: bytes, setup: Setup, images: Images, on_progress: OnProgress) -> float:
+    """In percent."""
+    runtime, batch = get_runtime(setup.conditions.runtime), setup.conditions.batch
+    axes = ["NCHW".index(axis) for axis in runtime.layout]
+    right = 0
+    with tempfile.TemporaryDirectory() as folder, open_bench(setup, on_progress) as bench:
+        (path := Path(folder, f"model{runtime.suffix}")).write_bytes(content)
+        side = images[:1].pixels().shape[1]
+        bench.load(Subject(path.name, "file", path, (batch, 3, side, side)))
+        for start in range(0, len(images), batch):
+            on_progress(Progress("Testing the exported file", start / len(images)))
+            chosen = images[start : start + batch]
+            inputs = np.resize(plain(chosen.pixels()).numpy(), (batch, 3, side, side))
+            output = bench.compute(path.name, inputs.transpose(axes).tobytes())
+            guesses = np.frombuffer(output, np.float32).reshape(batch, -1).argmax(1)
+            right += int((guesses[: len(chosen)] == chosen.labels).sum())
+    return 100 * right / len(images)

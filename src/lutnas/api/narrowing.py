@@ -1,0 +1,33 @@
+"""Budgets for a narrowed space, as people write them: 60M, 50M-90M or s23=20ms."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from lutnas.api.selection import Options, StrPath
+from lutnas.api.setups import select
+from lutnas.api.sizes import size_limits
+from lutnas.api.targets import Target
+from lutnas.nas.additive import Domain, Limit
+from lutnas.progress import OnProgress
+from lutnas.units import count, milliseconds
+
+_RUNGS = 20  # that stand for a range of MACs
+
+
+def budget_limits(
+    budgets: Sequence[str], domain: Domain, store: StrPath | None, on_progress: OnProgress
+) -> list[Limit]:
+    limits = []
+    for budget in budgets:
+        device, is_latency, latency = budget.rpartition("=")
+        if is_latency:
+            selection = replace(select(device, Options(store=store)).within(domain), follows=True)
+            target = Target.prepare(selection, milliseconds(latency), "median", True, on_progress)
+            limits += target.limits()
+            continue
+        ends = [count(end, "MACs") for end in budget.split("-", 1)]
+        for macs in np.unique(np.linspace(ends[0], ends[-1], _RUNGS)):
+            limits += size_limits(domain, macs=float(macs))
+    return limits

@@ -1,0 +1,48 @@
+"""One image as the square of RGB bytes that a network takes."""
+
+import io
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from lutnas.images.catalogue import Item, Pixels
+
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF")  # none starts a program
+
+
+class UnreadableError(Exception):
+    pass
+
+
+def decode(item: Item, resolution: int) -> Pixels:
+    """Upright, cropped to its central square, and scaled."""
+    try:
+        image = _open(item)
+        image.draft("RGB", (4 * resolution, 4 * resolution))  # JPEG decodes faster when smaller
+        image = _rgb(ImageOps.exif_transpose(image))
+        return np.asarray(ImageOps.fit(image, (resolution, resolution), Image.Resampling.BILINEAR))
+    except UnidentifiedImageError:
+        raise UnreadableError("not an image in a known format") from None
+    except Exception as error:  # a damaged file or archive can raise nearly anything
+        raise UnreadableError(str(error) or type(error).__name__) from None
+
+
+def shorter_side(item: Item) -> int | None:
+    try:
+        return min(_open(item).size)
+    except Exception:
+        return None
+
+
+def _open(item: Item) -> Image.Image:
+    if isinstance(item.source, np.ndarray):
+        return Image.fromarray(item.source)
+    return Image.open(io.BytesIO(item.source()), formats=_FORMATS)
+
+
+def _rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith("I"):  # 16 bits, which a plain conversion would clip to white
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")

@@ -1,0 +1,144 @@
+"""Data sets in the layouts that their authors publish. Each reader returns None for another."""
+
+import io
+import pickle
+import re
+from pathlib import PurePosixPath
+from typing import Any
+
+import numpy as np
+
+from lutnas.images.catalogue import Catalogue, Item, Pixels, Split
+from lutnas.images.trees import Tree, gunzipped
+
+IDX_IMAGES = re.compile(r"(.*)images([-.])idx3-ubyte(\.gz)?")
+_CIFAR_BYTES = 3 * 32 * 32
+
+
+def idx(tree: Tree, split: Split) -> Catalogue | None:
+    """MNIST and its relatives."""
+    found = [match for name in tree if (match := IDX_IMAGES.fullmatch(name))]
+    if not found:
+        return None
+    wanted = (m for m in found if ("train" in m[1]) == (split == "train"))
+    match = next(wanted, found[0])
+    images = _idx_array(tree[match[0]](), dimensions=3)
+    labels_name = f"{match[1]}labels{match[2]}idx1-ubyte"
+    if not (read := tree.get(labels_name) or tree.get(f"{labels_name}.gz")):
+        return Catalogue([Item(f"image {n}", image, None) for n, image in enumerate(images)], [])
+    labels = _idx_array(read(), dimensions=1)
+    return Catalogue.of_arrays(images, labels, [str(k) for k in range(int(labels.max()) + 1)])
+
+
+def _idx_array(data: bytes, dimensions: int) -> Pixels:
+    data = gunzipped(data)
+    magic, *shape = np.frombuffer(data, ">u4", 1 + dimensions)
+    if magic != 0x800 + dimensions:
+        raise ValueError("it is no IDX file of bytes")
+    return np.frombuffer(data, np.uint8, offset=4 + 4 * dimensions).reshape(shape)
+
+
+def cifar_binary(tree: Tree, split: Split) -> Catalogue | None:
+    if "batches.meta.txt" in tree:
+        meta, files, label_bytes = "batches.meta.txt", _cifar10_files(split), 1
+    elif "fine_label_names.txt" in tree:
+        meta, files, label_bytes = "fine_label_names.txt", [split], 2  # coarse, then fine
+    else:
+        return None
+    data = b"".join(tree[f"{file}.bin"]() for file in files)
+    rows = np.frombuffer(data, np.uint8).reshape(-1, label_bytes + _CIFAR_BYTES)
+    classes = tree[meta]().decode().split()
+    return Catalogue.of_arrays(_planes(rows[:, label_bytes:]), rows[:, label_bytes - 1], classes)
+
+
+def cifar_python(tree: Tree, split: Split) -> Catalogue | None:
+    if "batches.meta" in tree:
+        meta, files, prefix = "batches.meta", _cifar10_files(split), ""
+    elif {"meta", "train", "test"} <= tree.keys():
+        meta, files, prefix = "meta", [split], "fine_"
+    else:
+        return None
+    batches = [_ArraysOnly.read(tree[file]()) for file in files]
+    return Catalogue.of_arrays(
+        _planes(np.concatenate([batch["data"] for batch in batches])),
+        [label for batch in batches for label in batch[f"{prefix}labels"]],
+        _ArraysOnly.read(tree[meta]())[f"{prefix}label_names"],
+    )
+
+
+def _cifar10_files(split: Split) -> list[str]:
+    return [f"data_batch_{n}" for n in range(1, 6)] if split == "train" else ["test_batch"]
+
+
+def _planes(rows: Pixels) -> Pixels:
+    return rows.reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
+
+
+class _ArraysOnly(pickle.Unpickler):
+    """CIFAR's Python version is pickled, and an unrestricted pickle may run anything."""
+
+    @classmethod
+    def read(cls, data: bytes) -> Any:
+        return cls(io.BytesIO(data), encoding="latin1").load()
+
+    def find_class(self, module: str, name: str) -> Any:
+        allowed = {
+            ("numpy", "ndarray"): np.ndarray,
+            ("numpy", "dtype"): np.dtype,
+            ("numpy.core.multiarray", "_reconstruct"): np.empty(0).__reduce__()[0],
+        }
+        if not (found := allowed.get((module.replace("._core", ".core"), name))):
+            raise pickle.UnpicklingError(f"it asks to run {module}.{name}")
+        return found
+
+
+def cub(tree: Tree, split: Split) -> Catalogue | None:
+    """CUB-200-2011."""
+    marker = next((n for n in tree if PurePosixPath(n).name == "train_test_split.txt"), None)
+    if marker is None:
+        return None
+    root = marker.removesuffix("train_test_split.txt")
+
+    def by_id(name: str) -> dict[str, str]:
+        lines = tree[f"{root}{name}.txt"]().decode().splitlines()
+        return dict(line.strip().split(maxsplit=1) for line in lines if line.strip())
+
+    classes, labels, is_train = map(by_id, ["classes", "image_class_labels", "train_test_split"])
+    items = [
+        Item(file, tree[f"{root}images/{file}"], classes[labels[number]])
+        for number, file in by_id("images").items()
+        if (is_train[number] == "1") == (split == "train")
+    ]
+    return Catalogue(items, list(classes.values()))
+
+
+def cars(tree: Tree, split: Split) -> Catalogue | None:
+    """Stanford Cars: its devkit, or the later single file of annotations."""
+    mats = {PurePosixPath(name).name: read for name, read in tree.items() if name.endswith(".mat")}
+
+    def load(name: str, variable: str) -> Any:
+        from scipy.io import loadmat
+
+        return loadmat(io.BytesIO(mats[name]()), squeeze_me=True)[variable]
+
+    if "cars_annos.mat" in mats:
+        classes = load("cars_annos.mat", "class_names")
+        notes = load("cars_annos.mat", "annotations")
+        notes = notes[notes["test"] == (split == "test")]
+        files = notes["relative_im_path"]
+    elif "cars_meta.mat" in mats:
+        classes = load("cars_meta.mat", "class_names")
+        name = "cars_train_annos.mat" if split == "train" else "cars_test_annos_withlabels.mat"
+        notes = load(name, "annotations")
+        files = [f"cars_{split}/{file}" for file in notes["fname"]]
+    else:
+        return None
+    by_ending = {"/".join(name.split("/")[-2:]): read for name, read in tree.items()}
+    items = [
+        Item(file, by_ending[file], str(classes[label - 1]))
+        for file, label in zip(files, notes["class"], strict=True)
+    ]
+    return Catalogue(items, list(map(str, classes)))
+
+
+READERS = (idx, cifar_binary, cifar_python, cub, cars)

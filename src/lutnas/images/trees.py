@@ -1,0 +1,132 @@
+"""A folder, a zip or a tar, all seen as named files."""
+
+import gzip
+import io
+import os
+import tarfile
+import unicodedata
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import IO
+
+from lutnas.errors import InputError
+
+MAX_FILE_BYTES = 2**30  # once expanded
+MAX_TAR_BYTES = 4 * 2**30  # a tar has no index, so it is held in memory
+MAX_FILES = 5_000_000
+_CLUTTER = ("__MACOSX", "Thumbs.db", "desktop.ini", "@eaDir")
+_UTF8_FLAG = 0x800
+
+Reader = Callable[[], bytes]
+Tree = dict[str, Reader]
+
+
+def open_tree(path: Path) -> Tree:
+    """By name, in order, without hidden files or the folders that merely wrap everything."""
+    try:
+        if path.is_dir():
+            files = _folder(path)
+        elif zipfile.is_zipfile(path):
+            files = _zip(path)
+        elif tarfile.is_tarfile(path):
+            files = _tar(path)
+        else:
+            raise InputError(f"{path} is not a folder, a zip or a tar. Give one of those.")
+        tree = {}
+        for name, read in files:
+            if not any(map(_is_clutter, name.split("/"))):
+                tree[unicodedata.normalize("NFC", name)] = read
+            if len(tree) > MAX_FILES:
+                raise InputError(f"{path} holds over {MAX_FILES:,} files. Give a part of it.")
+    except OSError as error:
+        raise InputError(
+            f"Cannot read {path}: {error.strerror or error}. Check the path."
+        ) from None
+    except (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error) as error:
+        raise InputError(f"{path} is damaged ({error}). Copy or download it again.") from None
+    return _unwrapped(dict(sorted(tree.items())))
+
+
+def inside(tree: Tree, folder: str) -> Tree:
+    prefix = f"{folder}/"
+    return {name[len(prefix) :]: read for name, read in tree.items() if name.startswith(prefix)}
+
+
+def gunzipped(data: bytes) -> bytes:
+    return _read_all(partial(gzip.open, io.BytesIO(data))) if data[:2] == b"\x1f\x8b" else data
+
+
+def _read_all(opener: Callable[[], IO[bytes] | gzip.GzipFile]) -> bytes:
+    chunks: list[bytes] = []
+    with opener() as file:
+        while chunk := file.read(2**22):
+            chunks.append(chunk)
+            if len(chunks) * 2**22 > MAX_FILE_BYTES:
+                raise ValueError(f"larger than {MAX_FILE_BYTES // 2**20} MB")
+    return b"".join(chunks)
+
+
+def _is_clutter(part: str) -> bool:
+    return part.startswith(".") or part in _CLUTTER
+
+
+def _unwrapped(tree: Tree) -> Tree:
+    while len(tops := {name.partition("/")[0] for name in tree if "/" in name}) == 1:
+        within = inside(tree, tops.pop())
+        if len(within) < len(tree):
+            break
+        tree = within
+    return tree
+
+
+def _folder(root: Path) -> Iterator[tuple[str, Reader]]:
+    def refuse(error: OSError) -> None:
+        raise InputError(f"Cannot read {error.filename}: {error.strerror}. Check its permissions.")
+
+    seen = set()
+    for folder, children, names in os.walk(root, onerror=refuse, followlinks=True):
+        seen.add(real := os.path.realpath(folder))
+        children[:] = [
+            child
+            for child in sorted(children)
+            if not _is_clutter(child) and os.path.realpath(os.path.join(real, child)) not in seen
+        ]
+        for name in names:
+            path = Path(folder, name)
+            if path.is_file() or path.is_symlink():  # a pipe would block
+                yield (
+                    path.relative_to(root).as_posix(),
+                    partial(_read_all, partial(io.FileIO, path)),
+                )
+
+
+def _zip(path: Path) -> Iterator[tuple[str, Reader]]:
+    archive = zipfile.ZipFile(path)  # open for as long as its readers live
+    for entry in archive.infolist():
+        name = _zip_name(entry).replace("\\", "/").removeprefix("./")
+        if not name.endswith("/"):
+            yield name, partial(_read_all, partial(archive.open, entry))
+
+
+def _zip_name(entry: zipfile.ZipInfo) -> str:
+    """macOS and Linux write UTF-8 names without saying so."""
+    if entry.flag_bits & _UTF8_FLAG:
+        return entry.filename
+    try:
+        return entry.filename.encode("cp437").decode()
+    except UnicodeError:
+        return entry.filename
+
+
+def _tar(path: Path) -> Iterator[tuple[str, Reader]]:
+    total = 0
+    with tarfile.open(path) as archive:
+        for entry in archive:
+            total += entry.size
+            if total > MAX_TAR_BYTES:
+                raise InputError(f"{path} expands past {MAX_TAR_BYTES // 2**30} GB. Unpack it.")
+            if entry.isfile() and (file := archive.extractfile(entry)):
+                yield entry.name.removeprefix("./"), partial(bytes, file.read())

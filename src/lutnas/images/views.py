@@ -1,0 +1,67 @@
+"""Batches as networks see them: plain, or in FixMatch's weak and strong augmentation.
+
+Images are float tensors from 0 to 1 until `normalised`. Every draw comes from the given generator,
+so a batch is the same on any device.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from lutnas.images.catalogue import Pixels
+from lutnas.images.operations import OPERATIONS
+
+MEAN = (0.485, 0.456, 0.406)  # ImageNet's, which pretrained weights expect
+STD = (0.229, 0.224, 0.225)
+_OPERATIONS_EACH = 2
+
+
+def to_tensor(pixels: Pixels, device: torch.device | str = "cpu") -> Tensor:
+    return torch.tensor(pixels, device=device).permute(0, 3, 1, 2) / 255
+
+
+def normalised(images: Tensor) -> Tensor:
+    mean, std = (images.new_tensor(values).view(3, 1, 1) for values in (MEAN, STD))
+    return ((images - mean) / std).contiguous(memory_format=torch.channels_last)
+
+
+def plain(pixels: Pixels, device: torch.device | str = "cpu") -> Tensor:
+    return normalised(to_tensor(pixels, device))
+
+
+def weak(images: Tensor, rng: np.random.Generator, flip: bool, shift: float) -> Tensor:
+    """A flip, and a shift by up to this share of the side into a reflected border."""
+    count, _, side, _ = images.shape
+    reach = int(side * shift)
+    lines = np.arange(side) + rng.integers(-reach, reach + 1, (2, count, 1))
+    rows, columns = side - 1 - np.abs(side - 1 - np.abs(lines))
+    if flip:
+        columns = np.where(rng.random((count, 1)) < 0.5, columns[:, ::-1], columns)
+    places = (np.arange(count)[:, None, None], rows[:, :, None], columns[:, None, :])
+    picks = tuple(torch.as_tensor(each, device=images.device) for each in places)
+    return images.permute(0, 2, 3, 1)[picks].permute(0, 3, 1, 2)
+
+
+def strong(images: Tensor, rng: np.random.Generator, flip: bool, shift: float) -> Tensor:
+    """A weak view of its own, two operations that each apply half of the time, then Cutout."""
+    images, count = weak(images, rng, flip, shift), len(images)
+    for _ in range(_OPERATIONS_EACH):
+        drawn = np.where(rng.random(count) < 0.5, rng.integers(len(OPERATIONS), size=count), -1)
+        levels = rng.integers(1, 10, count) / 10 * rng.choice([-1, 1], count)
+        for number, operation in enumerate(OPERATIONS.values()):
+            if len(chosen := np.flatnonzero(drawn == number)):
+                rows = torch.as_tensor(chosen, device=images.device)
+                images[rows] = operation(images[rows], images.new_tensor(levels[chosen]))
+    return _cutout(images, rng)
+
+
+def _cutout(images: Tensor, rng: np.random.Generator) -> Tensor:
+    count, _, side, _ = images.shape
+    offsets = np.arange(side) - rng.integers(side, size=(2, count, 1)) + side // 4
+    rows, columns = torch.as_tensor((offsets >= 0) & (offsets < side // 2), device=images.device)
+    return images.masked_fill(rows[:, None, :, None] & columns[:, None, None, :], 127 / 255)
+
+
+def enlarged(images: Tensor, side: int) -> Tensor:
+    return functional.interpolate(images, side, mode="bicubic").clamp_(0, 1)

@@ -1,0 +1,51 @@
+"""The rows of metrics.csv, and the line that shows the latest."""
+
+import math
+
+from lutnas.images.splitting import Data
+from lutnas.nas.matchnas.run import Run
+from lutnas.nas.matchnas.settings import Settings
+from lutnas.nas.matchnas.state import State
+from lutnas.nas.supernet.subnets import accuracy
+from lutnas.spaces import Architecture
+
+METRICS_VERSION = 1
+_ROWS = (10, 50)  # in a short run and in a long one
+_QUICK_CALIBRATION = 400
+
+
+def is_due(settings: Settings, done: int) -> bool:
+    interval = max(settings.total_steps // _ROWS[settings.total_steps > 5000], 50)
+    return done % interval == 0 or done in (settings.warmup_steps, settings.total_steps)
+
+
+def row(run: Run, data: Data, state: State, recent: list[float]) -> dict[str, object]:
+    loss, mask_rate, count = recent
+    landmarks = list(run.landmarks.values())
+
+    def validated(arch: Architecture) -> float | None:
+        calibration = data.pool[:_QUICK_CALIBRATION]
+        has_images = len(data.validation) > 0
+        return accuracy(state.supernet, arch, calibration, data.validation) if has_images else None
+
+    return {
+        "step": state.step,
+        "phase": "warm-up" if state.step <= run.settings.warmup_steps else run.settings.method,
+        "seconds": round(state.seconds, 1),
+        "learning_rate": run.settings.learning_rate_at(state.step - 1),
+        "loss": loss / count,
+        "mask_rate_percent": None if math.isnan(mask_rate) else 100 * mask_rate / count,
+        "smallest_accuracy_percent": validated(landmarks[0]),
+        "largest_accuracy_percent": validated(landmarks[-1]),
+        "format_version": METRICS_VERSION,
+    }
+
+
+def headline(settings: Settings, state: State) -> str:
+    last = state.rows[-1] if state.rows else {}
+    figures = {
+        "mask": last.get("mask_rate_percent"),
+        "validation": last.get("largest_accuracy_percent"),
+    }
+    known = [f"{name} {value:.0f}%" for name, value in figures.items() if value is not None]
+    return ", ".join(["Warming up" if state.step <= settings.warmup_steps else "Training", *known])

@@ -1,0 +1,95 @@
+"""Everything that decides a training run, and the two presets."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from lutnas.errors import InputError
+from lutnas.spaces.space import SMALL_INPUT
+from lutnas.units import check_choice, check_range
+
+
+class Method(NamedTuple):
+    """Which subnets a step trains, and which of them makes the pseudo-labels."""
+
+    subnets: Literal["largest and random", "random", "one"]
+    labeller: Literal["largest", "itself"] | None
+
+
+METHODS = {
+    "matchnas": Method("largest and random", "largest"),  # Eq. 12
+    "spos": Method("random", None),  # Eq. 2
+    "spos-fixmatch": Method("random", "itself"),  # Eq. 7
+    "fixmatch": Method("one", "itself"),  # Eqs. 5 and 6
+    "control": Method("largest and random", None),
+}
+PRESET_SPACES = {"laptop": "mbv3-compact", "paper": "mbv3-large"}
+TEACHER_WARMUP_STEPS = 1000
+_PAPER_EPOCHS = 50
+_RAMP_STEPS = 30
+_RANGES = {
+    "steps": (0, 10**7),
+    "warmup_steps": (0, 10**7),
+    "batch": (2, 4096),
+    "mu": (1, 100),
+    "subnets": (1, 32),
+    "seed": (0, 2**32),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """A step has `batch` labelled images and `mu` times as many unlabelled ones."""
+
+    method: str = "matchnas"
+    steps: int = 1500
+    warmup_steps: int = 300
+    batch: int = 16
+    mu: int = 3
+    subnets: int = 4
+    threshold: float = 0.95
+    learning_rate: float = 2e-3
+    weight_decay: float = 3e-5
+    sandwich: bool = False
+    strong_students: bool = False
+    flip: bool = True
+    shift: float = 1 / 16
+    init: str = "auto"
+    teacher: str | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        check_choice("method", self.method, list(METHODS))
+        for name, bounds in _RANGES.items():
+            check_range(name.replace("_", " "), getattr(self, name), *bounds)
+        for name in ("threshold", "learning_rate", "weight_decay", "shift"):
+            if not 0 <= (value := getattr(self, name)) <= 1:
+                raise InputError(f"{name.replace('_', ' ')} is {value}. Give a number from 0 to 1.")
+        has_largest = METHODS[self.method].subnets == "largest and random"
+        if self.sandwich and not (has_largest and self.subnets > 1):
+            raise InputError("--sandwich needs matchnas or control, and two subnets or more.")
+        if self.strong_students and self.method != "matchnas":
+            raise InputError("Only matchnas has students. Leave out --strong-students.")
+
+    @property
+    def total_steps(self) -> int:
+        return self.warmup_steps + self.steps
+
+    def learning_rate_at(self, step: int) -> float:
+        """Each phase ramps up, while Adam's averages fill, and then follows a cosine down."""
+        done, length = step - self.warmup_steps, self.steps
+        if done < 0:
+            done, length = step, self.warmup_steps
+        ramp = min(1, (done + 1) / min(_RAMP_STEPS, 1 + length / 10))
+        return self.learning_rate * ramp * (1 + math.cos(math.pi * done / length)) / 2
+
+
+def preset_resolution(preset: str, image_side: float) -> int:
+    return 224 if preset == "paper" and image_side > SMALL_INPUT else SMALL_INPUT
+
+
+def paper_settings(labelled: int, pool: int, batch: int, mu: int | None) -> dict[str, float]:
+    """Section 4.2. This rule gives the paper's mu on each of its four data sets."""
+    mu = mu or min(max(pool // labelled, 2), 10)
+    steps = _PAPER_EPOCHS * -(-pool // (batch * mu))
+    return {"mu": mu, "steps": steps, "learning_rate": 3e-4}

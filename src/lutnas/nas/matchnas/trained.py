@@ -1,0 +1,54 @@
+"""A finished run: its supernet, and the images that it keeps for extracting subnets."""
+
+from dataclasses import dataclass
+
+import torch
+
+from lutnas.errors import InputError
+from lutnas.images.collection import Images
+from lutnas.images.splitting import Data
+from lutnas.nas import checkpoints
+from lutnas.nas.matchnas.run import Run
+from lutnas.nas.matchnas.state import State
+from lutnas.nas.supernet.network import Supernet
+from lutnas.nas.team import best_device
+
+CALIBRATION_IMAGES = 2000
+_MOST_BYTES = 100 * 2**20  # for each kind of image
+
+
+@dataclass(frozen=True)
+class Trained:
+    run: Run
+    supernet: Supernet
+    calibration: Images
+    validation: Images
+
+    @classmethod
+    def read(cls, run: Run) -> "Trained":
+        state = State.read(run, best_device())
+        if state.step < run.settings.total_steps:
+            raise InputError(
+                f"{run.folder} has made {state.step} of its {run.settings.total_steps} steps. "
+                "Run the same `lutnas train` command again to finish it."
+            )
+        groups, _ = checkpoints.read(run.samples)
+        calibration, validation = (
+            Images.of(groups[kind]["pixels"].numpy(), groups[kind]["labels"].numpy())
+            for kind in ("calibration", "validation")
+        )
+        return cls(run, state.supernet, calibration, validation)
+
+
+def keep_samples(run: Run, data: Data) -> None:
+    """With these the folder is enough to search and ship, on a machine without the data."""
+    most = _MOST_BYTES // (3 * run.domain.resolution**2)
+    kept = {
+        "calibration": data.pool[:CALIBRATION_IMAGES][:most],
+        "validation": data.validation[:most],
+    }
+    groups = {
+        kind: {"pixels": torch.tensor(images.pixels()), "labels": torch.tensor(images.labels)}
+        for kind, images in kept.items()
+    }
+    checkpoints.write(run.samples, groups)

@@ -1,0 +1,1 @@
+"""Other people's trained networks, read from their weight files."""

@@ -1,0 +1,1 @@
+"""One set of weights that every architecture of a space shares."""

@@ -1,0 +1,56 @@
+"""Convolutions for training, with short cuts for the small maps where torch's CPU code is slow."""
+
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from lutnas.spaces.primitives import Conv
+
+_SMALL_MAP = 4
+
+
+def convolve(source: Tensor, weight: Tensor, conv: Conv) -> Tensor:
+    size = source.shape[2]
+    if source.is_cpu and size <= _SMALL_MAP and not torch.is_autocast_enabled("cpu"):
+        if (conv.kernel, conv.stride, conv.depthwise) == (1, 1, False):
+            rows = functional.linear(source.permute(0, 2, 3, 1), weight.flatten(1))
+            return rows.permute(0, 3, 1, 2)
+        if conv.depthwise and (conv.kernel > 3 or size < 3):
+            result: Tensor = _SmallDepthwise.apply(source, weight, conv.stride)  # type: ignore[no-untyped-call]
+            return result
+    groups = conv.channels if conv.depthwise else 1
+    return functional.conv2d(source, weight, None, conv.stride, conv.kernel // 2, 1, groups)
+
+
+class _SmallDepthwise(torch.autograd.Function):
+    """A tap's gradient is the sum over the pairs of positions that it joins."""
+
+    @staticmethod
+    def forward(ctx: Any, source: Tensor, weight: Tensor, stride: int) -> Tensor:
+        ctx.save_for_backward(source, weight)
+        ctx.stride = stride
+        return functional.conv2d(source, weight, None, stride, weight.shape[2] // 2, 1, len(weight))
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, None]:
+        (source, weight), [gradient] = ctx.saved_tensors, gradients
+        kernel, size = weight.shape[2], source.shape[2]
+        extra = (size - 1) % ctx.stride
+        to_source = functional.conv_transpose2d(
+            gradient, weight, None, ctx.stride, kernel // 2, extra, len(weight)
+        )
+        outputs, inputs = (each.flatten(2).permute(1, 2, 0).contiguous() for each in (gradient, source))
+        pairs = torch.bmm(outputs, inputs.mT).flatten(1)
+        to_weight = pairs @ _taps(size, kernel, ctx.stride).to(pairs.dtype)
+        return to_source, to_weight.view(weight.shape), None
+
+
+@cache
+def _taps(size: int, kernel: int, stride: int) -> Tensor:
+    """A row for each pair of an output and an input position, which marks its tap, if any."""
+    offsets = torch.arange(size) - torch.arange(0, size, stride)[:, None] + kernel // 2
+    line = (offsets[..., None] == torch.arange(kernel)).float()
+    return torch.einsum("aik,bjl->abijkl", line, line).reshape(-1, kernel**2)

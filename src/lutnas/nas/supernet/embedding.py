@@ -1,0 +1,80 @@
+"""A smaller trained network inside the supernet, so that the largest subnet computes the same."""
+
+import re
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from lutnas.nas.supernet.network import Supernet
+from lutnas.spaces import Architecture
+
+_SE = {"se.conv_reduce": "se_reduce", "se.conv_expand": "se_expand"}
+_FIRST = {"conv_dw": "depthwise", "bn1": "depthwise", "conv_pw": "project", "bn2": "project", **_SE}
+_SEARCHED = {
+    "conv_pw": "expand", "bn1": "expand", "conv_dw": "depthwise", "bn2": "depthwise",
+    "conv_pwl": "project", "bn3": "project", **_SE,
+}
+_OUTER = {
+    "conv_stem": "stem.conv",
+    "bn1": "stem.conv",
+    "conv_head": "features.conv",
+    "classifier": "classifier.linear",
+}
+
+
+class MisfitError(ValueError):
+    pass
+
+
+def from_timm(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """timm's MobileNetV3 weights under our names, without the running statistics."""
+    renamed = {}
+    for key, tensor in state.items():
+        layer, _, role = key.rpartition(".")
+        if role not in ("weight", "bias"):
+            continue
+        node = _OUTER.get(layer)
+        if match := re.fullmatch(r"blocks\.(\d+)\.(\d+)\.(.+)", layer):
+            stage, index, part = match.groups()
+            if f"blocks.{stage}.{index}.conv.weight" in state:
+                node = "head.conv"
+            elif (stage, index) == ("0", "0") and part in _FIRST:
+                node = f"first.{_FIRST[part]}"
+            elif part in _SEARCHED:
+                node = f"stage{stage}.{index}.{_SEARCHED[part]}"
+        if not node:
+            raise MisfitError(f"{key} is no part of a MobileNetV3")
+        is_scale = role == "weight" and tensor.ndim == 1
+        renamed[f"{node}.{'scale' if is_scale else role}"] = tensor.float()
+    return renamed
+
+
+@torch.no_grad()
+def embed(supernet: Supernet, donor: Mapping[str, Tensor], with_classifier: bool) -> None:
+    """Into a fresh supernet. The donor's channels come first, and read none of the others."""
+    own, domain = supernet.weights, supernet.domain
+    for name, tensor in donor.items():
+        if name.startswith("classifier.") and not with_classifier:
+            continue
+        if re.search(r"\.to\d+$", name):
+            if name in own:
+                own[name].copy_(tensor)
+            continue
+        if name not in own or any(
+            a > b for a, b in zip(tensor.shape, own[name].shape, strict=True)
+        ):
+            raise MisfitError(f"there is no room for its {name}, of shape {list(tensor.shape)}")
+        target = own[name][: len(tensor)].zero_()
+        if tensor.ndim == 4:
+            tensor = functional.pad(tensor, [(target.shape[2] - tensor.shape[2]) // 2] * 4)
+        (target[:, : tensor.shape[1]] if tensor.ndim > 1 else target).copy_(tensor)
+
+    largest = Architecture.largest(domain.space, domain.resolution)
+    for position, block in largest.blocks(domain.classes).items():
+        layers = [f"{position}.{n.name.partition('.')[2]}" for n in block.graph.nodes if n.params]
+        missing = [layer for layer in layers if f"{layer}.weight" not in donor]
+        is_silent = missing == layers and block.residual  # a fresh one is the identity
+        if missing and not is_silent and position != "classifier":
+            raise MisfitError(f"it has no {missing[0]}")

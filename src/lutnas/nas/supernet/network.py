@@ -1,0 +1,149 @@
+"""The supernet: a subnet's graph, run on the leading channels of shared weights.
+
+It keeps no batch-norm statistics, since they would be wrong for any one subnet. It normalises by
+each batch, and `subnets.extract` measures a subnet's own.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from lutnas.nas.additive import Domain
+from lutnas.nas.supernet.convolution import convolve
+from lutnas.runtimes.pytorch.module import ACTIVATIONS
+from lutnas.spaces import Architecture, Block
+from lutnas.spaces.blocks import lower
+from lutnas.spaces.primitives import INPUT, Add, Conv, Linear, Node, Pool, Scale
+
+NORM_EPSILON = 1e-5
+DROPOUT = 0.1
+_SHRINK = 0.3  # before a batch norm, smaller weights compute the same and turn faster
+
+Watcher = Callable[[str, Tensor], None]
+
+
+class Supernet:
+    """`weights` holds, for a node, `.weight`, `.bias`, batch norm's `.scale`, and `.toK`."""
+
+    def __init__(self, domain: Domain, seed: int = 0) -> None:
+        self.domain = domain
+        self.weights: dict[str, Tensor] = {}
+        self._kernels: dict[str, list[int]] = {}  # from the largest down
+        generator = torch.Generator().manual_seed(seed)
+        variants = defaultdict(list)
+        for position, block in _every_placement(domain):
+            for node in lower({position: block}).nodes:
+                if node.weight_shape:
+                    variants[node.name].append(node)
+        for name, nodes in variants.items():
+            self._add_layer(name, nodes, generator)
+        for position, block in _every_placement(domain):
+            if block.residual:  # it starts as the identity, so subnets of any depth start alike
+                self.weights[f"{position}.project.scale"].zero_()
+
+    @property
+    def device(self) -> torch.device:
+        return next(iter(self.weights.values())).device
+
+    def load(self, weights: dict[str, Tensor], device: torch.device | str = "cpu") -> "Supernet":
+        for name, own in self.weights.items():
+            if weights[name].shape != own.shape:
+                raise ValueError(f"{name} has the shape {list(weights[name].shape)}")
+        self.weights = {name: weights[name].detach().to(device, copy=True) for name in self.weights}
+        return self
+
+    def __call__(
+        self,
+        arch: Architecture,
+        images: Tensor,
+        dropout: torch.Generator | None = None,
+        watch: Watcher | None = None,
+    ) -> Tensor:
+        """The logits. `watch` is shown what goes into each batch norm."""
+        values = {INPUT: images}
+        for node in arch.graph(self.domain.classes).nodes:
+            source, *others = (values[name] for name in node.inputs)
+            if not torch.is_grad_enabled() and node.name.endswith(".expand"):
+                values = {node.inputs[0]: source}  # earlier blocks' maps are no longer needed
+            match node.op:
+                case Conv() as conv:
+                    value = self._convolution(node, conv, source, watch)
+                case Linear():
+                    features = _drop_out(source.flatten(1), dropout)
+                    value = functional.linear(
+                        features, self.weight(node), self.vector(node, "bias")
+                    )
+                case Pool():
+                    value = source.mean((2, 3), keepdim=True)
+                case Add():
+                    value = source + others[0]
+                case Scale():
+                    value = source * others[0]
+            values[node.name] = value
+        return value
+
+    def weight(self, node: Node) -> Tensor:
+        """A smaller kernel is the centre of the next larger one, through a learned matrix."""
+        rows, columns, *kernel = node.weight_shape
+        weight = _leading(_leading(self.weights[f"{node.name}.weight"], 0, rows), 1, columns)
+        for larger, size in pairwise(self._kernels[node.name]):
+            if size >= kernel[0]:
+                centre = weight.narrow(2, edge := (larger - size) // 2, size).narrow(3, edge, size)
+                matrix = self.weights[f"{node.name}.to{size}"]
+                weight = functional.linear(centre.flatten(2), matrix).view(centre.shape)
+        return weight
+
+    def vector(self, node: Node, role: str) -> Tensor:
+        return _leading(self.weights[f"{node.name}.{role}"], 0, node.shape.channels)
+
+    def _convolution(self, node: Node, conv: Conv, source: Tensor, watch: Watcher | None) -> Tensor:
+        value, bias = convolve(source, self.weight(node), conv), self.vector(node, "bias")
+        if not conv.norm:
+            return ACTIVATIONS[conv.activation](value + bias.view(-1, 1, 1))
+        if watch:
+            watch(node.name, value)
+        scale = self.vector(node, "scale")
+        value = functional.batch_norm(value, None, None, scale, bias, True, eps=NORM_EPSILON)
+        return ACTIVATIONS[conv.activation](value)
+
+    def _add_layer(self, name: str, nodes: list[Node], generator: torch.Generator) -> None:
+        shape = [max(sizes) for sizes in zip(*(n.weight_shape for n in nodes), strict=True)]
+        op = nodes[0].op
+        deviation = 0.01
+        if isinstance(op, Conv):  # He's, by fan-out
+            deviation = (2 / (shape[2] ** 2 * (1 if op.depthwise else shape[0]))) ** 0.5
+            deviation *= _SHRINK ** (op.norm + op.depthwise)
+        self.weights[f"{name}.weight"] = deviation * torch.randn(shape, generator=generator)
+        self.weights[f"{name}.bias"] = torch.zeros(shape[0])
+        if isinstance(op, Conv) and op.norm:
+            self.weights[f"{name}.scale"] = torch.ones(shape[0])
+        kernels = {node.op.kernel for node in nodes if isinstance(node.op, Conv)}
+        self._kernels[name] = sorted(kernels, reverse=True)
+        for size in self._kernels[name][1:]:
+            self.weights[f"{name}.to{size}"] = torch.eye(size**2)
+
+
+def _every_placement(domain: Domain) -> Iterator[tuple[str, Block]]:
+    for skeleton in domain.skeletons:
+        yield from skeleton.before.items()
+        for number, stage in enumerate(skeleton.stages, start=1):
+            for index in range(max(stage.depths)):
+                offer = stage.later if index else stage.first
+                yield from ((f"stage{number}.{index}", block) for block in offer.values())
+        yield from skeleton.after.items()
+
+
+def _leading(tensor: Tensor, dimension: int, size: int) -> Tensor:
+    """Even a slice of everything would cost a copy on the way back."""
+    return tensor if tensor.shape[dimension] == size else tensor.narrow(dimension, 0, size)
+
+
+def _drop_out(features: Tensor, generator: torch.Generator | None) -> Tensor:
+    if generator is None:
+        return features
+    kept = torch.rand(features.shape, generator=generator) >= DROPOUT
+    return features * kept.to(features.device) / (1 - DROPOUT)

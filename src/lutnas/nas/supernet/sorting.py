@@ -1,0 +1,50 @@
+"""Putting the channels that matter most first, where the narrow subnets take theirs."""
+
+from collections import defaultdict
+
+import torch
+
+from lutnas.nas.supernet.network import Supernet
+from lutnas.spaces import Architecture, Graph
+from lutnas.spaces.primitives import INPUT, Conv, Node
+
+
+@torch.no_grad()
+def sort_channels(supernet: Supernet) -> None:
+    """By the L1 norm of the columns that read each. The largest subnet's output is unchanged."""
+    domain, weights = supernet.domain, supernet.weights
+    graph = Architecture.largest(domain.space, domain.resolution).graph(domain.classes)
+    group_of, main_path = _tied_channels(graph), set(graph.main_path())
+    writers, readers = defaultdict(list), defaultdict(list)
+    for node in graph.nodes:
+        if node.weight_shape:
+            writers[group_of[node.name]].append(node)
+        if _mixes_channels(node):
+            readers[group_of[node.inputs[0]]].append(node)
+    del readers[group_of[INPUT]]
+
+    for group, nodes in readers.items():
+        judges = [node for node in nodes if node in main_path] or nodes
+        columns = [weights[f"{node.name}.weight"].transpose(0, 1).flatten(1) for node in judges]
+        order = torch.cat(columns, 1).abs().sum(1).argsort(descending=True, stable=True)
+        for node in nodes:
+            weight = weights[f"{node.name}.weight"]
+            weight.copy_(weight[:, order])
+        for node in writers[group]:
+            for role in ("weight", "bias", "scale"):
+                if (rows := weights.get(f"{node.name}.{role}")) is not None:
+                    rows.copy_(rows[order])
+
+
+def _mixes_channels(node: Node) -> bool:
+    return bool(node.weight_shape) and not (isinstance(node.op, Conv) and node.op.depthwise)
+
+
+def _tied_channels(graph: Graph) -> dict[str, str]:
+    """Maps that are added, scaled or filtered channel by channel must share one order."""
+    group_of = {INPUT: INPUT}
+    for node in graph.nodes:
+        tied = set() if _mixes_channels(node) else {group_of[name] for name in node.inputs}
+        group_of = {name: node.name if group in tied else group for name, group in group_of.items()}
+        group_of[node.name] = node.name
+    return group_of

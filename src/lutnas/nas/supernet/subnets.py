@@ -1,0 +1,71 @@
+"""A subnet out of the supernet: with batch norm of its own, folded into plain weights."""
+
+from collections import defaultdict
+
+import torch
+from torch import Tensor
+
+from lutnas.images.collection import Images
+from lutnas.images.views import plain
+from lutnas.nas.supernet.network import NORM_EPSILON, Supernet
+from lutnas.runtimes.model import Model
+from lutnas.runtimes.pytorch.module import to_module
+from lutnas.runtimes.weights import Parameters
+from lutnas.spaces import Architecture
+
+_NEGLIGIBLE = 1e-15  # smaller weights breed denormals, which would slow the shipped file
+
+
+def batch_size(resolution: int) -> int:
+    """200, as in Once-for-All, or fewer large images."""
+    return min(200, max(16, 200 * 112**2 // resolution**2))
+
+
+@torch.no_grad()
+def extract(supernet: Supernet, arch: Architecture, calibration: Images) -> Model:
+    statistics = _statistics(supernet, arch, calibration)
+    graph, weights = arch.graph(supernet.domain.classes), {}
+    for node in graph.nodes:
+        if node.weight_shape:
+            weight, bias = supernet.weight(node), supernet.vector(node, "bias")
+            if node.name in statistics:
+                variance, mean = statistics[node.name]
+                factor = supernet.vector(node, "scale") / (variance + NORM_EPSILON).sqrt()
+                weight, bias = weight * factor.view(-1, 1, 1, 1), bias - mean * factor
+            kept = (each * (each.abs() > _NEGLIGIBLE) for each in (weight, bias))
+            weights[node.name] = Parameters(*(each.contiguous().cpu().numpy() for each in kept))
+    return Model(graph, weights)
+
+
+@torch.no_grad()
+def accuracy(supernet: Supernet, arch: Architecture, calibration: Images, test: Images) -> float:
+    """In percent, of the extracted subnet."""
+    module = to_module(extract(supernet, arch, calibration)).to(supernet.device)
+    right = 0
+    for batch in test.batches(batch_size(arch.resolution)):
+        guesses = module(plain(batch.pixels(), supernet.device)).argmax(1)
+        right += int((guesses.cpu().numpy() == batch.labels).sum())
+    return 100 * right / len(test)
+
+
+@torch.no_grad()
+def probabilities(supernet: Supernet, arch: Architecture, images: Images) -> Tensor:
+    """Normalised by the batches themselves, which saves a pass. Give them in random order."""
+    batches = images.batches(batch_size(arch.resolution))
+    logits = [supernet(arch, plain(batch.pixels(), supernet.device)) for batch in batches]
+    return torch.cat(logits).softmax(1).cpu()
+
+
+def _statistics(supernet: Supernet, arch: Architecture, images: Images) -> dict[str, Tensor]:
+    """Each batch norm's variance and mean, averaged over batches."""
+    totals: dict[str, Tensor] = defaultdict(lambda: torch.zeros((), device=supernet.device))
+
+    def watch(name: str, value: Tensor) -> None:
+        mean = value.mean((0, 2, 3), keepdim=True)
+        variance = (value - mean).square_().mean((0, 2, 3))
+        share = len(value) / len(images)
+        totals[name] = totals[name] + share * torch.stack([variance, mean.flatten()])
+
+    for batch in images.batches(batch_size(arch.resolution)):
+        supernet(arch, plain(batch.pixels(), supernet.device), watch=watch)
+    return dict(totals)

@@ -1,0 +1,80 @@
+"""The processes that train together under torchrun, or this one alone."""
+
+import ctypes
+import os
+import platform
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+
+import torch
+from torch import Tensor, distributed
+
+from lutnas.errors import RunError
+
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
+_PATIENCE = timedelta(hours=2)  # the leader may be profiling a phone, or running a teacher
+
+
+@dataclass(frozen=True)
+class Team:
+    rank: int
+    size: int
+    device: torch.device
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    def add_up(self, tensors: Sequence[Tensor]) -> None:
+        """Replace each with its sum over the team."""
+        if self.size == 1:
+            return
+        flat = torch.cat([tensor.flatten() for tensor in tensors])
+        try:
+            distributed.all_reduce(flat)
+        except RuntimeError as error:
+            raise RunError(
+                "Another process of this run has stopped; its own message says why. "
+                "Run the command again to go on from the last checkpoint."
+            ) from error
+        for tensor, total in zip(tensors, torch.split(flat, [t.numel() for t in tensors]), strict=True):
+            tensor.copy_(total.view(tensor.shape))
+
+    def wait(self) -> None:
+        self.add_up([arrived := torch.ones(1, device=self.device)])
+        arrived.item()  # a GPU would otherwise only queue the wait
+
+
+def best_device() -> torch.device:
+    if torch.cuda.is_available():
+        return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+    return torch.device("cpu")
+
+
+@contextmanager
+def join_team() -> Iterator[Team]:
+    _keep_heap()
+    device = best_device()
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    is_ours = int(os.environ.get("WORLD_SIZE", 1)) > 1 and not distributed.is_initialized()
+    if is_ours:
+        backend = "nccl" if device.type == "cuda" else "gloo"
+        distributed.init_process_group(backend, timeout=_PATIENCE)
+    try:
+        if distributed.is_available() and distributed.is_initialized():
+            yield Team(distributed.get_rank(), distributed.get_world_size(), device)
+        else:
+            yield Team(0, 1, device)
+    finally:
+        if is_ours:
+            distributed.destroy_process_group()
+
+
+def _keep_heap() -> None:
+    """glibc would hand each step's buffers back to the system, and fault them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        for option, size in [(_TRIM_THRESHOLD, 2**30), (_MMAP_THRESHOLD, 2**25)]:
+            ctypes.CDLL(None).mallopt(option, size)

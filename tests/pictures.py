@@ -1,0 +1,136 @@
+"""Small data sets and pretrained networks, made on the spot."""
+
+import numpy as np
+import torch
+from PIL import Image
+from safetensors.torch import save_file
+from standins import TINY
+from torch import nn
+
+COLOURS = {"blue": (40, 60, 200), "grün": (40, 200, 60), "red one": (200, 40, 60)}
+QUICK = {"space": TINY, "resolution": 16, "steps": 6, "warmup_steps": 4, "batch": 4, "mu": 2}
+
+
+def write_classes(folder, each, seed=0):
+    """Noisy patches of colour, which a network learns in a few dozen steps."""
+    rng = np.random.default_rng(seed)
+    for name, colour in COLOURS.items():
+        (folder / name).mkdir(parents=True)
+        for number in range(each):
+            pixels = np.clip(rng.normal(colour, 50, (20, 24, 3)), 0, 255).astype(np.uint8)
+            Image.fromarray(pixels).save(folder / name / f"{number}.png")
+    return folder
+
+
+def flags(options):
+    return [word for k, value in options.items() for word in (f"--{k.replace('_', '-')}", value)]
+
+
+def conv(inputs, outputs, kernel=1, stride=1, groups=1, bias=False):
+    return nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=bias)
+
+
+def randomised(module):
+    torch.manual_seed(0)
+    for layer in module.modules():
+        if isinstance(layer, nn.BatchNorm2d):
+            for tensor in (layer.weight, layer.running_var):
+                nn.init.uniform_(tensor, 0.5, 1.5)
+            for tensor in (layer.bias, layer.running_mean):
+                nn.init.normal_(tensor, 0, 0.3)
+    return module
+
+
+class Excite(nn.Module):
+    def __init__(self, channels, hidden):
+        super().__init__()
+        self.conv_reduce = conv(channels, hidden, bias=True)
+        self.conv_expand = conv(hidden, channels, bias=True)
+
+    def forward(self, x):
+        squeezed = self.conv_reduce(x.mean((2, 3), keepdim=True)).relu()
+        return x * nn.functional.hardsigmoid(self.conv_expand(squeezed))
+
+
+class Bottleneck(nn.Sequential):
+    def __init__(self, inputs, mid, outputs, kernel, stride, hidden, activation):
+        super().__init__()
+        self.is_residual = stride == 1 and inputs == outputs
+        steps = [("conv_dw", conv(mid, mid, kernel, stride, mid))]
+        if mid != inputs:
+            steps.insert(0, ("conv_pw", conv(inputs, mid)))
+        for number, (name, layer) in enumerate(steps, start=1):
+            self.add_module(name, layer)
+            self.add_module(f"bn{number}", nn.BatchNorm2d(mid))
+            self.add_module(f"act{number}", activation())
+        if hidden:
+            self.se = Excite(mid, hidden)
+        self.add_module("conv_pwl" if mid != inputs else "conv_pw", conv(mid, outputs))
+        self.add_module(f"bn{len(steps) + 1}", nn.BatchNorm2d(outputs))
+
+    def forward(self, x):
+        return super().forward(x) + x if self.is_residual else super().forward(x)
+
+
+R, H = nn.ReLU, nn.Hardswish
+# For each block: middle and output channels, kernel, stride, squeeze-excite width, activation.
+SMALL = [
+    [(16, 16, 3, 2, 8, R)],
+    [(72, 24, 3, 2, 0, R), (88, 24, 3, 1, 0, R)],
+    [(96, 40, 5, 2, 24, H), *[(240, 40, 5, 1, 64, H)] * 2],
+    [(120, 48, 5, 1, 32, H), (144, 48, 5, 1, 40, H)],
+    [(288, 96, 5, 2, 72, H), *[(576, 96, 5, 1, 144, H)] * 2],
+]
+LARGE = [
+    [(16, 16, 3, 1, 0, R)],
+    [(64, 24, 3, 2, 0, R), (72, 24, 3, 1, 0, R)],
+    [(72, 40, 5, 2, 24, R), *[(120, 40, 5, 1, 32, R)] * 2],
+    [(240, 80, 3, 2, 0, H), (200, 80, 3, 1, 0, H), *[(184, 80, 3, 1, 0, H)] * 2],
+    [(480, 112, 3, 1, 120, H), (672, 112, 3, 1, 168, H)],
+    [(672, 160, 5, 2, 168, H), *[(960, 160, 5, 1, 240, H)] * 2],
+]
+
+
+def mobilenet(stages, features, classes):
+    """A random MobileNetV3 with timm's names for its weights."""
+    blocks, channels = nn.Sequential(), 16
+    for stage in stages:
+        blocks.append(nn.Sequential())
+        for row in stage:
+            blocks[-1].append(Bottleneck(channels, *row))
+            channels = row[1]
+    head = nn.Sequential()
+    head.conv, head.bn1, head.act = conv(channels, 6 * channels), nn.BatchNorm2d(6 * channels), H()
+    net = nn.Sequential()
+    net.conv_stem, net.bn1, net.act1 = conv(3, 16, 3, 2), nn.BatchNorm2d(16), H()
+    net.blocks, net.pool = blocks.append(nn.Sequential(head)), nn.AdaptiveAvgPool2d(1)
+    net.conv_head, net.act2 = conv(6 * channels, features, bias=True), H()
+    net.flatten, net.classifier = nn.Flatten(), nn.Linear(features, classes)
+    return randomised(net)
+
+
+class Residual(nn.Module):
+    def __init__(self, inputs, outputs, stride):
+        super().__init__()
+        self.conv1, self.bn1 = conv(inputs, outputs, 3, stride), nn.BatchNorm2d(outputs)
+        self.conv2, self.bn2 = conv(outputs, outputs, 3), nn.BatchNorm2d(outputs)
+        shortcut = [conv(inputs, outputs, 1, stride), nn.BatchNorm2d(outputs)]
+        self.downsample = nn.Sequential(*shortcut * (stride > 1))
+
+    def forward(self, x):
+        return (self.bn2(self.conv2(self.bn1(self.conv1(x)).relu())) + self.downsample(x)).relu()
+
+
+def write_resnet(path):
+    """A small random ResNet with timm's names, without its classifier."""
+    net = nn.Sequential()
+    net.conv1, net.bn1, net.act, net.pool = (
+        conv(3, 8, 7, 2),
+        nn.BatchNorm2d(8),
+        R(),
+        nn.MaxPool2d(3, 2, 1),
+    )
+    net.layer1 = nn.Sequential(Residual(8, 8, 1))
+    net.layer2 = nn.Sequential(Residual(8, 16, 2), Residual(16, 16, 1))
+    save_file(randomised(net).state_dict(), path)
+    return net.eval()
