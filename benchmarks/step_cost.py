@@ -13,8 +13,8 @@ from lutnas.api.datasets import Reading
 from lutnas.images.splitting import split
 from lutnas.nas.additive import Domain
 from lutnas.nas.matchnas.loop import new_optimiser
+from lutnas.nas.matchnas.presets import settings_for
 from lutnas.nas.matchnas.run import Run
-from lutnas.nas.matchnas.settings import Settings
 from lutnas.nas.matchnas.steps import Steps
 from lutnas.nas.supernet.network import Supernet
 from lutnas.nas.team import join_team
@@ -41,7 +41,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="Fashion-MNIST")
     torch.set_num_threads(1)
-    classes, settings = list("0123456789"), Settings(warmup_steps=0)
+    classes, settings = list("0123456789"), settings_for("laptop", {"warmup_steps": 0}, 250, 10_000)
     images = Reading(32, ignore).for_testing(parser.parse_args().folder, classes)
     data = split(images, 250, None, np.random.default_rng(0))
     supernet = Supernet(Domain(load_space("mbv3-compact"), 32, 10))

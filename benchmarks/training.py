@@ -20,6 +20,7 @@ from harness import RESULTS, print_table, step
 
 import lutnas
 from lutnas.files import locked
+from lutnas.nas.matchnas.presets import DEFAULT_TEACHER
 
 FASHION = [("matchnas", s) for s in range(3)] + [("spos", s) for s in range(3)]
 FASHION += [("spos-fixmatch", 0), ("control", 0), ("fixmatch", 0)]
@@ -28,7 +29,7 @@ FASHION += [("spos-fixmatch", 0), ("control", 0), ("fixmatch", 0)]
 def runs(name: str, folder: Path) -> dict[str, tuple[Path, Path, dict[str, Any]]]:
     """Each has its training images, its test images and its options."""
     if name == "cifar":
-        options = {"labels": 4000, "teacher": "timm/resnet18.a1_in1k"}
+        options = {"labels": 4000, "teacher": DEFAULT_TEACHER}
         return {"cifar-matchnas-0": (folder / "train.zip", folder / "test.zip", options)}
     return {
         f"fashion-{method}-{seed}": (

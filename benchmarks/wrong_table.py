@@ -24,7 +24,7 @@ def winners(target: TablePredictor, cost: PerBlock, budgets: list[float]) -> lis
     domain = Domain(target.space, target.resolution, target.classes)
     timed = target.table.networks("calibration")
     totals = np.array([domain.total(arch, cost) for arch in timed], float)
-    line = MacsLine.fit(totals, target.measured_ms(timed))
+    line = MacsLine.fit(totals, np.array([target.table.summary[str(arch)] for arch in timed]))
     limits = [Limit(cost, (budget - line.intercept) / line.slope) for budget in budgets]
     return [str(best_within(domain, additive_score, [x]) or domain.least(cost)) for x in limits]
 
@@ -43,7 +43,7 @@ def main() -> None:
     guides["MACs"] = lambda block: block.graph.macs
     rows = []
     for runtime, target in tables.items():
-        typical = target.measured_ms(target.table.networks("test"))
+        typical = [target.table.summary[str(arch)] for arch in target.table.networks("test")]
         budgets = list(np.quantile(typical, [0.1, 0.3, 0.5, 0.7, 0.9]))
         archs = [arch for cost in guides.values() for arch in winners(target, cost, budgets)]
         measured = step(f"wrong-table-{runtime}", partial(measure, STORES[runtime], archs))

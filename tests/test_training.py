@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 from pictures import COLOURS, QUICK, SMALL, flags, mobilenet, write_classes, write_resnet
+from PIL import Image
 from safetensors.torch import load_file, save_file
 from standins import DATA, TINY, write_table
 
@@ -17,9 +18,10 @@ import lutnas
 from lutnas.api.datasets import Reading
 from lutnas.files import sole_writer
 from lutnas.images.splitting import split
-from lutnas.nas.matchnas import loop, steps
+from lutnas.nas.matchnas import loop, presets, steps
+from lutnas.nas.matchnas.presets import settings_for
 from lutnas.nas.matchnas.run import Run
-from lutnas.nas.matchnas.settings import METHODS, Settings, paper_settings
+from lutnas.nas.matchnas.settings import METHODS, Settings
 from lutnas.nas.supernet.network import Supernet
 from lutnas.nas.team import Team
 from lutnas.progress import ignore
@@ -67,7 +69,9 @@ class Spy(Supernet):
 
 
 def one_step(trained, photos, team=None, **settings):
-    run = replace(Run.read(trained[0].run), settings=Settings(warmup_steps=0, batch=4, **settings))
+    run = replace(
+        Run.read(trained[0].run), settings=Settings(warmup_steps=0, batch=4, mu=3, **settings)
+    )
     images = Reading(16, ignore).for_testing(photos / "labelled", run.classes)
     data = split(images, None, None, np.random.default_rng(0))
     spy = Spy(run.domain)
@@ -190,12 +194,40 @@ def test_without_the_hub_the_default_says_so_and_trains(cli, photos):
         "--json",
     )
     assert (ran.json["space"], ran.json["started_from"]) == ("mbv3-compact", None)
-    assert "starts from random weights" in ran.err
+    assert "so there is no teacher" in ran.err
+    paper = cli(
+        "train",
+        "--data",
+        photos / "labelled",
+        "--out",
+        "paper",
+        "--preset",
+        "paper",
+        "--steps",
+        0,
+        "--warmup-steps",
+        0,
+        "--json",
+    )
+    assert (paper.json["space"], paper.json["resolution"]) == ("mbv3-large", 32)
+    assert "starts from random weights" in paper.err
     asked = cli(
         "train", "--data", photos / "labelled", "--out", "other", "--init", "timm/any.thing"
     )
     assert asked.status == 1
     assert "Cannot download timm/any.thing" in asked.err
+
+
+def test_colour_images_get_the_teacher_and_a_run_keeps_it(photos, monkeypatch):
+    write_resnet("resnet.safetensors")
+    monkeypatch.setattr(presets, "DEFAULT_TEACHER", "resnet.safetensors")
+    assert lutnas.train(photos / "labelled", out="run", **QUICK).teacher == "resnet.safetensors"
+    assert lutnas.train(photos / "labelled", out="not", teacher="none", **QUICK).teacher is None
+    for file in write_classes(Path("grey"), 2).rglob("*.png"):
+        Image.open(file).convert("L").save(file)
+    assert lutnas.train("grey", out="grey-run", **QUICK).teacher is None
+    Path("resnet.safetensors").unlink()
+    assert lutnas.train(photos / "labelled", out="run", **QUICK).teacher == "resnet.safetensors"
 
 
 def test_a_narrowed_run_trains_and_offers_only_subnets_for_its_budgets(photos, store):
@@ -218,8 +250,8 @@ def test_a_narrowed_run_trains_and_offers_only_subnets_for_its_budgets(photos, s
 
 def test_the_paper_preset_has_the_papers_ratios_and_epochs():
     sets = [(4000, 50000), (2000, 5994), (1960, 8144)]
-    assert [paper_settings(*sizes, 16, None)["mu"] for sizes in sets] == [10, 2, 4]
-    assert paper_settings(4000, 50000, 16, None)["steps"] == 50 * 313
+    assert [settings_for("paper", {}, *sizes).mu for sizes in sets] == [10, 2, 4]
+    assert settings_for("paper", {}, 4000, 50000).steps == 50 * 313
 
 
 def test_two_processes_make_the_mean_of_their_halves_gradients(photos, monkeypatch):

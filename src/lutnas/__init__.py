@@ -14,9 +14,10 @@ if TYPE_CHECKING:
     from lutnas.api.exporting import export
     from lutnas.api.fleet import profile_all
     from lutnas.api.front import pareto
+    from lutnas.api.importing import import_table
     from lutnas.api.listing import list_devices
     from lutnas.api.measuring import measure
-    from lutnas.api.predicting import predict
+    from lutnas.api.predicting import device_features, predict
     from lutnas.api.profiling import profile
     from lutnas.api.results import (
         AttachedDevice,
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
         DeviceResult,
         Evaluation,
         FrontPoint,
+        ImportResult,
         Inventory,
         Measurement,
         ModelInput,
@@ -45,6 +47,7 @@ __all__ = [
     "DeviceResult",
     "Evaluation",
     "FrontPoint",
+    "ImportResult",
     "InputError",
     "Inventory",
     "LutnasError",
@@ -58,8 +61,10 @@ __all__ = [
     "StoredTable",
     "TrainResult",
     "Validation",
+    "device_features",
     "evaluate",
     "export",
+    "import_table",
     "list_devices",
     "measure",
     "pareto",
@@ -73,8 +78,10 @@ __all__ = [
 
 _HOMES = {
     "Progress": "progress",
+    "device_features": "api.predicting",
     "evaluate": "api.evaluating",
     "export": "api.exporting",
+    "import_table": "api.importing",
     "list_devices": "api.listing",
     "measure": "api.measuring",
     "pareto": "api.front",

@@ -3,6 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+IMPORTED = "imported"  # the kind of hardware that a file does not name
+UNKNOWN = "unknown"  # and its runtime
+
 
 @dataclass(frozen=True)
 class Hardware:
@@ -29,7 +32,9 @@ class Conditions:
 
     def __str__(self) -> str:
         parts = [
-            f"{self.runtime} {self.runtime_version}",
+            "unknown runtime"
+            if self.runtime == UNKNOWN
+            else f"{self.runtime} {self.runtime_version}".strip(),
             self.accelerator != "cpu" and self.accelerator,
             self.precision,
             f"{self.threads} thread{'s' * (self.threads > 1)}",

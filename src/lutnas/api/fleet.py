@@ -8,6 +8,7 @@ from typing import Unpack
 
 from lutnas.api.profiling import plan_table, run_profile
 from lutnas.api.results import ProfileResult
+from lutnas.api.scope import Scope
 from lutnas.api.selection import Options, StrPath
 from lutnas.api.setups import select
 from lutnas.errors import InputError, LutnasError, RunError
@@ -18,11 +19,14 @@ def profile_all(
     devices: Sequence[StrPath],
     *,
     force: bool = False,
+    quick: bool = False,
+    blocks: int | None = None,
     on_progress: OnProgress = ignore,
     **options: Unpack[Options],
 ) -> list[ProfileResult]:
     """Phones side by side, then this computer. One failure does not stop the others."""
     devices = [devices] if isinstance(devices, str) else devices
+    scope = Scope(force, quick, blocks)
     selections = [select(device, options) for device in devices]
     plans = [plan_table(selection, name=None) for selection in selections]
     hardware = [header.conditions.hardware for _, header in plans]
@@ -37,7 +41,7 @@ def profile_all(
             with reporting:
                 on_progress(replace(progress, message=f"{devices[index]}: {progress.message}"))
 
-        return run_profile(selections[index], *plans[index], force, report)
+        return run_profile(selections[index], *plans[index], scope, report)
 
     futures: dict[int, Future[ProfileResult]] = {}
     phones = [index for index, each in enumerate(hardware) if each.kind == "android"]

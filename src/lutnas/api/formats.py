@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from lutnas.api.results import ModelInput
-from lutnas.conditions import Conditions
-from lutnas.runtimes import get_runtime
+from lutnas.conditions import UNKNOWN, Conditions
+from lutnas.runtimes import DEFAULT_RUNTIME, get_runtime
 
 
 class Format(NamedTuple):
@@ -17,7 +17,8 @@ class Format(NamedTuple):
 
     @classmethod
     def of(cls, conditions: Conditions) -> "Format":
-        return cls(conditions.runtime, conditions.precision, conditions.batch)
+        runtime = DEFAULT_RUNTIME["cpu"] if conditions.runtime == UNKNOWN else conditions.runtime
+        return cls(runtime, conditions.precision, conditions.batch)
 
     @classmethod
     def given(cls, options: Mapping[str, Any]) -> "Format":

@@ -8,13 +8,12 @@ import numpy as np
 from lutnas.api.results import FrontPoint
 from lutnas.api.selection import Options, StrPath
 from lutnas.api.setups import select
-from lutnas.api.targets import table_or_profile
+from lutnas.api.targets import predictor_or_profile
 from lutnas.files import check_writable, write_whole
 from lutnas.nas.additive import Domain
 from lutnas.nas.front import pareto_front
 from lutnas.nas.scores import ZEN
 from lutnas.nas.zen import additive_score, zen_score
-from lutnas.predictors.table import TablePredictor
 from lutnas.progress import OnProgress, ignore
 from lutnas.tidy import to_csv
 
@@ -32,7 +31,7 @@ def pareto(
     if csv is not None:
         check_writable(Path(csv))
     selection = select(device, options)
-    predictor = TablePredictor(table_or_profile(selection, on_progress), selection.classes)
+    predictor = predictor_or_profile(selection, on_progress)
     domain = Domain(predictor.space, predictor.resolution, predictor.classes)
     front = pareto_front(domain, predictor.block_ms, additive_score)
     # The stand-in differs from the score by a constant, which a few real scores settle.

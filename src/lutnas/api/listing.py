@@ -33,6 +33,7 @@ def list_devices(*, store: StrPath | None = None) -> Inventory:
                 batch=header.conditions.batch,
                 created=header.created,
                 bundled=Entry(path, header).is_bundled,
+                imported=header.imported,
                 path=path,
             )
             for path, header in entries

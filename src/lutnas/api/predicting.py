@@ -5,9 +5,8 @@ from typing import Unpack
 
 from lutnas.api.results import BlockCost, Prediction
 from lutnas.api.selection import Options, Selection, StrPath
-from lutnas.lut_data.table import Table
 from lutnas.predictors.table import TablePredictor
-from lutnas.spaces import Architecture, Family
+from lutnas.spaces import Architecture, Block, Family
 
 
 def predict(
@@ -33,22 +32,34 @@ def predict(
                 latency_ms=latency_ms,
                 low_ms=low_ms,
                 high_ms=high_ms,
-                estimated=predictor.estimated_ms > 0,
+                estimated=predictor.is_estimated(text),
+                imported=predictor.table.header.imported,
                 blocks=_breakdown(predictor, text) if breakdown else None,
             )
         )
     return predictions
 
 
+def device_features(device: StrPath, **options: Unpack[Options]) -> list[BlockCost]:
+    """CCDNAS's Eq. 6: each operator's latency, in an order that depends only on the space."""
+    predictor = Selection.of(device, options).predictor()
+    operators = predictor.space.operators(predictor.resolution)
+    return _costs(predictor, {str(index): block for index, block in enumerate(operators)})
+
+
 def _predictor_for(text: str, selection: Selection) -> TablePredictor:
     selection = selection.narrowed_to(Family.of(text))
     if len(selection.spaces) == 1:  # a mistake in the string matters more than a missing table
         Architecture.parse(text, selection.spaces[0])
-    return TablePredictor(Table.read(selection.required().path), selection.classes)
+    return selection.predictor()
 
 
 def _breakdown(predictor: TablePredictor, text: str) -> list[BlockCost]:
     blocks = Architecture.parse(text, predictor.space).blocks(predictor.classes)
+    return _costs(predictor, blocks)
+
+
+def _costs(predictor: TablePredictor, blocks: dict[str, Block]) -> list[BlockCost]:
     return [
         BlockCost(
             position=position,

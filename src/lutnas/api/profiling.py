@@ -1,21 +1,24 @@
 """Making, resuming and replacing a table."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
 from lutnas.api.results import ProfileResult
-from lutnas.api.selection import Options, Selection, StrPath
+from lutnas.api.scope import Scope
+from lutnas.api.selection import Options, Selection, StrPath, check_table_name
 from lutnas.api.setups import new_setup, select
 from lutnas.api.validating import assess
 from lutnas.errors import InputError, LutnasError
 from lutnas.files import write_failure
 from lutnas.lut_data import journal
-from lutnas.lut_data.records import Header
+from lutnas.lut_data.records import Header, Network, Prior, Sample
 from lutnas.lut_data.table import Table, profile_command
 from lutnas.nas.additive import Domain
 from lutnas.predictors.table import TablePredictor
+from lutnas.predictors.transfer import transfer_of
 from lutnas.profiler.bench import Setup
 from lutnas.profiler.fill import fill_table, now
 from lutnas.progress import OnProgress, Progress, ignore
@@ -26,18 +29,21 @@ def profile(
     *,
     name: str | None = None,
     force: bool = False,
+    quick: bool = False,
+    blocks: int | None = None,
     on_progress: OnProgress = ignore,
     **options: Unpack[Options],
 ) -> ProfileResult:
     """Time every block of a space on `device`, calibrate on whole networks, and test on others.
 
     A rerun measures only what is missing. `force` starts again, and the old table stays in use
-    until the new one is whole.
+    until the new one is whole. `blocks` limits how many are measured, and `quick` measures only
+    twenty whole networks; the rest is then estimated.
     """
-    if name is not None and not (name.strip() and name.isprintable() and len(name) <= 100):
-        raise InputError(f"{name!r} cannot name a table. Use 1 to 100 printable characters.")
-    selection = select(device, options)
-    return run_profile(selection, *plan_table(selection, name), force, on_progress)
+    if name is not None:
+        check_table_name(name)
+    scope, selection = Scope(force, quick, blocks), select(device, options)
+    return run_profile(selection, *plan_table(selection, name), scope, on_progress)
 
 
 def plan_table(selection: Selection, name: str | None) -> tuple[Setup, Header]:
@@ -50,20 +56,25 @@ def plan_table(selection: Selection, name: str | None) -> tuple[Setup, Header]:
 
 
 def run_profile(
-    selection: Selection, setup: Setup, header: Header, force: bool, on_progress: OnProgress
+    selection: Selection, setup: Setup, header: Header, scope: Scope, on_progress: OnProgress
 ) -> ProfileResult:
     with selection.store.writing(header.conditions.hardware):
         given = [e.path for e in selection.named if e.path == Path(selection.name)]
         is_given = given and journal.read_header(given[0]).identity == header.identity
         path = given[0] if is_given else selection.store.path_for(header)
-        if force and path.exists():
+
+        def fill(path: Path, classes: int | None) -> int:
+            scope.write_plan(path, selection.store)
+            return fill_table(path, setup, classes, on_progress)
+
+        if scope.force and path.exists():
             classes = selection.classes or journal.read_header(path).classes
-            measured = _replace(path, replace(header, classes=classes), setup, on_progress)
+            measured = _replace(path, replace(header, classes=classes), fill, on_progress)
         else:
             if not path.exists():
                 journal.create(path, header)
             try:
-                measured = fill_table(path, setup, selection.classes, on_progress)
+                measured = fill(path, selection.classes)
             except (LutnasError, KeyboardInterrupt):
                 _remove_if_empty(path)
                 raise
@@ -74,17 +85,19 @@ def _remove_if_empty(path: Path) -> None:
     """A table with nothing but its plan would only make the device's other tables ambiguous."""
     with suppress(InputError, OSError):
         table = Table.read(path)
-        if table.records == table.planned:
+        if all(isinstance(record, Network | Prior | Sample) for record in table.records):
             path.unlink()
 
 
-def _replace(path: Path, header: Header, setup: Setup, on_progress: OnProgress) -> int:
+def _replace(
+    path: Path, header: Header, fill: Callable[[Path, int], int], on_progress: OnProgress
+) -> int:
     draft = path.with_name(f"{path.name}.new")
     if _is_resumable(draft, header):
         on_progress(Progress("Going on with the replacement that was interrupted today."))
     else:
         journal.create(draft, header)
-    measured = fill_table(draft, setup, header.classes, on_progress)
+    measured = fill(draft, header.classes)
     try:
         draft.replace(path)
     except OSError as error:
@@ -102,12 +115,15 @@ def _is_resumable(draft: Path, header: Header) -> bool:
 
 def _result(predictor: TablePredictor, measured: int) -> ProfileResult:
     table = predictor.table
-    held_out = table.networks("test")
-    errors = table.retest_errors
-    validation = assess(
-        TablePredictor(table, hold_out=True), held_out, table.summary, errors, drift=0.0
-    )
-    notes = validation.notes
+    held_out, predicted = table.networks("test"), None
+    if table.lone_timings:  # there are none to spare, so each is left out in turn
+        transfer = transfer_of(table)
+        held_out = transfer.networks
+        predicted = transfer.measured_ms * (1 + transfer.regression.left_out_errors)
+    tested = TablePredictor(table, hold_out=True)
+    validation = assess(tested, held_out, table.summary, table.retest_errors, 0.0, predicted)
+    notes = [*predictor.notes, *validation.notes]
+    estimated = sum(cost.source == "estimated" for cost in predictor.costs.values())
     if validation.noisy:
         notes = [*notes, f"When it is idle, run: {profile_command(table.header)} --force"]
     domain = Domain(predictor.space, predictor.resolution, predictor.classes)
@@ -119,7 +135,8 @@ def _result(predictor: TablePredictor, measured: int) -> ProfileResult:
         fastest_arch=str(fastest),
         slowest_arch=str(slowest),
         blocks_measured=measured,
-        blocks_reused=max(len(predictor.costs) - measured, 0),
+        blocks_reused=max(len(predictor.costs) - estimated - measured, 0),
+        blocks_estimated=estimated,
         backend=table.backend,
         path=table.path,
     )

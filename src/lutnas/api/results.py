@@ -25,6 +25,7 @@ class Prediction:
     low_ms: float | None
     high_ms: float | None
     estimated: bool
+    imported: bool
     blocks: list[BlockCost] | None
 
 
@@ -78,8 +79,26 @@ class ProfileResult(Validation):
     slowest_arch: str
     blocks_measured: int
     blocks_reused: int
+    blocks_estimated: int
     backend: str
     path: Path
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImportResult:
+    """One stored table. `mape` is of its whole networks when each is left out, if it has any."""
+
+    table: str
+    path: Path
+    blocks: int
+    networks: int
+    resolutions: list[int]
+    calibrated: bool
+    mape: float | None
+    macs_baseline_mape: float | None
+    fastest_ms: float
+    slowest_ms: float
+    notes: list[str]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -160,6 +179,7 @@ class TrainResult:
     classes: list[str]
     method: str
     started_from: str | None
+    teacher: str | None
     warmup_steps: int
     steps: int
     seconds: float
@@ -208,6 +228,7 @@ class StoredTable:
     batch: int
     created: str
     bundled: bool
+    imported: bool
     path: Path
 
 

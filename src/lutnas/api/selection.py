@@ -1,5 +1,6 @@
 """From a device's name and options to one stored table, or to the conditions of a new one."""
 
+import math
 import os
 import shlex
 from collections import Counter
@@ -17,6 +18,7 @@ from lutnas.lut_data.records import Header
 from lutnas.lut_data.store import SUFFIX, Entry, Store
 from lutnas.nas.additive import Domain
 from lutnas.nas.matchnas.run import Run
+from lutnas.predictors.table import TablePredictor
 from lutnas.profiler.engine import Engine, Tools
 from lutnas.runtimes import get_runtime
 from lutnas.spaces import Family, Space, builtin_names, load_space
@@ -100,7 +102,7 @@ class Selection:
             name=os.fspath(name),
             unit=os.fspath(name),
             store=store,
-            spaces=_spaces(given["space"], store) if "space" in given else (),
+            spaces=spaces_called(given["space"], store) if "space" in given else (),
             resolution=given.get("resolution"),
             classes=given.get("classes"),
             conditions={key: given[key] for key in _CONDITIONS if key in given},
@@ -136,7 +138,7 @@ class Selection:
                 f"--resolution is {self.resolution}, not {family.resolution}. Leave it out."
             )
         check_range("resolution", family.resolution, *_RANGES["resolution"])
-        spaces = self.spaces or _spaces(family.space, self.store, self.named)
+        spaces = self.spaces or spaces_called(family.space, self.store, self.named)
         return replace(self, spaces=spaces, resolution=family.resolution)
 
     @property
@@ -156,10 +158,11 @@ class Selection:
 
     def candidates(self) -> list[Entry]:
         entries = [entry for entry in self.named if self._fits(entry.header)]
+        entries = _prefer(entries, lambda header: not header.imported)
         entries = _prefer(
-            entries, lambda c: any(d.hardware == c.hardware for d in devices.attached())
+            entries, lambda h: any(d.hardware == h.conditions.hardware for d in devices.attached())
         )
-        return _prefer(entries, self._is_installed)
+        return _prefer(entries, lambda header: self._is_installed(header.conditions))
 
     @property
     def names_a_device(self) -> bool:
@@ -170,6 +173,23 @@ class Selection:
         if len(candidates) > 1:
             raise self.ambiguous(candidates)
         return candidates[0] if candidates else None
+
+    def nearest(self) -> Entry | None:
+        """A table that fits in all but its resolution, from which the rest may be estimated."""
+        if not (wanted := self.resolution):
+            return None
+        others = replace(self, resolution=None).candidates()
+        resolutions = sorted(
+            (entry.header.resolution for entry in others), key=lambda r: abs(math.log(r / wanted))
+        )
+        if len({(entry.header.conditions, entry.header.space) for entry in others}) > 1:
+            raise self.ambiguous(others)
+        return next((e for e in others if e.header.resolution == resolutions[0]), None)
+
+    def predictor(self) -> TablePredictor:
+        """From the table that fits, or else from the nearest."""
+        entry = self.stored() or self.nearest() or self.required()
+        return TablePredictor(self.store.read(entry.path), self.classes, resolution=self.resolution)
 
     def required(self) -> Entry:
         if entry := self.stored():
@@ -220,7 +240,7 @@ class Selection:
     def following(self) -> "Selection":
         """With the settings of the device's tables for other spaces, where those all agree."""
         others = replace(self, spaces=(), resolution=None).candidates()
-        settings = [self.like(entry.header).conditions for entry in others]
+        settings = [self.like(e.header).conditions for e in others if not e.header.imported]
         agreed = settings and all(each == settings[0] for each in settings)
         return replace(self, conditions=settings[0]) if agreed else self
 
@@ -261,7 +281,14 @@ class Selection:
         )
 
 
-def _spaces(name_or_path: StrPath, store: Store, also: Sequence[Entry] = ()) -> tuple[Space, ...]:
+def check_table_name(name: str) -> None:
+    if not (name.strip() and name.isprintable() and len(name) <= 100):
+        raise InputError(f"{name!r} cannot name a table. Use 1 to 100 printable characters.")
+
+
+def spaces_called(
+    name_or_path: StrPath, store: Store, also: Sequence[Entry] = ()
+) -> tuple[Space, ...]:
     """A table carries its space, so a user's own space goes by its name once it is profiled."""
     stored = dict.fromkeys(entry.header.space for entry in [*also, *store.listing.entries])
     named = tuple(space for space in stored if space.name == name_or_path)
@@ -270,7 +297,7 @@ def _spaces(name_or_path: StrPath, store: Store, also: Sequence[Entry] = ()) -> 
     return (load_space(name_or_path, also_known=[space.name for space in stored]),)
 
 
-def _prefer(entries: list[Entry], test: Callable[[Conditions], bool]) -> list[Entry]:
+def _prefer(entries: list[Entry], test: Callable[[Header], bool]) -> list[Entry]:
     """Among tables that no option could tell apart, keep those that pass, if any does."""
 
     def settings(entry: Entry) -> tuple[object, ...]:
@@ -279,7 +306,7 @@ def _prefer(entries: list[Entry], test: Callable[[Conditions], bool]) -> list[En
         return (header.space, header.resolution, *chosen)
 
     rivals = Counter(map(settings, entries))
-    passing = [e for e in entries if rivals[settings(e)] > 1 and test(e.header.conditions)]
+    passing = [e for e in entries if rivals[settings(e)] > 1 and test(e.header)]
     covered = {settings(entry) for entry in passing}
     return [entry for entry in entries if entry in passing or settings(entry) not in covered]
 

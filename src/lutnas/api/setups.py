@@ -6,7 +6,7 @@ from pathlib import Path
 
 from lutnas import devices
 from lutnas.api.selection import Options, Selection, StrPath
-from lutnas.conditions import Conditions
+from lutnas.conditions import IMPORTED, Conditions
 from lutnas.devices import Device
 from lutnas.devices.android.names import ADDRESS
 from lutnas.errors import InputError, LutnasError
@@ -92,6 +92,11 @@ def _device(selection: Selection) -> Device:
 
 
 def _away(header: Header) -> InputError:
+    if header.conditions.hardware.kind == IMPORTED:
+        return InputError(
+            f"The table {header.name} was imported, and names no hardware to measure on. "
+            "Profile a device that `lutnas devices` lists."
+        )
     return InputError(
         f"The table {header.name} was made on {header.conditions.hardware}, which is not attached. "
         "Attach that hardware, or profile a device that `lutnas devices` lists."

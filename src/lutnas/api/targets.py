@@ -7,14 +7,16 @@ from typing import NamedTuple
 
 from lutnas import devices
 from lutnas.api.profiling import plan_table, run_profile
+from lutnas.api.scope import Scope
 from lutnas.api.selection import Selection
 from lutnas.api.setups import setup_for
+from lutnas.conditions import IMPORTED, UNKNOWN
 from lutnas.errors import InputError, LutnasError, RunError
 from lutnas.lut_data.records import Header
 from lutnas.lut_data.summary import call_percentiles
 from lutnas.lut_data.table import Table
 from lutnas.nas.additive import Domain, Limit
-from lutnas.predictors.table import TablePredictor, lack_of
+from lutnas.predictors.table import TablePredictor
 from lutnas.profiler.bench import Setup, Subject, open_bench
 from lutnas.profiler.fill import fill_table
 from lutnas.profiler.spot import time_now
@@ -52,14 +54,17 @@ class Target:
         verify: bool,
         on_progress: OnProgress,
     ) -> "Target":
-        table = table_or_profile(selection, on_progress)
-        predictor = TablePredictor(table, selection.classes)
+        predictor = predictor_or_profile(selection, on_progress)
+        table = predictor.table
         setup, because = (
             _verifier(table.header, selection) if verify else (None, "measuring was turned off")
         )
         if statistic == "p90" and table.backend == "GPU delegate":
             raise InputError("benchmark_model tells no single calls. Leave out --statistic p90.")
-        if setup and predictor.estimated_ms and table.path.parent == selection.store.folder:
+        if statistic == "p90" and not setup and predictor.tail_ratio is None:
+            raise InputError("An imported table tells no single calls. Leave out --statistic p90.")
+        can_grow = table.path.parent == selection.store.folder and not table.lack
+        if setup and predictor.doubt_ms and can_grow:
             with selection.store.writing(setup.device.hardware):
                 fill_table(table.path, setup, predictor.classes, on_progress)
             predictor = TablePredictor(Table.read(table.path), predictor.classes)
@@ -77,7 +82,7 @@ class Target:
 
     @property
     def margin(self) -> float:
-        return min(max(2 * self.predictor.retest_error, MARGIN[0]), MARGIN[1])
+        return min(max(2 * self.predictor.table.retest_error, MARGIN[0]), MARGIN[1])
 
     @property
     def fastest(self) -> Architecture:
@@ -94,7 +99,7 @@ class Target:
                 "Raise the budget, or use a lower resolution or a smaller space."
             )
         if not self.setup and self._allowance_ms() < fastest_ms:
-            high_ms = self.predictor.interval(fastest_ms)[1] * self._tail
+            high_ms = self.predictor.high_end(fastest_ms) * self._tail
             raise InputError(
                 f"{problem} {fastest_ms:.3g} ms, which may be {high_ms:.3g} ms, and it cannot be "
                 f"measured since {self.unverified_because}. Raise the budget above that."
@@ -137,7 +142,8 @@ class Target:
     def notes(self, winner: Architecture) -> list[str]:
         notes = []
         if not self.setup:
-            held = " The budget was held to the interval's upper end." if self.budget_ms else ""
+            has_interval = self.budget_ms and self.predictor.half_width is not None
+            held = " The budget was held to the interval's upper end." if has_interval else ""
             notes.append(f"Unverified on {self.name}: {self.unverified_because}.{held}")
         elif not self.accepts(winner):
             notes.append(f"It meets the budget on {self.name}, but with no margin for noise.")
@@ -147,9 +153,9 @@ class Target:
                 "than in its table, and the winner allows for the slower of the two. A larger "
                 "network may fit: search again when it is idle, or check it with `lutnas validate`."
             )
-        if self.predictor.estimated_ms:
-            notes.append(f"On {self.name}, the classifier's cost is estimated from another size.")
-        return notes
+        if self.predictor.table.header.conditions.runtime == UNKNOWN:
+            notes.append(f"The table {self.name} names no runtime, so the model is ONNX.")
+        return [*notes, *self.predictor.notes]
 
     def missed(self) -> LutnasError:
         best_ms = min(timed.judged_ms for timed in self.timed.values())
@@ -166,7 +172,7 @@ class Target:
 
     @property
     def _tail(self) -> float:
-        return self.predictor.tail_ratio if self.statistic == "p90" else 1.0
+        return (self.predictor.tail_ratio or 1.0) if self.statistic == "p90" else 1.0
 
     def _allowance_ms(self, with_margin: bool = True) -> float:
         """The largest prediction that should still meet the budget."""
@@ -179,6 +185,8 @@ class Target:
 def _verifier(header: Header, selection: Selection) -> tuple[Setup | None, str | None]:
     """Where to measure finalists under the table's very conditions, or why that cannot be."""
     wanted = header.conditions
+    if wanted.hardware.kind == IMPORTED:
+        return None, "its table was imported"
     try:
         if not devices.find_matching(wanted.hardware, selection.unit):
             return None, f"no attached device is {wanted.hardware}"
@@ -195,15 +203,18 @@ def _verifier(header: Header, selection: Selection) -> tuple[Setup | None, str |
     return setup, None
 
 
-def table_or_profile(selection: Selection, on_progress: OnProgress) -> Table:
+def predictor_or_profile(selection: Selection, on_progress: OnProgress) -> TablePredictor:
+    """Measure what is missing where the device is attached, and estimate it where it is not."""
     if entry := selection.stored():
         table = Table.read(entry.path)
-        if lack_of(table) and (setup := _verifier(entry.header, selection)[0]):
+        if not table.is_usable and (setup := _verifier(entry.header, selection)[0]):
             on_progress(Progress(f"Measuring what the table {entry.header.name} lacks."))
             with selection.store.writing(setup.device.hardware):
+                if not table.planned:
+                    Scope().write_plan(table.path, selection.store)
                 fill_table(table.path, setup, selection.classes, on_progress)
-            return Table.read(entry.path)
-        return table
+            table = Table.read(entry.path)
+        return TablePredictor(table, selection.classes)
     if (
         selection.named
         and not selection.only_on
@@ -212,10 +223,10 @@ def table_or_profile(selection: Selection, on_progress: OnProgress) -> Table:
             for entry in selection.named
         )
     ):
-        selection.required()
+        return selection.predictor()
     setup, header = plan_table(selection, name=None)
     on_progress(Progress(f"No table of {selection.name} fits, so it is profiled first."))
-    result = run_profile(selection, setup, header, force=False, on_progress=on_progress)
+    result = run_profile(selection, setup, header, Scope(), on_progress)
     for note in result.notes:
         on_progress(Progress(note))
-    return Table.read(result.path)
+    return TablePredictor(Table.read(result.path), selection.classes)

@@ -24,22 +24,18 @@ from lutnas.images.decoding import shorter_side
 from lutnas.images.layouts import read_catalogue
 from lutnas.images.splitting import Data, split
 from lutnas.nas.additive import Domain
+from lutnas.nas.matchnas import presets
 from lutnas.nas.matchnas.forecast import Forecast
 from lutnas.nas.matchnas.loop import train_to_end
 from lutnas.nas.matchnas.narrowing import narrowed_family
 from lutnas.nas.matchnas.run import DESCRIPTION, Run
-from lutnas.nas.matchnas.settings import (
-    PRESET_SPACES,
-    TEACHER_WARMUP_STEPS,
-    Settings,
-    paper_settings,
-    preset_resolution,
-)
+from lutnas.nas.matchnas.settings import Settings
 from lutnas.nas.matchnas.starting import earlier_run, initial_supernet
 from lutnas.nas.matchnas.state import State
 from lutnas.nas.matchnas.steps import WARMUP_BATCH, Steps
 from lutnas.nas.matchnas.teacher import Teacher
 from lutnas.nas.matchnas.trained import Trained, keep_samples
+from lutnas.nas.pretrained.hub import is_obtainable
 from lutnas.nas.team import Team, join_team
 from lutnas.progress import OnProgress, Progress, ignore
 from lutnas.spaces import load_space
@@ -100,17 +96,19 @@ def train(
     if arch and asked.method != "fixmatch":
         raise InputError("--arch is the network for --method fixmatch. Add that, or leave it out.")
     preset = preset or ("paper" if torch.cuda.is_available() else "laptop")
-    check_choice("preset", preset, list(PRESET_SPACES))
+    check_choice("preset", preset, list(presets.SPACES))
     check_writable(folder / DESCRIPTION)
     earlier = earlier_run(asked.init)
     if space is None and earlier:
         chosen_space = earlier.domain.space
     else:
-        chosen_space = load_space(PRESET_SPACES[preset] if space is None else space)
+        chosen_space = load_space(presets.SPACES[preset] if space is None else space)
     catalogue = read_catalogue(Path(data), "train")
     if resolution is None:
         side = _typical_side(catalogue)
-        resolution = earlier.domain.resolution if earlier else preset_resolution(preset, side)
+        resolution = (
+            earlier.domain.resolution if earlier else presets.default_resolution(preset, side)
+        )
     check_resolution(resolution)
 
     with join_team() as team:
@@ -123,13 +121,15 @@ def train(
         held_out = None if validation is None else reading.for_testing(Path(validation), classes)
         parts = split(images, labels, held_out, np.random.default_rng(asked.seed))
 
-        if preset == "paper":
-            sizes = len(parts.labelled), len(parts.pool)
-            given = paper_settings(*sizes, asked.batch, given.get("mu")) | given
-        if asked.teacher or (earlier and earlier.classes == classes):
-            given = {"warmup_steps": TEACHER_WARMUP_STEPS if asked.teacher else 0} | given
+        if earlier and earlier.classes == classes and not asked.teacher:
+            given = {"warmup_steps": 0} | given
+        if presets.wants_teacher(preset, given, parts):
+            given["teacher"] = _default_teacher(folder, on_progress)
+        if given.get("teacher") == "none":
+            given["teacher"] = None
+        settings = presets.settings_for(preset, given, len(parts.labelled), len(parts.pool))
         domain = Domain(chosen_space, resolution, len(classes))
-        run = Run(folder, domain, classes, Settings(**given), parts.fingerprint, narrow, [], None)
+        run = Run(folder, domain, classes, settings, parts.fingerprint, narrow, [], None)
         if asked.method == "fixmatch":
             run = replace(run, family=[named_architecture(arch or "largest", run)])
         if run.settings.batch < 2 * team.size:
@@ -163,6 +163,7 @@ def train(
         classes=classes,
         method=run.settings.method,
         started_from=run.started_from,
+        teacher=run.settings.teacher,
         warmup_steps=run.settings.warmup_steps,
         steps=run.settings.steps,
         seconds=state.seconds,
@@ -178,6 +179,15 @@ def _typical_side(catalogue: Catalogue) -> float:
     return median([*filter(None, map(shorter_side, sample))] or [0])
 
 
+def _default_teacher(folder: Path, on_progress: OnProgress) -> str | None:
+    if (folder / DESCRIPTION).exists():  # it goes on as it began, whatever the connection is now
+        return Run.read(folder).settings.teacher
+    if is_obtainable(presets.DEFAULT_TEACHER):
+        return presets.DEFAULT_TEACHER
+    on_progress(Progress(f"Cannot download {presets.DEFAULT_TEACHER}, so there is no teacher."))
+    return None
+
+
 def _begin(run: Run, data: Data, team: Team, on_progress: OnProgress) -> Forecast:
     """run.json is written last, so a folder that has one can always be resumed."""
     settings = run.settings
@@ -190,15 +200,18 @@ def _begin(run: Run, data: Data, team: Team, on_progress: OnProgress) -> Forecas
     )
     teacher, teaching_s = None, 0.0
     if settings.teacher and settings.warmup_steps:
-        # Each image is a lesson three times or more, or the teacher would cost the most.
-        count = min(len(data.pool), max(settings.warmup_steps * WARMUP_BATCH // 3, WARMUP_BATCH))
+        count = min(
+            len(data.pool),
+            max(settings.warmup_steps * WARMUP_BATCH // presets.LESSON_REPEATS, WARMUP_BATCH),
+        )
         teacher = Teacher(settings.teacher, data, count, team.device)
         teaching_s, state.lessons = teacher.expected_seconds(), torch.zeros(count, len(run.classes))
     forecast = Forecast(Steps(supernet, run, data, team, state.lessons), done=0)
     on_progress(
         Progress(
             f"Training {run.domain.space.name} at {run.domain.resolution} px from "
-            f"{source or 'random weights'}, on {len(data.labelled):,} labelled images of "
+            f"{source or 'random weights'}{f', taught by {settings.teacher}' if teacher else ''}, "
+            f"on {len(data.labelled):,} labelled images of "
             f"{len(data.pool):,}. Expected time on {team.device.type}: "
             f"{duration(teaching_s + forecast.seconds_left(0))}."
         )

@@ -11,7 +11,7 @@ from lutnas.api.results import Validation
 from lutnas.api.selection import Options, StrPath
 from lutnas.api.setups import select, setup_for
 from lutnas.lut_data.summary import Floats, Summary, retest_errors
-from lutnas.lut_data.table import Table, profile_command
+from lutnas.lut_data.table import profile_command
 from lutnas.predictors.accuracy import mape, percent, share_within, spearman
 from lutnas.predictors.table import TablePredictor
 from lutnas.profiler.bench import Subject, open_bench
@@ -37,14 +37,14 @@ def validate(
     """Time fresh networks with the installed runtime, and compare the table's predictions."""
     check_range("networks", networks, 1, 10_000)
     selection = select(device, options)
-    table = Table.read(selection.required().path)
-    predictor, header = TablePredictor(table, selection.classes), table.header
+    predictor = selection.predictor()
+    table, header = predictor.table, predictor.table.header
     setup = setup_for(header, selection)
     conditions = setup.conditions
 
     seen = [Architecture.parse(network.arch, header.space) for network in table.planned]
     rng = Random()
-    fresh = fresh_networks(header.space, header.resolution, networks, set(seen), rng)
+    fresh = fresh_networks(header.space, predictor.resolution, networks, set(seen), rng)
     notes = []
     if not fresh:
         fresh = seen[:networks]
@@ -56,7 +56,9 @@ def validate(
     errors = retest_errors(spot.visits, map(str, fresh))
     result = assess(predictor, fresh, spot.summary, errors, spot.drift)
 
-    reasons = _reasons(result, tolerance=float(np.clip(100 * predictor.half_width, *TOLERANCE)))
+    reasons = _reasons(
+        result, tolerance=float(np.clip(100 * (predictor.half_width or 0), *TOLERANCE))
+    )
     if conditions != header.conditions:
         notes.append(
             f"The table was made with {conditions.runtime} {header.conditions.runtime_version}; "
@@ -94,12 +96,15 @@ def assess(
     summary: Summary,
     retest: Floats,
     drift: float,
+    predicted: Floats | None = None,
 ) -> Validation:
     """The figures, with no verdict yet."""
     measured = np.array([summary[str(arch)] for arch in networks])
-    predicted = np.array([predictor.latency_ms(arch) for arch in networks])
-    by_macs = predictor.macs_line(np.array([a.macs(predictor.classes) for a in networks], float))
-    low, high = np.array([predictor.interval(ms) for ms in predicted]).reshape(-1, 2).T
+    if predicted is None:
+        predicted = np.array([predictor.latency_ms(arch) for arch in networks])
+    by_macs = predictor.by_macs(networks)
+    low, high = np.array([predictor.interval(ms) for ms in predicted], float).reshape(-1, 2).T
+    within_interval = percent((low <= measured) & (measured <= high))
     retest_mape = percent(np.abs(retest))
     disturbed = 100 * summary.disturbed_share
     noisy = (retest_mape or 0) > NOISY_RETEST or disturbed > NOISY_DISTURBED
@@ -119,10 +124,10 @@ def assess(
         spearman=spearman(predicted, measured),
         macs_baseline_mape=mape(by_macs, measured),
         retest_mape=retest_mape,
-        within_interval=percent((low <= measured) & (measured <= high)),
+        within_interval=None if predictor.half_width is None else within_interval,
         drift=100 * drift,
         steady_mape=mape(predicted * (1 + drift), measured),
-        steady_macs_baseline_mape=mape(by_macs * (1 + drift), measured),
+        steady_macs_baseline_mape=mape(by_macs, measured / (1 + drift)),
         disturbed=disturbed,
         noisy=noisy,
         stale=False,

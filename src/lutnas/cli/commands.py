@@ -12,7 +12,7 @@ from lutnas.api.results import to_json
 from lutnas.cli import text
 from lutnas.cli.status import StatusLine
 from lutnas.errors import InputError
-from lutnas.files import check_writable, decode, read_text, safe_name
+from lutnas.files import check_writable, decode, read_text, safe_name, write_whole
 from lutnas.progress import OnProgress
 from lutnas.spaces.architecture import listed_architectures
 from lutnas.tidy import to_csv
@@ -60,7 +60,8 @@ def _devices(arguments: Namespace, on_progress: OnProgress) -> Outcome:
 
 
 def _profile(arguments: Namespace, on_progress: OnProgress) -> Outcome:
-    common = {"force": arguments.force, "on_progress": on_progress, **_options(arguments)}
+    common = {key: getattr(arguments, key) for key in ("force", "quick", "blocks")}
+    common |= {"on_progress": on_progress, **_options(arguments)}
     if len(arguments.device) == 1:
         result = lutnas.profile(arguments.device[0], name=arguments.name, **common)
         return result, lambda: text.profile(result)
@@ -160,8 +161,22 @@ def _front(arguments: Namespace, file: Path | None, on_progress: OnProgress) -> 
 
 def _export(arguments: Namespace, on_progress: OnProgress) -> Outcome:
     file = None if arguments.csv == "-" else arguments.csv
-    rows = lutnas.export(arguments.device, csv=file, **_options(arguments))
-    return rows, lambda: f"Wrote {len(rows)} blocks to {file}." if file else to_csv(rows)
+    if arguments.features:
+        if arguments.yaml:
+            raise InputError("--features are written as CSV. Leave out --yaml.")
+        rows = list(map(vars, lutnas.device_features(arguments.device, **_options(arguments))))
+        write_whole({Path(file): to_csv(rows).encode()} if file else {})
+    else:
+        rows = lutnas.export(arguments.device, csv=file, yaml=arguments.yaml, **_options(arguments))
+    files = " and ".join(filter(None, [file, arguments.yaml]))
+    return rows, lambda: f"Wrote {len(rows)} blocks to {files}." if files else to_csv(rows)
+
+
+def _import(arguments: Namespace, on_progress: OnProgress) -> Outcome:
+    results = lutnas.import_table(
+        arguments.file, arguments.device, force=arguments.force, **_options(arguments)
+    )
+    return results, lambda: "\n\n".join(map(text.imported, results))
 
 
 def _train(arguments: Namespace, on_progress: OnProgress) -> Outcome:
@@ -186,6 +201,7 @@ _COMMANDS = {
     "validate": _validate,
     "search": _search,
     "export": _export,
+    "import": _import,
     "train": _train,
     "evaluate": _evaluate,
 }

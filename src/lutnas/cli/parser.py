@@ -1,12 +1,13 @@
 """The commands and their options. Imports nothing heavy, so that --help is instant."""
 
-from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace, RawDescriptionHelpFormatter
 from collections.abc import Sequence
 
 from lutnas import __version__
 
 _ARCH = "mbv3-large/r224/w1/k3e3-k5e4/k7e6-k3e3-k3e4/k3e3-k3e3/k5e6-k5e6/k3e4-k3e4"
 _DEVICE = "a stored table's name or path, cpu, cuda[:N], mps, or a phone (s23, a serial, HOST:PORT)"
+_CHOOSING = "These choose among stored tables. Defaults apply only when one is made."
 
 
 def build_parser() -> ArgumentParser:
@@ -53,6 +54,10 @@ def build_parser() -> ArgumentParser:
     profile.add_argument(
         "--force", action="store_true", help="start again; the old table stays until then"
     )
+    profile.add_argument("--quick", action="store_true", help="time only 20 whole networks")
+    profile.add_argument(
+        "--blocks", type=int, metavar="N", help="time only N blocks (default: all, up to 500)"
+    )
 
     predict = table_command("predict", "predict latencies, with a 90%% interval", _ARCH)
     predict.description = "Predict latencies, with a 90% interval."
@@ -78,6 +83,20 @@ def build_parser() -> ArgumentParser:
 
     export = table_command("export", "write a table as CSV", "--csv cpu.csv")
     export.add_argument("--csv", metavar="FILE", help="default: standard output")
+    export.add_argument("--yaml", metavar="FILE", help="in Once-for-All's form")
+    export.add_argument("--features", action="store_true", help="only CCDNAS's device features")
+
+    imports = command(
+        "import", "store latencies from a file", "224_lookup_table.yaml --device note10"
+    )
+    imports.add_argument(
+        "file",
+        metavar="FILE",
+        help="our CSV, Once-for-All's YAML or a folder of them, or a CSV of arch,latency_ms",
+    )
+    imports.add_argument("--device", required=True, metavar="NAME", help="the new table's name")
+    imports.add_argument("--force", action="store_true", help="replace an earlier import")
+    _add_table_options(imports, "These say what the file does not, such as its runtime.")
 
     _add_training_options(
         command(
@@ -130,10 +149,15 @@ def _add_training_options(train: ArgumentParser) -> None:
     add(
         "--init",
         metavar="SOURCE",
-        help="a timm MobileNetV3 by hub name or file, an earlier run, none, or auto (default): "
-        "the space's own MobileNetV3 if it can be downloaded",
+        help="a timm MobileNetV3 by hub name or file, an earlier run, none (the laptop preset's), "
+        "or auto (the paper preset's): the space's own MobileNetV3 if it can be downloaded",
     )
-    add("--teacher", metavar="SOURCE", help="a ResNet to distil, such as timm/resnet18.a1_in1k")
+    add(
+        "--teacher",
+        metavar="SOURCE",
+        help="a ResNet to distil, by hub name or file, or none. For colour images the laptop "
+        "preset takes timm/resnet18.a1_in1k if it can be downloaded",
+    )
     add(
         "--narrow",
         action="append",
@@ -154,9 +178,7 @@ def _add_training_options(train: ArgumentParser) -> None:
     add("--threshold", type=float, metavar="P", help="the confidence that a pseudo-label needs")
     add("--learning-rate", type=float, metavar="RATE")
     add("--weight-decay", type=float, metavar="RATE")
-    add(
-        "--sandwich", action="store_true", default=None, help="BigNAS: train the smallest each step"
-    )
+    add("--sandwich", action=BooleanOptionalAction, help="BigNAS: train the smallest each step")
     add("--strong-students", action="store_true", default=None, help="strong views for all subnets")
     add("--seed", type=int, metavar="N", help="default: 0")
 
@@ -206,10 +228,8 @@ def _add_search_options(search: ArgumentParser) -> None:
     _add_table_options(search)
 
 
-def _add_table_options(parser: ArgumentParser) -> None:
-    add = parser.add_argument_group(
-        "the table", "These choose among stored tables. Defaults apply only when one is made."
-    ).add_argument
+def _add_table_options(parser: ArgumentParser, purpose: str = _CHOOSING) -> None:
+    add = parser.add_argument_group("the table", purpose).add_argument
     add("--supernet", metavar="RUN", help="a trained run, which gives the next three")
     add("--space", help="mbv3-large (default), mbv3-small, mbv3-compact, ofa-mbv3, or a TOML file")
     add("--resolution", type=int, metavar="PIXELS", help="default: 224")

@@ -7,6 +7,7 @@ from lutnas.api.results import (
     AttachedDevice,
     DeviceResult,
     Evaluation,
+    ImportResult,
     Inventory,
     Measurement,
     Prediction,
@@ -19,13 +20,30 @@ from lutnas.units import duration
 
 
 def profile(result: ProfileResult) -> str:
+    estimated = f", {result.blocks_estimated} estimated" if result.blocks_estimated else ""
     rows = [
-        ("Blocks", f"{result.blocks_measured} measured, {result.blocks_reused} reused"),
+        ("Blocks", f"{result.blocks_measured} measured, {result.blocks_reused} reused{estimated}"),
         ("Ran on", result.backend),
         *_errors(result, "held-out"),
         ("Drift", f"{result.drift:+.1f}% from the first half of the run to the second"),
         ("Fastest", f"{_ms(result.fastest_ms)}  {result.fastest_arch}"),
         ("Slowest", f"{_ms(result.slowest_ms)}  {result.slowest_arch}"),
+        ("Table", str(result.path)),
+    ]
+    return "\n".join([result.table, *_columns(rows), *result.notes])
+
+
+def imported(result: ImportResult) -> str:
+    what = f"{result.networks:,} networks" if result.networks else f"{result.blocks} blocks"
+    ends = dict.fromkeys([result.resolutions[0], result.resolutions[-1]])
+    errors = [
+        ("Error", f"{_percent(result.mape)} on networks left out of the fit"),
+        ("MACs line", f"{_percent(result.macs_baseline_mape)} on the same networks"),
+    ]
+    rows = [
+        ("Imported", f"{what} at {' to '.join(map(str, ends))} px"),
+        *(errors if result.networks else []),
+        ("Range", f"{_ms(result.fastest_ms)} to {_ms(result.slowest_ms)}"),
         ("Table", str(result.path)),
     ]
     return "\n".join([result.table, *_columns(rows), *result.notes])
@@ -45,7 +63,8 @@ def predictions(results: Sequence[Prediction]) -> str:
     lines = []
     for result in results:
         interval = _interval(result.low_ms, result.high_ms)
-        mark = "  (partly estimated)" if result.estimated else ""
+        marks = ["imported"] * result.imported + ["estimated"] * result.estimated
+        mark = f"  ({', '.join(marks)})" if marks else ""
         lines.append(f"{_ms(result.latency_ms)}  {interval}  {result.arch}{mark}")
         lines += _columns(
             (
@@ -88,6 +107,7 @@ def training(result: TrainResult) -> str:
     rows = [
         ("Images", f"{images}, {result.unlabelled:,} unlabelled{skipped}"),
         ("Start", result.started_from or "random weights"),
+        *([("Teacher", result.teacher)] if result.teacher else []),
         ("Steps", f"{steps}, in {duration(result.seconds)}"),
     ]
     title = f"{result.run}: {result.space} at {result.resolution} px"
@@ -111,7 +131,7 @@ def inventory(result: Inventory) -> str:
             table.precision,
             f"threads {table.threads}",
             f"batch {table.batch}",
-            table.hardware + (" (bundled)" if table.bundled else ""),
+            table.hardware + " (bundled)" * table.bundled + " (imported)" * table.imported,
         )
         for table in result.tables
     ]
@@ -172,7 +192,7 @@ def _ms(value: float | None) -> str:
 
 def _interval(low_ms: float | None, high_ms: float | None) -> str:
     if low_ms is None:
-        return "(no interval)"
+        return "(uncalibrated sum, no interval)"
     return f"(90%: {_ms(low_ms).removesuffix(' ms')} to {_ms(high_ms)})"
 
 

@@ -36,13 +36,13 @@ def find_matching(hardware: Hardware, name: str = "") -> Device | None:
 
     A phone that is attached but not ready may be the one, so that is an error with advice.
     """
-    by_name: dict[str, Device]
+    by_name: dict[str, Device] = {}
     if hardware.kind == "android":
         found = finding.survey(name)
         by_name = dict(found.phones)
         if found.problems and all(phone.hardware != hardware for phone in by_name.values()):
             raise finding.absent(hardware.model, found)
-    else:
+    elif hardware.kind in local.KINDS:
         by_name = {processor.name: processor for processor in local.attached(hardware.kind)}
     matching = {key: device for key, device in by_name.items() if device.hardware == hardware}
     return matching.get(name) or next(iter(matching.values()), None)

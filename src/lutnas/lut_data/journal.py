@@ -25,8 +25,13 @@ _RECORD_TYPES = {kind.__name__.lower(): kind for kind in get_args(Record)}
 
 
 def create(path: Path, header: Header) -> None:
+    write_whole({path: serialised(header, [])})
+
+
+def serialised(header: Header, records: Iterable[Record]) -> bytes:
     fields = {**asdict(header), "space": space_to_dict(header.space)}
-    write_whole({path: _line({"format": FORMAT, "version": VERSION, **fields})})
+    first = _line({"format": FORMAT, "version": VERSION, **fields})
+    return first + b"".join(map(_record_line, records))
 
 
 def append(path: Path, records: Iterable[Record]) -> None:
@@ -43,6 +48,13 @@ def append(path: Path, records: Iterable[Record]) -> None:
             file.write(data)
     except OSError as error:
         raise write_failure(path, error) from error
+
+
+def append_whole(path: Path, records: Iterable[Record]) -> None:
+    """All of them or none, for a plan that would mislead if it were cut short."""
+    with _reading(path, line=1):
+        before = _whole_lines(path.read_bytes())
+    write_whole({path: before + b"".join(map(_record_line, records))})
 
 
 def sync(path: Path) -> None:

@@ -7,7 +7,9 @@ from typing import Literal
 from lutnas.conditions import Conditions
 from lutnas.spaces import Space
 
-Role = Literal["reference", "calibration", "test"]
+CSV_VERSION = 1  # of the exported rows
+
+Role = Literal["reference", "calibration", "test", "quick"]
 
 
 @dataclass(frozen=True)
@@ -18,10 +20,11 @@ class Header:
     resolution: int
     classes: int
     created: str
+    imported: bool = False
 
     @property
-    def identity(self) -> tuple[str, Conditions, Space, int]:
-        return (self.name, self.conditions, self.space, self.resolution)
+    def identity(self) -> tuple[str, Conditions, Space, int, bool]:
+        return (self.name, self.conditions, self.space, self.resolution, self.imported)
 
     def __str__(self) -> str:
         return f"{self.name}: {self.space.name} at {self.resolution} px, {self.conditions}"
@@ -86,4 +89,40 @@ class Failure:
     error: str
 
 
-Record = Network | Sitting | Visit | Reading | Done | Failure
+@dataclass(frozen=True)
+class Sample:
+    """With these blocks measured, the table may estimate the others."""
+
+    blocks: list[str]
+
+
+@dataclass(frozen=True)
+class Prior:
+    """Another device's block costs, copied in so that the table predicts the same anywhere."""
+
+    source: str
+    costs_ms: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Given:
+    """An imported latency of a block or a network."""
+
+    model: str
+    ms: float
+    estimated: bool | None = None
+
+    def __post_init__(self) -> None:
+        if not 0 < self.ms < math.inf:
+            raise ValueError("a latency must be above zero")
+
+
+@dataclass(frozen=True)
+class Interval:
+    """The 90% interval that imported blocks were exported with."""
+
+    half_width: float
+    doubt_ms: float
+
+
+Record = Network | Sitting | Visit | Reading | Done | Failure | Sample | Prior | Given | Interval

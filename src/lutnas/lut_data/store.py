@@ -3,7 +3,7 @@
 import hashlib
 import os
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from lutnas.errors import InputError
 from lutnas.files import locked, safe_name
 from lutnas.lut_data import journal
 from lutnas.lut_data.records import Header
+from lutnas.lut_data.table import Table
 
 SUFFIX = ".jsonl"
 BUNDLED = Path(__file__).parent / "bundled"
@@ -27,7 +28,9 @@ class Entry(NamedTuple):
         return self.path.parent == BUNDLED
 
     def __str__(self) -> str:
-        place = "bundled" if self.is_bundled else self.path
+        place = (
+            "bundled" if self.is_bundled else f"{'imported, ' * self.header.imported}{self.path}"
+        )
         return f"{self.header}, on {self.header.conditions.hardware.model} ({place})"
 
 
@@ -39,6 +42,7 @@ class Listing(NamedTuple):
 @dataclass(frozen=True)
 class Store:
     folder: Path
+    _tables: dict[Path, Table] = field(default_factory=dict, compare=False)
 
     @classmethod
     def at(cls, folder: str | os.PathLike[str] | None) -> "Store":
@@ -56,6 +60,12 @@ class Store:
         bundled = (Entry(path, journal.read_header(path)) for path in sorted(BUNDLED.glob("*.gz")))
         listing.entries.extend(entry for entry in bundled if entry.header.identity not in own)
         return listing
+
+    def read(self, path: Path) -> Table:
+        """Once, however many resolutions it is asked for."""
+        if path not in self._tables:
+            self._tables[path] = Table.read(path)
+        return self._tables[path]
 
     def path_for(self, header: Header) -> Path:
         """The file that holds this table, or else a free one that is named for it."""

@@ -1,19 +1,39 @@
-"""A table in memory. Every figure derives from its raw visits."""
+"""A table in memory. Every figure derives from its records."""
 
+import math
 import shlex
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from statistics import median
+from typing import TypeVar
 
-from lutnas.conditions import join_backends
+import numpy as np
+
+from lutnas.conditions import UNKNOWN, join_backends
 from lutnas.lut_data import journal
-from lutnas.lut_data.records import Done, Header, Network, Record, Role, Sitting, Visit
+from lutnas.lut_data.records import (
+    Done,
+    Given,
+    Header,
+    Interval,
+    Network,
+    Prior,
+    Record,
+    Role,
+    Sample,
+    Sitting,
+    Visit,
+)
 from lutnas.lut_data.summary import Floats, Summary, retest_errors, summarise
 from lutnas.spaces import Architecture
 
+T = TypeVar("T")
 
-@dataclass(frozen=True)
+_QUICK_REFERENCES = 2
+
+
+@dataclass(frozen=True, eq=False)
 class Table:
     path: Path
     header: Header
@@ -25,7 +45,7 @@ class Table:
 
     @cached_property
     def visits(self) -> list[Visit]:
-        return [record for record in self.records if isinstance(record, Visit)]
+        return self._all(Visit)
 
     @cached_property
     def done(self) -> set[str]:
@@ -39,14 +59,18 @@ class Table:
 
     @cached_property
     def retest_errors(self) -> Floats:
-        networks = [*self.networks("calibration"), *self.networks("test")]
+        networks = [*self.networks("calibration"), *self.networks("test")] or self.networks("quick")
         return retest_errors(self.visits, map(str, networks))
+
+    @cached_property
+    def retest_error(self) -> float:
+        return float(np.abs(self.retest_errors).mean()) if len(self.retest_errors) else 0.0
 
     @property
     def drift(self) -> float:
         """The reference networks' raw times, in the second half of the run over the first."""
         ratios = []
-        for key in map(str, self.networks("reference")):
+        for key in map(str, self.references):
             times = [median(visit.ms) for visit in self.visits if visit.model == key]
             if half := len(times) // 2:
                 ratios.append(median(times[half:]) / median(times[:half]))
@@ -54,7 +78,7 @@ class Table:
 
     @property
     def sittings(self) -> list[Sitting]:
-        return [record for record in self.records if isinstance(record, Sitting)]
+        return self._all(Sitting)
 
     @property
     def backend(self) -> str:
@@ -63,7 +87,7 @@ class Table:
 
     @property
     def planned(self) -> list[Network]:
-        return [record for record in self.records if isinstance(record, Network)]
+        return self._all(Network)
 
     def networks(self, role: Role) -> list[Architecture]:
         """The fully measured networks that have this role."""
@@ -72,6 +96,65 @@ class Table:
             for network in self.planned
             if network.role == role and network.arch in self.done
         ]
+
+    @property
+    def references(self) -> list[Architecture]:
+        return self.networks("reference") or self.networks("quick")[:_QUICK_REFERENCES]
+
+    @property
+    def given(self) -> list[Given]:
+        return self._all(Given)
+
+    @property
+    def priors(self) -> list[Prior]:
+        return self._all(Prior)
+
+    @property
+    def samples(self) -> list[Sample]:
+        return self._all(Sample)
+
+    @property
+    def interval(self) -> Interval | None:
+        return next(iter(self._all(Interval)), None)
+
+    @cached_property
+    def lack(self) -> str | None:
+        """What a full profile has yet to measure, in words."""
+        header = self.header
+        if not any(self.done.issuperset(sample.blocks) for sample in self.samples):
+            keys = [block.key for block in header.space.blocks(header.resolution, header.classes)]
+            keys = self.samples[-1].blocks if self.samples else keys
+            if missing := [key for key in keys if key not in self.done]:
+                return f"{len(missing)} of its {len(keys)} blocks, such as {missing[0]}"
+        networks = [network.arch for network in self.planned if network.role != "quick"]
+        if not networks or not self.done.issuperset(networks):
+            return "the whole networks that calibrate it"
+        return None
+
+    @cached_property
+    def lone_timings(self) -> list[tuple[Architecture, float]]:
+        """Whole networks, where they are all that there is: imported, or from a quick profile."""
+        if self.header.imported:
+            timed = (each for each in self.given if "/" in each.model)
+            return [(Architecture.parse(each.model, self.header.space), each.ms) for each in timed]
+        quick = [network.arch for network in self.planned if network.role == "quick"]
+        if not quick or not self.done.issuperset(quick) or not self.lack:
+            return []
+        return [(arch, self.summary[str(arch)]) for arch in self.networks("quick")]
+
+    @property
+    def is_usable(self) -> bool:
+        return self.header.imported or not self.lack or bool(self.lone_timings)
+
+    @cached_property
+    def resolutions(self) -> list[int]:
+        return sorted({self.header.resolution, *(arch.resolution for arch, _ in self.lone_timings)})
+
+    def nearest_resolution(self, wanted: int) -> int:
+        return min(self.resolutions, key=lambda known: abs(math.log(known / wanted)))
+
+    def _all(self, kind: type[T]) -> list[T]:
+        return [record for record in self.records if isinstance(record, kind)]
 
 
 def profile_command(header: Header) -> str:
@@ -83,7 +166,7 @@ def profile_command(header: Header) -> str:
         "space": (header.space.name, "mbv3-large"),
         "resolution": (header.resolution, 224),
         "classes": (header.classes, 1000),
-        "runtime": (conditions.runtime, None),
+        "runtime": (conditions.runtime, UNKNOWN),
         "threads": (conditions.threads, 1),
         "accelerator": (conditions.accelerator, "cpu" if on_phone else conditions.accelerator),
         "cores": (conditions.cores, "big" if on_phone else "any"),

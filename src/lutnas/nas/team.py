@@ -39,7 +39,9 @@ class Team:
                 "Another process of this run has stopped; its own message says why. "
                 "Run the command again to go on from the last checkpoint."
             ) from error
-        for tensor, total in zip(tensors, torch.split(flat, [t.numel() for t in tensors]), strict=True):
+        for tensor, total in zip(
+            tensors, torch.split(flat, [t.numel() for t in tensors]), strict=True
+        ):
             tensor.copy_(total.view(tensor.shape))
 
     def wait(self) -> None:

@@ -30,8 +30,8 @@ def percent(values: NDArray[Any]) -> float | None:
     return float(100 * np.mean(values)) if len(values) else None
 
 
-def mape(predicted: Floats, measured: Floats) -> float | None:
-    return percent(np.abs(predicted / measured - 1))
+def mape(predicted: Floats | None, measured: Floats) -> float | None:
+    return None if predicted is None else percent(np.abs(predicted / measured - 1))
 
 
 def share_within(predicted: Floats, measured: Floats, tolerance: float) -> float | None:

@@ -28,9 +28,13 @@ class Calibration:
 
 
 def calibrate(
-    blocks: Sequence[Block], raw_ms: Floats, counts: Floats, measured_ms: Floats
+    blocks: Sequence[Block], raw_ms: Floats, networks: Sequence[list[Block]], measured_ms: Floats
 ) -> Calibration:
-    """`counts[n, b]` says how often network n holds block b. `blocks[0]` is the stem."""
+    """Each network is given as its blocks. `blocks[0]` is the stem."""
+    column = {block: index for index, block in enumerate(blocks)}
+    counts = np.array(
+        [np.bincount([column[b] for b in held], minlength=len(blocks)) for held in networks]
+    )
     shares = counts / measured_ms[:, None]  # so that errors are relative
     start = raw_ms / np.mean(shares @ raw_ms)
     residual = 1 - shares @ start

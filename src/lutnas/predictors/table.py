@@ -1,65 +1,60 @@
 """The latency of any architecture of a table's space: the sum of its blocks' costs."""
 
 import math
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import cached_property
-from typing import Literal
 
 import numpy as np
 
 from lutnas.errors import InputError
+from lutnas.lut_data.records import Role
 from lutnas.lut_data.summary import Floats, call_percentiles
 from lutnas.lut_data.table import Table, profile_command
 from lutnas.predictors.accuracy import MacsLine
-from lutnas.predictors.calibration import calibrate
+from lutnas.predictors.fit import Cost, Fit
+from lutnas.predictors.summed import extended, fit_imported, fit_measured
+from lutnas.predictors.transfer import transfer_of
 from lutnas.spaces import Architecture, Block, Choice
 
-COVERAGE = 0.9
-# A profile sees one minute of a device, and the next minute's pace is never quite the same.
-LEAST_RETEST_ERROR = 0.015
+FARTHEST_RESOLUTION = 2  # times a known one, or a known one over this
+RESOLUTION_DOUBT = 0.25  # added to the interval, for each unit of the ratio's logarithm
 
 _StageCosts = tuple[tuple[int, ...], dict[str, float], dict[str, float]]  # depths, first, later
-
-
-@dataclass(frozen=True)
-class Cost:
-    latency_ms: float
-    raw_ms: float | None
-    source: Literal["measured", "estimated"]
 
 
 class TablePredictor:
     """Fitted on every timed network, or with `hold_out` on the calibration networks alone."""
 
-    def __init__(self, table: Table, classes: int | None = None, hold_out: bool = False) -> None:
-        self.table = table
-        self.space, self.resolution = table.header.space, table.header.resolution
-        self.classes = classes or table.header.classes
-        if lack := lack_of(table):
+    def __init__(
+        self,
+        table: Table,
+        classes: int | None = None,
+        hold_out: bool = False,
+        resolution: int | None = None,
+    ) -> None:
+        header = table.header
+        self.table, self.space = table, header.space
+        self.resolution, self.classes = resolution or header.resolution, classes or header.classes
+        if not table.is_usable:
             raise InputError(
-                f"The table {table.header.name} lacks {lack}. To measure what is missing, run: "
-                f"{profile_command(table.header)}"
+                f"The table {header.name} lacks {table.lack}. To measure what is missing, run: "
+                f"{profile_command(header)}"
             )
-        blocks = self.space.blocks(self.resolution, table.header.classes)
-        raw_ms = np.array([table.summary[block.key] for block in blocks])
-        networks = table.networks("calibration")
-        if not hold_out:
-            networks += [*table.networks("test"), *table.networks("reference")]
-        self._networks = networks
-        held = [Counter(arch.blocks(table.header.classes).values()) for arch in networks]
-        counts = np.array([[each[block] for block in blocks] for each in held], dtype=float)
-        fit = calibrate(blocks, raw_ms, counts, self.measured_ms(networks))
-        self._left_out_errors = fit.left_out_errors
-        self._fitted = {
-            block: Cost(float(cost), float(raw), "measured")
-            for block, cost, raw in zip(blocks, fit.costs_ms, raw_ms, strict=True)
-        }
-        self.costs = {
-            block: self._fitted.get(block) or self._classifier_cost(block, like=blocks)
-            for block in self.space.blocks(self.resolution, self.classes)
-        }
+        roles: list[Role] = ["calibration"] if hold_out else ["calibration", "test", "reference"]
+        self._timed = table.lone_timings or [
+            (arch, table.summary[str(arch)]) for role in roles for arch in table.networks(role)
+        ]
+        try:
+            fit = self._with_classifier(self._fit())
+        except InputError as error:
+            wanted = replace(header, resolution=self.resolution)
+            raise InputError(
+                f"The table {header.name} cannot predict {self.space.name} at {self.resolution} "
+                f"px: {error}. To measure that, run: {profile_command(wanted)}"
+            ) from None
+        self.costs, self.half_width, self.doubt_ms = fit.costs, fit.half_width, fit.doubt_ms
+        self._estimated = {block for block, cost in fit.costs.items() if cost.source == "estimated"}
 
     def block_ms(self, block: Block) -> float:
         return self.costs[block].latency_ms
@@ -86,56 +81,97 @@ class TablePredictor:
             return self.latency_ms(arch)
         return total
 
-    def interval(self, latency_ms: float) -> tuple[float, float]:
-        factor, doubt = 1 + self.half_width, self.estimated_ms / 2
-        return (latency_ms - doubt) / factor, (latency_ms + doubt) * factor
+    def is_estimated(self, text: str) -> bool:
+        """Whether any block of this architecture is."""
+        if len(self._estimated) in (0, len(self.costs)):
+            return bool(self._estimated)
+        blocks = Architecture.parse(text, self.space).blocks(self.classes)
+        return not self._estimated.isdisjoint(blocks.values())
+
+    def interval(self, latency_ms: float) -> tuple[float, float] | tuple[None, None]:
+        if self.half_width is None:
+            return None, None
+        return (latency_ms - self.doubt_ms) / (1 + self.half_width), self.high_end(latency_ms)
+
+    def high_end(self, latency_ms: float) -> float:
+        """Of the interval, or the latency itself where there is none."""
+        return (latency_ms + self.doubt_ms) * (1 + (self.half_width or 0))
 
     def latency_with_high_end(self, high_ms: float) -> float:
-        return high_ms / (1 + self.half_width) - self.estimated_ms / 2
+        return high_ms / (1 + (self.half_width or 0)) - self.doubt_ms
+
+    @property
+    def classifiers(self) -> list[Block]:
+        return [block for block in self.costs if block.kind == "classifier"]
+
+    @property
+    def notes(self) -> list[str]:
+        """What anyone who relies on these predictions should know."""
+        table, name, notes = self.table, self.table.header.name, []
+        if table.lone_timings:
+            notes.append(f"{name} is predicted from {len(self._timed):,} whole networks alone.")
+        elif self.half_width is None:
+            notes.append(
+                f"{name} is uncalibrated: it has no whole networks, so a latency is the plain sum "
+                "of its blocks and has no interval."
+            )
+        if (known := table.nearest_resolution(self.resolution)) != self.resolution:
+            notes.append(f"At {self.resolution} px, {name} is estimated from {known} px.")
+        elif not table.lone_timings and self._estimated - set(self.classifiers):
+            counts = f"{len(self._estimated):,} of the {len(self.costs):,}"
+            notes.append(f"On {name}, {counts} blocks are estimated.")
+        if self.doubt_ms:
+            notes.append(f"On {name}, the classifier's cost is estimated from another size.")
+        return notes
 
     @cached_property
-    def half_width(self) -> float:
-        """The networks' errors when left out of the fit, with the device's change of pace."""
-        errors = self._left_out_errors
-        rank = min(math.ceil(COVERAGE * (len(errors) + 1)), len(errors))
-        pace = 2 * max(self.retest_error, LEAST_RETEST_ERROR)
-        return math.hypot(np.sort(np.abs(errors))[rank - 1], pace)
+    def tail_ratio(self) -> float | None:
+        """A typical network's 90th percentile over its latency, if single calls are known."""
+        if self.table.header.imported:
+            return None
+        tails = [call_percentiles(self.table.visits, str(a))[1] / ms for a, ms in self._timed]
+        return max(1.0, float(np.median(tails)))
 
-    @cached_property
-    def retest_error(self) -> float:
-        errors = self.table.retest_errors
-        return float(np.abs(errors).mean()) if len(errors) else 0.0
+    def by_macs(self, networks: Sequence[Architecture]) -> Floats | None:
+        """What a line through MACs predicts, fitted on the same networks as the table."""
+        if not self._timed:
+            return None
+        macs = np.array([arch.macs(self.table.header.classes) for arch, _ in self._timed], float)
+        line = MacsLine.fit(macs, np.array([ms for _, ms in self._timed]))
+        return line(np.array([arch.macs(self.classes) for arch in networks], float))
 
-    @cached_property
-    def estimated_ms(self) -> float:
-        """The part of every prediction that was not measured."""
-        return sum(cost.latency_ms for cost in self.costs.values() if cost.source == "estimated")
+    def _fit(self) -> Fit:
+        table, header = self.table, self.table.header
+        distance = abs(math.log(table.nearest_resolution(self.resolution) / self.resolution))
+        if distance > math.log(FARTHEST_RESOLUTION) + 1e-9:
+            known = table.nearest_resolution(self.resolution)
+            raise InputError(f"that is too far from its {known} px to estimate")
+        if table.lone_timings:
+            fit = transfer_of(table).fit(self.resolution)
+        elif header.imported:
+            fit = fit_imported(table)
+        else:
+            fit = fit_measured(table, [arch for arch, _ in self._timed])
+        if not distance:
+            return fit
+        fit = extended(fit, self.space.blocks(self.resolution, header.classes))
+        width = fit.half_width and fit.half_width + RESOLUTION_DOUBT * distance
+        return replace(fit, half_width=width)
 
-    @cached_property
-    def tail_ratio(self) -> float:
-        """A typical network's 90th percentile over its latency."""
-        table = self.table
-        keys = [str(arch) for arch in table.networks("calibration")]
-        ratios = [call_percentiles(table.visits, key)[1] / table.summary[key] for key in keys]
-        return max(1.0, float(np.median(ratios)))
-
-    @cached_property
-    def macs_line(self) -> MacsLine:
-        networks = self._networks
-        macs = np.array([arch.macs(self.table.header.classes) for arch in networks], dtype=float)
-        return MacsLine.fit(macs, self.measured_ms(networks))
-
-    def measured_ms(self, networks: Sequence[Architecture]) -> Floats:
-        return np.array([self.table.summary[str(arch)] for arch in networks])
-
-    def _classifier_cost(self, block: Block, like: Sequence[Block]) -> Cost:
+    def _with_classifier(self, fit: Fit) -> Fit:
         """For another class count: the fitted classifier's cost, in proportion."""
-        fitted = next(each for each in like if each.kind == "classifier")
-        cost, summary = self._fitted[fitted].latency_ms, self.table.summary
-        if block.key in self.table.done:
-            raw_ms = summary[block.key]
-            return Cost(cost * raw_ms / summary[fitted.key], raw_ms, "measured")
-        return Cost(cost * block.out_channels / fitted.out_channels, None, "estimated")
+        costs, table = dict(fit.costs), self.table
+        fitted = next(block for block in costs if block.kind == "classifier")
+        if (block := replace(fitted, out_channels=self.classes)) == fitted:
+            return fit
+        ms = costs[fitted].latency_ms
+        if table.done.issuperset([block.key, fitted.key]):
+            raw_ms = table.summary[block.key]
+            cost = Cost(ms * raw_ms / table.summary[fitted.key], raw_ms, "measured")
+        else:
+            cost = Cost(ms * self.classes / fitted.out_channels, None, "estimated")
+        costs = dict((block, cost) if b == fitted else (b, c) for b, c in costs.items())
+        return Fit(costs, fit.half_width, cost.latency_ms / 2 * (cost.source == "estimated"))
 
     @cached_property
     def _by_spelling(self) -> dict[tuple[str, str, str], tuple[float, list[_StageCosts]]]:
@@ -149,13 +185,3 @@ class TablePredictor:
             )
             for skeleton in self.space.skeletons(self.resolution, self.classes)
         }
-
-
-def lack_of(table: Table) -> str | None:
-    header = table.header
-    blocks = header.space.blocks(header.resolution, header.classes)
-    if missing := [block.key for block in blocks if block.key not in table.done]:
-        return f"{len(missing)} of its {len(blocks)} blocks, such as {missing[0]}"
-    if not table.planned or any(network.arch not in table.done for network in table.planned):
-        return "the whole networks that calibrate it"
-    return None

@@ -1,6 +1,7 @@
-"""Measuring whatever a table lacks, and appending it round by round."""
+"""Measuring whatever a table plans and lacks, and appending it round by round."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -8,10 +9,9 @@ from lutnas.lut_data import journal
 from lutnas.lut_data.records import Done, Failure, Reading, Sitting
 from lutnas.lut_data.table import Table
 from lutnas.profiler.bench import Bench, ModelError, Setup, Subject, open_bench
-from lutnas.profiler.plan import plan_networks
 from lutnas.profiler.rounds import Meter, Rounds, split_for_memory
 from lutnas.progress import OnProgress
-from lutnas.spaces import Architecture
+from lutnas.spaces import Architecture, Block
 from lutnas.version import __version__
 
 NETWORK_COST = 8  # in blocks, for the time left
@@ -23,20 +23,18 @@ def now() -> str:
 
 def fill_table(path: Path, setup: Setup, classes: int | None, on_progress: OnProgress) -> int:
     """Return how many blocks had to be measured. The caller holds the store's lock."""
-    table = _with_plan(Table.read(path))
+    table = Table.read(path)
     header = table.header
-    # The networks end in the classifier that the table began with, so that one is needed too.
-    wanted = [
-        b
-        for c in {header.classes, classes or header.classes}
-        for b in header.space.blocks(header.resolution, c)
-    ]
-    blocks = [Subject.block(b) for b in dict.fromkeys(wanted) if b.key not in table.done]
+    is_quick = all(network.role == "quick" for network in table.planned)
+    wanted = [] if is_quick else _wanted_blocks(table, classes)
+    blocks = [Subject.block(block) for block in wanted if block.key not in table.done]
     subjects = {
         network: Subject.network(Architecture.parse(network.arch, header.space), header.classes)
         for network in table.planned
+        if is_quick or network.role != "quick"
     }
     references = [subject for network, subject in subjects.items() if network.role == "reference"]
+    references = references or list(subjects.values())[:1]
     networks = [subject for subject in subjects.values() if subject.key not in table.done]
     groups = [
         g
@@ -58,13 +56,16 @@ def fill_table(path: Path, setup: Setup, classes: int | None, on_progress: OnPro
     return len(blocks)
 
 
-def _with_plan(table: Table) -> Table:
-    """Write down the networks first. Once timing has begun, the stored plan is final."""
-    if table.sittings:
-        return table
-    plan = plan_networks(table.header.space, table.header.resolution)
-    journal.append(table.path, [network for network in plan if network not in table.planned])
-    return Table.read(table.path)
+def _wanted_blocks(table: Table, classes: int | None) -> list[Block]:
+    """The networks end in the classifier that the table began with, so that is needed too."""
+    header = table.header
+    blocks = header.space.blocks(header.resolution, header.classes)
+    classifier = next(block for block in blocks if block.kind == "classifier")
+    if table.samples:
+        blocks = list(map(Block.from_key, table.samples[-1].blocks))
+    return list(
+        dict.fromkeys([*blocks, replace(classifier, out_channels=classes or header.classes)])
+    )
 
 
 def _record_sitting(table: Table, bench: Bench, rounds: Rounds, group: Sequence[Subject]) -> None:

@@ -52,7 +52,7 @@ def time_now(bench: Bench, subjects: Sequence[Subject], table: Table | None) -> 
 def _references(table: Table) -> tuple[list[Subject], dict[str, float]]:
     # Under keys of their own: a subject may be the same network with another class count.
     subjects, expected_ms = [], {}
-    for arch in table.networks("reference"):
+    for arch in table.references:
         subject = Subject.network(arch, table.header.classes)
         subjects.append(replace(subject, key=f"reference {arch}"))
         expected_ms[subjects[-1].key] = table.summary[subject.key]

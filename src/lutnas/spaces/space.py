@@ -112,6 +112,10 @@ class Space:
         skeletons = self.skeletons(resolution, classes)
         return list(dict.fromkeys(block for skeleton in skeletons for block in skeleton.blocks))
 
+    def operators(self, resolution: int) -> list[Block]:
+        """The blocks that describe a device, in a fixed order, whatever the class count."""
+        return [block for block in self.blocks(resolution, 1) if block.kind != "classifier"]
+
 
 def check_resolution(resolution: int) -> None:
     if resolution not in RESOLUTIONS:

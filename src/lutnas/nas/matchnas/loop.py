@@ -72,7 +72,10 @@ def new_optimiser(weights: dict[str, Tensor], weight_decay: float) -> torch.opti
     """Only weights decay: no bias, batch norm or kernel transform."""
     decayed = [w.requires_grad_() for name, w in weights.items() if name.endswith(".weight")]
     others = [w.requires_grad_() for name, w in weights.items() if not name.endswith(".weight")]
-    groups: list[dict[str, Any]] = [{"params": decayed, "weight_decay": weight_decay}, {"params": others}]
+    groups: list[dict[str, Any]] = [
+        {"params": decayed, "weight_decay": weight_decay},
+        {"params": others},
+    ]
     return torch.optim.AdamW(groups, weight_decay=0, fused=True)
 
 

@@ -1,11 +1,10 @@
-"""Everything that decides a training run, and the two presets."""
+"""Everything that decides a training run."""
 
 import math
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from lutnas.errors import InputError
-from lutnas.spaces.space import SMALL_INPUT
 from lutnas.units import check_choice, check_range
 
 
@@ -23,9 +22,6 @@ METHODS = {
     "fixmatch": Method("one", "itself"),  # Eqs. 5 and 6
     "control": Method("largest and random", None),
 }
-PRESET_SPACES = {"laptop": "mbv3-compact", "paper": "mbv3-large"}
-TEACHER_WARMUP_STEPS = 1000
-_PAPER_EPOCHS = 50
 _RAMP_STEPS = 30
 _RANGES = {
     "steps": (0, 10**7),
@@ -39,21 +35,24 @@ _RANGES = {
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """A step has `batch` labelled images and `mu` times as many unlabelled ones."""
+    """A step has `batch` labelled images and `mu` times as many unlabelled ones.
+
+    The defaults are those of the paper, where it gives them.
+    """
 
     method: str = "matchnas"
-    steps: int = 1500
-    warmup_steps: int = 300
+    steps: int = 1000
+    warmup_steps: int = 150
     batch: int = 16
-    mu: int = 3
+    mu: int = 10
     subnets: int = 4
     threshold: float = 0.95
-    learning_rate: float = 2e-3
+    learning_rate: float = 3e-4
     weight_decay: float = 3e-5
     sandwich: bool = False
     strong_students: bool = False
     flip: bool = True
-    shift: float = 1 / 16
+    shift: float = 1 / 8
     init: str = "auto"
     teacher: str | None = None
     seed: int = 0
@@ -82,14 +81,3 @@ class Settings:
             done, length = step, self.warmup_steps
         ramp = min(1, (done + 1) / min(_RAMP_STEPS, 1 + length / 10))
         return self.learning_rate * ramp * (1 + math.cos(math.pi * done / length)) / 2
-
-
-def preset_resolution(preset: str, image_side: float) -> int:
-    return 224 if preset == "paper" and image_side > SMALL_INPUT else SMALL_INPUT
-
-
-def paper_settings(labelled: int, pool: int, batch: int, mu: int | None) -> dict[str, float]:
-    """Section 4.2. This rule gives the paper's mu on each of its four data sets."""
-    mu = mu or min(max(pool // labelled, 2), 10)
-    steps = _PAPER_EPOCHS * -(-pool // (batch * mu))
-    return {"mu": mu, "steps": steps, "learning_rate": 3e-4}

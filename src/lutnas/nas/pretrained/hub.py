@@ -31,6 +31,13 @@ def read_weights(source: str) -> dict[str, Tensor]:
         ) from None
 
 
+def is_obtainable(source: str) -> bool:
+    try:
+        return _locate(source).exists()
+    except RunError:
+        return False
+
+
 def _locate(source: str) -> Path:
     path = Path(source).expanduser()
     if path.is_file():

@@ -42,7 +42,9 @@ class _SmallDepthwise(torch.autograd.Function):
         to_source = functional.conv_transpose2d(
             gradient, weight, None, ctx.stride, kernel // 2, extra, len(weight)
         )
-        outputs, inputs = (each.flatten(2).permute(1, 2, 0).contiguous() for each in (gradient, source))
+        outputs, inputs = (
+            each.flatten(2).permute(1, 2, 0).contiguous() for each in (gradient, source)
+        )
         pairs = torch.bmm(outputs, inputs.mT).flatten(1)
         to_weight = pairs @ _taps(size, kernel, ctx.stride).to(pairs.dtype)
         return to_source, to_weight.view(weight.shape), None

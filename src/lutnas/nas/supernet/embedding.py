@@ -13,8 +13,13 @@ from lutnas.spaces import Architecture
 _SE = {"se.conv_reduce": "se_reduce", "se.conv_expand": "se_expand"}
 _FIRST = {"conv_dw": "depthwise", "bn1": "depthwise", "conv_pw": "project", "bn2": "project", **_SE}
 _SEARCHED = {
-    "conv_pw": "expand", "bn1": "expand", "conv_dw": "depthwise", "bn2": "depthwise",
-    "conv_pwl": "project", "bn3": "project", **_SE,
+    "conv_pw": "expand",
+    "bn1": "expand",
+    "conv_dw": "depthwise",
+    "bn2": "depthwise",
+    "conv_pwl": "project",
+    "bn3": "project",
+    **_SE,
 }
 _OUTER = {
     "conv_stem": "stem.conv",

@@ -1,0 +1,92 @@
+"""Storing latencies that were measured elsewhere."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Unpack
+
+from lutnas.api.priors import priors_for
+from lutnas.api.results import ImportResult
+from lutnas.api.selection import Options, Selection, StrPath, check_table_name, spaces_called
+from lutnas.conditions import UNKNOWN
+from lutnas.errors import InputError
+from lutnas.files import write_whole
+from lutnas.lut_data import journal
+from lutnas.lut_data.foreign import Importer
+from lutnas.lut_data.table import Table
+from lutnas.nas.additive import Domain
+from lutnas.predictors.accuracy import mape, percent
+from lutnas.predictors.table import TablePredictor
+from lutnas.predictors.transfer import transfer_of
+from lutnas.profiler.fill import now
+from lutnas.runtimes import get_runtime
+from lutnas.spaces import Space, builtin_names, load_space
+from lutnas.units import check_choice
+
+
+def import_table(
+    file: StrPath, device: str, *, force: bool = False, **options: Unpack[Options]
+) -> list[ImportResult]:
+    """Our CSV, Once-for-All's YAML or a folder of them, or a CSV of `arch,latency_ms`.
+
+    The options say what the file does not, such as its runtime. Nothing is stored unless all of
+    it is sound, and an earlier import of other figures is replaced only with `force`.
+    """
+    check_table_name(device)
+    selection = Selection.of(device, options)
+    store = selection.store
+
+    def spaces(name: str | None) -> Sequence[Space]:
+        if selection.spaces or name:
+            return selection.spaces or spaces_called(name or "", store)
+        stored = (entry.header.space for entry in store.listing.entries)
+        return list(dict.fromkeys([*map(load_space, builtin_names()), *stored]))
+
+    importer = Importer(device, spaces, selection.classes, selection.conditions, now())
+    drafts, tables = importer.read(Path(file)), []
+    for identity, count in Counter(header.identity for header, _ in drafts).items():
+        if count > 1:
+            raise InputError(f"{file} holds two tables at {identity[3]} px. Import each apart.")
+    for header, records in drafts:
+        if header.conditions.runtime != UNKNOWN:
+            get_runtime(header.conditions.runtime)
+        check_choice("precision", header.conditions.precision, ["fp32", "fp16", "int8"])
+        if selection.resolution not in (None, header.resolution):
+            raise InputError(f"{file} is for {header.resolution} px. Leave out --resolution.")
+        table = Table(store.path_for(header), header, records)
+        if table.path.exists() and not force and Table.read(table.path).given != table.given:
+            raise InputError(
+                f"{table.path} already holds other figures for {device}. Choose another "
+                "--device, or add --force to replace them."
+            )
+        if table.lone_timings:
+            priors = priors_for(header, store, table.resolutions)
+            table = replace(table, records=[*records, *priors])
+        tables.append(table)
+    results = list(map(_described, tables))
+    write_whole({table.path: journal.serialised(table.header, table.records) for table in tables})
+    return results
+
+
+def _described(table: Table) -> ImportResult:
+    predictor = TablePredictor(table)
+    domain = Domain(predictor.space, predictor.resolution, predictor.classes)
+    error = baseline = None
+    if table.lone_timings:
+        transfer = transfer_of(table)
+        error = percent(abs(transfer.regression.left_out_errors))
+        baseline = mape(predictor.by_macs(transfer.networks), transfer.measured_ms)
+    return ImportResult(
+        table=str(table.header),
+        path=table.path,
+        blocks=len(table.given) - len(table.lone_timings),
+        networks=len(table.lone_timings),
+        resolutions=table.resolutions,
+        calibrated=predictor.half_width is not None,
+        mape=error,
+        macs_baseline_mape=baseline,
+        fastest_ms=predictor.latency_ms(domain.least(predictor.block_ms)),
+        slowest_ms=predictor.latency_ms(domain.most(predictor.block_ms)),
+        notes=predictor.notes,
+    )

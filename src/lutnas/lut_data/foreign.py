@@ -1,0 +1,179 @@
+"""Files of latencies from elsewhere, as the headers and records of new tables."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from lutnas.conditions import IMPORTED, UNKNOWN, Conditions, Hardware
+from lutnas.errors import InputError
+from lutnas.files import read_text
+from lutnas.lut_data import ofa
+from lutnas.lut_data.records import CSV_VERSION, Given, Header, Interval, Record
+from lutnas.lut_data.sheets import Row, Sheet
+from lutnas.spaces import Architecture, Block, Family, Space
+
+FEWEST_NETWORKS = 5
+_YAML = (".yaml", ".yml")
+_TEXT = ("runtime", "runtime_version", "accelerator", "cores", "precision")
+_IDENTITY = ("device", "space", "resolution", "hardware", "threads", "batch", *_TEXT)
+
+Draft = tuple[Header, list[Record]]
+
+
+class _Timing(NamedTuple):
+    place: str
+    name: str
+    ms: float
+    is_estimated: bool = False
+
+
+@dataclass(frozen=True)
+class Importer:
+    """`spaces` gives the spaces of a name, or with None all that a file might be for."""
+
+    name: str
+    spaces: Callable[[str | None], Sequence[Space]]
+    classes: int | None
+    conditions: Mapping[str, Any]
+    created: str
+
+    def read(self, path: Path) -> list[Draft]:
+        if path.is_dir():
+            files = sorted(f for f in path.glob("[!.]*") if f.suffix.lower() in _YAML)
+            if not files:
+                raise InputError(f"{path} holds no YAML file. Give the file to import.")
+            return [self._ofa(read_text(file), file) for file in files]
+        text = read_text(path)
+        if path.suffix.lower() in _YAML or "expanded_conv-input:" in text:
+            return [self._ofa(text, path)]
+        sheet = Sheet.parse(text, path, keys=("arch", "block"), value="latency_ms")
+        if not sheet.rows:
+            raise InputError(f"{path} has a header and no rows. Check that it was saved whole.")
+        if "arch" in sheet.columns and "block" in sheet.columns:
+            raise InputError(f"{path} has both an arch and a block column. Remove one.")
+        return (
+            self._blocks(sheet, path) if "block" in sheet.columns else self._networks(sheet, path)
+        )
+
+    def _ofa(self, text: str, path: Path) -> Draft:
+        entries = ofa.parse(text, path)
+        resolution, classes = ofa.resolution_and_classes(entries, path)
+        timings = [_Timing(*entry) for entry in entries]
+        space, records = _placed(timings, ofa.name_of, self.spaces(None), resolution, classes)
+        return self._header(space, resolution, classes), records
+
+    def _blocks(self, sheet: Sheet, path: Path) -> list[Draft]:
+        groups = defaultdict(list)
+        for row, ms in zip(sheet.rows, sheet.positive_numbers("latency_ms"), strict=True):
+            groups[tuple(row.cells.get(column) for column in _IDENTITY)].append((row, ms))
+        if len(names := {identity[0] for identity in groups}) > 1:
+            if self.name not in names:
+                raise InputError(f"{path} holds several devices. Give one of them as --device.")
+            groups = defaultdict(list, {k: v for k, v in groups.items() if k[0] == self.name})
+        return [self._block_table(rows, sheet, path) for rows in groups.values()]
+
+    def _block_table(self, rows: list[tuple[Row, float]], sheet: Sheet, path: Path) -> Draft:
+        first, timings, blocks = rows[0][0], [], []
+        if _whole_number(first, "format_version") > CSV_VERSION:
+            raise InputError(f"{path} has a format newer than {CSV_VERSION}. Upgrade lutnas.")
+        for row, ms in rows:
+            with _at(row):
+                blocks.append(block := Block.from_key(row.cells["block"].lower()))
+            is_estimated = row.cells.get("source", "").lower() == "estimated"
+            timings.append(_Timing(row.place, block.key, ms, is_estimated))
+        stems = [block.size for block in blocks if block.in_channels == 3]
+        outputs = [block.out_channels for block in blocks if block.kind == "classifier"]
+        if not (stems and outputs):
+            raise InputError(
+                f"{first.place}: its table lacks a stem or a classifier. Add that row."
+            )
+        spaces = self.spaces(first.cells.get("space") or None)
+        space, records = _placed(timings, lambda block: block.key, spaces, stems[0], outputs[0])
+        if first.cells.get("interval_percent"):
+            share, ms = (
+                replace(sheet, rows=[first]).positive_numbers(column)[0]
+                if first.cells.get(column)
+                else 0
+                for column in ("interval_percent", "interval_ms")
+            )
+            records.append(Interval(share / 100, ms))
+        return self._header(space, stems[0], outputs[0], first), records
+
+    def _networks(self, sheet: Sheet, path: Path) -> list[Draft]:
+        by_space: dict[str, list[tuple[Architecture, float]]] = defaultdict(list)
+        spaces: dict[str, Space] = {}
+        for row, ms in zip(sheet.rows, sheet.positive_numbers("latency_ms"), strict=True):
+            with _at(row):
+                name = Family.of(row.cells["arch"]).space
+                spaces[name] = spaces.get(name) or self.spaces(name)[0]
+                by_space[name].append((Architecture.parse(row.cells["arch"], spaces[name]), ms))
+        drafts: list[Draft] = []
+        for name, timed in by_space.items():
+            if (count := len(dict(timed))) < FEWEST_NETWORKS:
+                raise InputError(
+                    f"{path} times {count} networks of {name}. Give {FEWEST_NETWORKS} or more; "
+                    "20 do well."
+                )
+            resolution = max(arch.resolution for arch, _ in timed)
+            header = self._header(spaces[name], resolution, self.classes or 1000)
+            drafts.append((header, [Given(str(arch), ms) for arch, ms in timed]))
+        return drafts
+
+    def _header(
+        self, space: Space, resolution: int, classes: int, row: Row | None = None
+    ) -> Header:
+        hardware = Hardware(IMPORTED, self.name, "imported")
+        conditions = Conditions(hardware, UNKNOWN, "", "cpu", 1, "any", "fp32", 1)
+        stated: dict[str, Any] = {}
+        if row:
+            stated = {key: row.cells[key] for key in _TEXT if row.cells.get(key)}
+            stated |= {key: _whole_number(row, key) for key in ("threads", "batch")}
+            if kind := row.cells.get("hardware_kind"):
+                platform = row.cells.get("platform", "")
+                model = row.cells.get("hardware", "").removesuffix(f", {platform}")
+                stated["hardware"] = Hardware(kind, model, platform)
+        conditions = replace(conditions, **stated | dict(self.conditions))
+        return Header(
+            self.name, conditions, space, resolution, classes, self.created, imported=True
+        )
+
+
+def _placed(
+    timings: Sequence[_Timing],
+    name_of: Callable[[Block], str],
+    spaces: Sequence[Space],
+    resolution: int,
+    classes: int,
+) -> tuple[Space, list[Record]]:
+    """The space that these blocks belong to, and a record for each."""
+    offers = {s: {name_of(b): b for b in s.blocks(resolution, classes)} for s in spaces}
+    names = {timing.name for timing in timings}
+    space = max(offers, key=lambda s: (len(names & offers[s].keys()), -len(offers[s])))
+    records: dict[str, Given] = {}
+    for place, name, ms, is_estimated in timings:
+        if not (block := offers[space].get(name)):
+            raise InputError(
+                f"{place}: {name} is no block of {space.name} at {resolution} px. Remove it, or "
+                "give the table's own space as --space."
+            )
+        if records.setdefault(name, Given(block.key, ms, is_estimated or None)).ms != ms:
+            raise InputError(f"{place}: {name} already has another latency. Keep one.")
+    return space, list(records.values())
+
+
+def _whole_number(row: Row, column: str) -> int:
+    text = (row.cells.get(column) or "1").removesuffix(".0").removesuffix(",0")
+    if not (text.isascii() and text.isdigit() and len(text) < 9 and int(text)):
+        raise InputError(f"{row.place}: {column} is {text[:40]!r}. Give a whole number above zero.")
+    return int(text)
+
+
+@contextmanager
+def _at(row: Row) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{row.place}: {error}") from None

@@ -1,0 +1,41 @@
+"""The two presets, and the settings that they take from the data."""
+
+from typing import Any
+
+import numpy as np
+
+from lutnas.images.splitting import Data
+from lutnas.nas.matchnas.settings import Settings
+from lutnas.nas.matchnas.steps import WARMUP_BATCH
+from lutnas.spaces.space import SMALL_INPUT
+
+SPACES = {"laptop": "mbv3-compact", "paper": "mbv3-large"}
+DEFAULT_TEACHER = "timm/resnet18.a1_in1k"
+LESSON_REPEATS = 3  # a teacher costs more for an image than a pupil, so each lesson is reused
+_LAPTOP = {"mu": 3, "threshold": 0.8, "learning_rate": 3e-3, "shift": 1 / 16, "init": "none"}
+_MOST_TEACHER_STEPS = 900
+_PAPER_EPOCHS = 50
+
+
+def default_resolution(preset: str, image_side: float) -> int:
+    return 224 if preset == "paper" and image_side > SMALL_INPUT else SMALL_INPUT
+
+
+def wants_teacher(preset: str, given: dict[str, Any], data: Data) -> bool:
+    """Photographs are hard to learn from a few labels. Grey drawings and scans are not."""
+    if preset != "laptop" or given.keys() & {"init", "teacher"} or given.get("warmup_steps") == 0:
+        return False
+    return bool(np.ptp(data.pool[:100].pixels(), axis=3).mean() > 2)
+
+
+def settings_for(preset: str, given: dict[str, Any], labelled: int, pool: int) -> Settings:
+    asked, defaults = Settings(**given), dict[str, Any]()
+    if preset == "paper":  # section 4.2; this rule gives its mu on each of its four data sets
+        mu = given.get("mu") or min(max(pool // labelled, 2), 10)
+        defaults = {"mu": mu, "steps": _PAPER_EPOCHS * -(-pool // (asked.batch * mu))}
+    else:
+        defaults = _LAPTOP | {"sandwich": asked.method == "matchnas" and asked.subnets > 2}
+    if asked.teacher:
+        steps = min(LESSON_REPEATS * pool // WARMUP_BATCH, _MOST_TEACHER_STEPS)
+        defaults["warmup_steps"] = max(steps, asked.warmup_steps)
+    return Settings(**defaults | given)

@@ -1,0 +1,72 @@
+"""The latency of blocks that were not measured, from those that were."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from lutnas.errors import InputError
+from lutnas.lut_data.summary import Floats
+from lutnas.predictors import features
+from lutnas.predictors.regression import Features, Regression
+from lutnas.spaces import Block
+
+FEWEST_BLOCKS = 16
+FARTHEST = 8  # times the work of the largest known block of its kind, or of the smallest
+
+
+class BlockModel:
+    def __init__(self, known_ms: Mapping[Block, float]) -> None:
+        self._known_ms = known_ms
+
+    def __call__(self, blocks: Sequence[Block]) -> Floats:
+        """Known latencies as they are, and estimates for the rest, however far off they lie."""
+        unknown = [block for block in blocks if block not in self._known_ms]
+        estimates = self._regression.predict(_features(unknown)) if unknown else np.empty(0)
+        latencies = {**self._known_ms, **dict(zip(unknown, estimates, strict=True))}
+        return np.array([latencies[block] for block in blocks])
+
+    def refuse_far(self, blocks: Sequence[Block]) -> None:
+        for kind in {block.kind for block in blocks if block not in self._known_ms}:
+            wanted = [block for block in blocks if block.kind == kind]
+            known = [_work(block) for block in self._known_ms if block.kind == kind]
+            if not known:
+                raise InputError(f"it has no {kind} block to estimate {wanted[0].key} from")
+            if len(self._known_ms) < FEWEST_BLOCKS:
+                raise InputError(f"its {len(self._known_ms)} blocks are too few to estimate others")
+            for block in (min(wanted, key=_work), max(wanted, key=_work)):
+                if not min(known) / FARTHEST <= _work(block) <= max(known) * FARTHEST:
+                    raise InputError(f"{block.key} is too unlike its blocks to be estimated")
+
+    @cached_property
+    def errors(self) -> Floats:
+        """Of known blocks, when they are left out."""
+        return self._regression.left_out_errors
+
+    @cached_property
+    def _regression(self) -> Regression:
+        known = self._known_ms
+        return Regression(_features(list(known)), np.array(list(known.values())))
+
+
+def worth_measuring(blocks: Sequence[Block], count: int) -> list[Block]:
+    """Every block that is the only one of its sort, and then each the least like those before."""
+    chosen = [i for i, block in enumerate(blocks) if block.kind not in ("mbconv", "conv")]
+    shapes = features.shapes(blocks)
+    points = np.c_[shapes, [2 * (block.kind == "mbconv") for block in blocks]]
+    points[:, 3] *= 3  # a runtime may have code of its own for each kernel size
+    nearest = np.full(len(blocks), np.inf)
+    for turn in range(min(max(count, len(chosen)), len(blocks))):
+        if turn == len(chosen):
+            chosen.append(int(nearest.argmax()))
+        nearest = np.minimum(nearest, np.square(points - points[chosen[turn]]).sum(axis=1))
+        nearest[chosen[turn]] = -1
+    return [blocks[index] for index in sorted(chosen)]
+
+
+def _features(blocks: Sequence[Block]) -> Features:
+    return Features(features.counts(blocks), place=features.shapes(blocks))
+
+
+def _work(block: Block) -> int:
+    return block.graph.macs + block.input.elements

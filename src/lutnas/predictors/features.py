@@ -1,0 +1,68 @@
+"""What the regressions know of a block, all read from its primitives."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from lutnas.lut_data.summary import Floats
+from lutnas.spaces import Block
+from lutnas.spaces.primitives import Conv, Node
+
+COUNTS = (
+    "calls",
+    "operators",
+    "layers with weights",
+    "pointwise MACs",
+    "full MACs",
+    "depthwise MACs, 3 x 3 or less",
+    "depthwise MACs, 5 x 5",
+    "depthwise MACs, 7 x 7 or more",
+    "weights",
+    "weights used once",
+    "values in and out",
+    "values written",
+    "values through hard-swish",
+    "values pooled, scaled or added",
+)
+
+
+def counts(blocks: Sequence[Block]) -> Floats:
+    """Amounts of work, in the order of `COUNTS`. Each adds up over a network."""
+    return np.array([_counts(block) for block in blocks])
+
+
+def shapes(blocks: Sequence[Block]) -> Floats:
+    """Where two blocks are alike in these, a runtime treats them alike."""
+    sizes = [(b.size, b.in_channels, b.mid_channels or b.out_channels, b.kernel) for b in blocks]
+    marks = [(b.stride == 2, b.se_channels > 0, b.activation == "hswish") for b in blocks]
+    return np.hstack([np.log(sizes), marks])
+
+
+@lru_cache(maxsize=100_000)
+def _counts(block: Block) -> Floats:
+    graph = block.graph
+    amounts = dict.fromkeys(COUNTS, 0)
+    amounts["calls"], amounts["operators"] = 1, len(graph.nodes)
+    amounts["values in and out"] = graph.input.elements + graph.output.shape.elements
+    for node in graph.nodes:
+        if not node.weight_shape:
+            amounts["values pooled, scaled or added"] += node.source.elements
+        elif node.source.size == 1:
+            amounts["weights used once"] += node.params
+        else:
+            amounts[_kind_of_macs(node)] += node.macs
+            amounts["weights"] += node.params
+        amounts["layers with weights"] += bool(node.weight_shape)
+        amounts["values written"] += node.shape.elements
+        if isinstance(node.op, Conv) and node.op.activation == "hswish":
+            amounts["values through hard-swish"] += node.shape.elements
+    return np.array(list(amounts.values()), float)
+
+
+def _kind_of_macs(node: Node) -> str:
+    assert isinstance(node.op, Conv)
+    if not node.op.depthwise:
+        return "pointwise MACs" if node.op.kernel == 1 else "full MACs"
+    size = {1: "3 x 3 or less", 3: "3 x 3 or less", 5: "5 x 5"}.get(node.op.kernel, "7 x 7 or more")
+    return f"depthwise MACs, {size}"

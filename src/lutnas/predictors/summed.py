@@ -1,0 +1,56 @@
+"""Tables of blocks: measured and calibrated on whole networks, or imported as they are."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from lutnas.lut_data.table import Table
+from lutnas.predictors.blocks import BlockModel
+from lutnas.predictors.calibration import calibrate
+from lutnas.predictors.fit import Cost, Fit, covering, half_width
+from lutnas.spaces import Architecture, Block
+
+_BLOCKS_A_NETWORK = 16  # over which the errors of estimates average out
+
+
+def fit_measured(table: Table, networks: Sequence[Architecture]) -> Fit:
+    header = table.header
+    blocks = header.space.blocks(header.resolution, header.classes)
+    measured = {block: table.summary[block.key] for block in blocks if block.key in table.done}
+    held = [list(arch.blocks(header.classes).values()) for arch in networks]
+    networks_ms = np.array([table.summary[str(arch)] for arch in networks])
+    fit = calibrate(blocks, BlockModel(measured)(blocks), held, networks_ms)
+    costs = {
+        block: Cost(cost, measured.get(block), "measured" if block in measured else "estimated")
+        for block, cost in zip(blocks, fit.costs_ms.tolist(), strict=True)
+    }
+    return Fit(costs, half_width(table, fit.left_out_errors))
+
+
+def fit_imported(table: Table) -> Fit:
+    header, interval = table.header, table.interval
+    costs = {
+        Block.from_key(each.model): Cost(
+            each.ms, None, "estimated" if each.estimated else "imported"
+        )
+        for each in table.given
+    }
+    fit = Fit(costs, interval.half_width, interval.doubt_ms) if interval else Fit(costs, None)
+    return extended(fit, header.space.blocks(header.resolution, header.classes))
+
+
+def extended(fit: Fit, blocks: Sequence[Block]) -> Fit:
+    """For these blocks, of which the block model estimates those that have no cost yet."""
+    model = BlockModel({block: cost.latency_ms for block, cost in fit.costs.items()})
+    model.refuse_far(blocks)
+    costs = {
+        block: fit.costs.get(block) or Cost(ms, None, "estimated")
+        for block, ms in zip(blocks, model(blocks).tolist(), strict=True)
+    }
+    width = fit.half_width
+    if width is not None and (new := len(costs.keys() - fit.costs.keys())):
+        width = math.hypot(
+            width, covering(model.errors) * math.sqrt(new / len(costs) / _BLOCKS_A_NETWORK)
+        )
+    return Fit(costs, width, fit.doubt_ms)
