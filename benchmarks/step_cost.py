@@ -12,10 +12,10 @@ from torch import fx, nn
 from lutnas.api.datasets import Reading
 from lutnas.images.splitting import split
 from lutnas.nas.additive import Domain
-from lutnas.nas.matchnas.loop import new_optimiser
 from lutnas.nas.matchnas.presets import settings_for
 from lutnas.nas.matchnas.run import Run
 from lutnas.nas.matchnas.steps import Steps
+from lutnas.nas.optimising import new_optimiser
 from lutnas.nas.supernet.network import Supernet
 from lutnas.nas.team import join_team
 from lutnas.progress import ignore

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 from random import Random
 
@@ -17,6 +18,7 @@ from lutnas.spaces import Architecture, load_space
 DATA = Path(__file__).parent / "data"
 TINY = DATA / "tiny.toml"
 FEW = DATA / "few.toml"
+CHAIN = DATA / "chain.toml"
 TINY_ARCH = "tiny/r48/w1/k3e2-k5e6/k5e2"
 LARGE_ARCH = "mbv3-large/r224/w1/k3e3-k5e4/k7e6-k3e3-k3e4/k3e3-k3e3/k5e6-k5e6/k3e4-k3e4"
 HARDWARE = Hardware("cpu", "stand-in", "nowhere")
@@ -55,13 +57,14 @@ def write_table(
     resolution=224,
     conditions=CONDITIONS,
     lone=lone_block_ms,
-    whole=network_ms,
+    whole=None,
+    classes=1000,
     **sampling,
 ):
-    space = load_space(space)
-    header = Header(name, conditions, space, resolution, 1000, "2026-01-01T00:00:00+00:00")
+    space, whole = load_space(space), whole or partial(network_ms, classes=classes)
+    header = Header(name, conditions, space, resolution, classes, "2026-01-01T00:00:00+00:00")
     plan = plan_networks(space, resolution)
-    truth = {block.key: lone(block) for block in space.blocks(resolution, 1000)}
+    truth = {block.key: lone(block) for block in space.blocks(resolution, classes)}
     truth |= {network.arch: whole(Architecture.parse(network.arch, space)) for network in plan}
     path = Store(folder).path_for(header)
     journal.create(path, header)

@@ -9,7 +9,7 @@ import lutnas
 
 ROOT = Path(__file__).parents[1]
 COMMANDS = ["demo", "devices", "profile", "predict", "measure", "validate", "search", "export"]
-COMMANDS += ["import", "train", "evaluate"]
+COMMANDS += ["import", "train", "evaluate", "customize"]
 
 
 @pytest.mark.parametrize(

@@ -37,6 +37,7 @@ TOLERANCE = {"fp32": 1e-4, "fp16": 0.01, "int8": 0.08}
 BLOCKS = [
     "conv-r16-i3-o16-k3-s2-hswish",
     "conv-r15-i3-o16-k3-s2-relu",
+    "conv-r8-i12-o20-k1-s2-relu",
     "mbconv-r8-i16-m16-o16-k3-s1-relu-res",
     "mbconv-r14-i16-m48-o24-k5-s2-se16-hswish",
     "mbconv-r7-i24-m72-o40-k7-s2-relu",

@@ -10,6 +10,7 @@ from lutnas.errors import InputError, LutnasError, RunError
 from lutnas.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from lutnas.api.customizing import customize
     from lutnas.api.evaluating import evaluate
     from lutnas.api.exporting import export
     from lutnas.api.fleet import profile_all
@@ -61,6 +62,7 @@ __all__ = [
     "StoredTable",
     "TrainResult",
     "Validation",
+    "customize",
     "device_features",
     "evaluate",
     "export",
@@ -78,6 +80,7 @@ __all__ = [
 
 _HOMES = {
     "Progress": "progress",
+    "customize": "api.customizing",
     "device_features": "api.predicting",
     "evaluate": "api.evaluating",
     "export": "api.exporting",

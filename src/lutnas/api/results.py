@@ -131,6 +131,8 @@ class DeviceResult:
     accuracy: float | None
     model: str | None
     input: ModelInput
+    own_best: str | None = None  # among several devices: the winner for this budget alone
+    score_given_up: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -154,6 +156,7 @@ class SearchResult:
     model: str | None
     input: ModelInput
     devices: list[DeviceResult]
+    limiting_device: str | None
     notes: list[str]
 
 

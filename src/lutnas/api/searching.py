@@ -107,7 +107,14 @@ def search(
         model = extract(trained.supernet, winner, trained.calibration)
         kind = "validation" if data is None else "test"
         learned = Learned(model, trained.run.classes, trained.calibration, test, kind)
-    return Shipment(winner, domain.classes, targets, formats, learned, selection.tools).deliver(
+    own_bests = []
+    if len(targets) > 1 and any(budgets):
+        alone = (judge.ranked([winner, *propose(t.limits())[:2]], on_progress)[0] for t in targets)
+        own_bests = [(arch, judge.of(arch)) for arch in alone]
+    shipment = Shipment(
+        winner, domain.classes, targets, formats, learned, selection.tools, own_bests
+    )
+    return shipment.deliver(
         folder,
         on_progress,
         score=judge.of(winner),

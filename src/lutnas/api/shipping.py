@@ -49,6 +49,7 @@ class Shipment:
     formats: Sequence[Format]  # one for each target, or one where there is none
     learned: Learned | None
     tools: Tools
+    own_bests: Sequence[tuple[Architecture, float]] = ()  # with their scores, among several
 
     def deliver(
         self,
@@ -74,6 +75,15 @@ class Shipment:
             install = get_runtime(untested[0]).install
             notes.append(f"Its accuracy is unknown, since {untested[0]} cannot run here: {install}")
         is_tested = learned and any(file.accuracy is not None for file in files.values())
+        described = [
+            _describe(target, self.arch, files[each])
+            for target, each in zip(self.targets, self.formats, strict=False)
+        ]
+        for index, (arch, own_score) in enumerate(self.own_bests):
+            given_up = max(own_score - score, 0)
+            described[index] = replace(
+                described[index], own_best=str(arch), score_given_up=given_up
+            )
         result = SearchResult(
             arch=str(self.arch),
             score=score,
@@ -90,16 +100,20 @@ class Shipment:
             statistic=statistic,
             model=first.name,
             input=first.input,
-            devices=[
-                _describe(target, self.arch, files[each])
-                for target, each in zip(self.targets, self.formats, strict=False)
-            ],
+            devices=described,
+            limiting_device=self._limiting().name if self.own_bests else None,
             notes=notes,
         )
         if folder:
             contents = {folder / file.name: file.content for file in files.values() if file.name}
             write_whole(contents | {folder / RESULT_FILE: f"{to_json(result)}\n".encode()})
         return result
+
+    def _limiting(self) -> Target:
+        """The one with the least of its allowance to spare."""
+        return max(
+            self.targets, key=lambda t: t.predictor.latency_ms(self.arch) / t.limits()[0].most
+        )
 
     def _file(self, format: Format, number: int, is_kept: bool, on_progress: OnProgress) -> _File:
         """Through the writer that the table's models and the finalists went through."""

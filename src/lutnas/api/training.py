@@ -39,6 +39,7 @@ from lutnas.nas.pretrained.hub import is_obtainable
 from lutnas.nas.team import Team, join_team
 from lutnas.progress import OnProgress, Progress, ignore
 from lutnas.spaces import load_space
+from lutnas.spaces.chain import ChainSpace
 from lutnas.spaces.space import check_resolution
 from lutnas.tidy import to_csv
 from lutnas.units import check_choice, check_range, duration
@@ -103,6 +104,10 @@ def train(
         chosen_space = earlier.domain.space
     else:
         chosen_space = load_space(presets.SPACES[preset] if space is None else space)
+    if isinstance(chosen_space, ChainSpace):
+        raise InputError(
+            f"{chosen_space.name} is trained by `lutnas customize`. Use an mbv3 space."
+        )
     catalogue = read_catalogue(Path(data), "train")
     if resolution is None:
         side = _typical_side(catalogue)

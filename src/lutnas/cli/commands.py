@@ -192,6 +192,15 @@ def _evaluate(arguments: Namespace, on_progress: OnProgress) -> Outcome:
     return results, lambda: text.evaluations(results)
 
 
+def _customize(arguments: Namespace, on_progress: OnProgress) -> Outcome:
+    from lutnas.api.fleet_file import read_fleet
+
+    out, verify = Path(arguments.out), not arguments.no_verify
+    folders = [out / site.folder_name for site in read_fleet(Path(arguments.fleet)).sites]
+    results = lutnas.customize(arguments.fleet, out=out, verify=verify, on_progress=on_progress)
+    return results, lambda: "\n\n".join(map(text.search, results, folders))
+
+
 _COMMANDS = {
     "demo": _demo,
     "devices": _devices,
@@ -204,4 +213,5 @@ _COMMANDS = {
     "import": _import,
     "train": _train,
     "evaluate": _evaluate,
+    "customize": _customize,
 }

@@ -112,6 +112,15 @@ def build_parser() -> ArgumentParser:
     evaluate.add_argument(
         "arch", nargs="*", metavar="ARCH", help="default: smallest, medium and largest"
     )
+
+    customize = command(
+        "customize", "find a network for each device and its own images", "fleet.toml --out fleet/"
+    )
+    customize.add_argument(
+        "fleet", metavar="FLEET.toml", help="the sites: device, latency and data"
+    )
+    customize.add_argument("--out", required=True, metavar="DIR", help="the same command resumes")
+    customize.add_argument("--no-verify", action="store_true", help="do not measure the finalists")
     return parser
 
 
@@ -231,7 +240,11 @@ def _add_search_options(search: ArgumentParser) -> None:
 def _add_table_options(parser: ArgumentParser, purpose: str = _CHOOSING) -> None:
     add = parser.add_argument_group("the table", purpose).add_argument
     add("--supernet", metavar="RUN", help="a trained run, which gives the next three")
-    add("--space", help="mbv3-large (default), mbv3-small, mbv3-compact, ofa-mbv3, or a TOML file")
+    add(
+        "--space",
+        help="mbv3-large (default), mbv3-small, mbv3-compact, ofa-mbv3, fbnetv2, fbnetv2-cifar, "
+        "or a TOML file",
+    )
     add("--resolution", type=int, metavar="PIXELS", help="default: 224")
     add("--classes", type=int, metavar="N", help="default: the table's, or 1000")
     add(

@@ -91,6 +91,7 @@ def search(result: SearchResult, folder: Path) -> str:
     models = dict.fromkeys([result.model, *(device.model for device in result.devices)])
     rows = [
         *((device.device, _on_device(device)) for device in result.devices),
+        *_compromise(result),
         *_accuracy(result),
         ("Score", f"{result.score:.1f} ({result.score_name})"),
         ("Size", f"{result.macs / 1e6:.1f} M MACs, {result.params / 1e6:.2f} M parameters"),
@@ -144,6 +145,15 @@ def inventory(result: Inventory) -> str:
             *result.notes,
         ]
     )
+
+
+def _compromise(result: SearchResult) -> list[tuple[str, str]]:
+    alone = [
+        (f"{d.device} alone", f"would score {d.score_given_up:.1f} more with {d.own_best}")
+        for d in result.devices
+        if d.own_best and d.own_best != result.arch
+    ]
+    return [("Limited by", result.limiting_device), *alone] if result.limiting_device else []
 
 
 def _accuracy(result: SearchResult) -> list[tuple[str, str]]:

@@ -4,7 +4,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from lutnas.nas.chains import chain_front
 from lutnas.spaces import Architecture, Block, Choice, Skeleton, Space
+from lutnas.spaces.chain import ChainSpace
 
 PerBlock = Callable[[Block], float]
 
@@ -46,6 +48,12 @@ class Domain:
         return self._extreme(cost, max)
 
     def _extreme(self, cost: PerBlock, pick: Callable[..., Any]) -> Architecture:
+        if isinstance(self.space, ChainSpace):
+            sign = pick(-1, 1)
+            return chain_front(
+                self.space, self.resolution, self.classes, lambda b: 0, lambda b: sign * cost(b)
+            )[-1]
+
         def best(offer: dict[Choice, Block], count: int) -> list[Choice]:
             return [pick(offer, key=lambda choice: cost(offer[choice])) for _ in range(count)]
 

@@ -13,7 +13,9 @@ from scipy.optimize import Bounds, LinearConstraint, milp
 
 from lutnas.errors import RunError
 from lutnas.nas.additive import Domain, Limit, PerBlock
+from lutnas.nas.chains import best_in_chain
 from lutnas.spaces import Architecture, Block, Choice, Skeleton
+from lutnas.spaces.chain import ChainSpace
 
 _INFEASIBLE = 2
 _REDIRECTING = Lock()
@@ -29,6 +31,8 @@ class _Count(NamedTuple):
 
 
 def best_within(domain: Domain, score: PerBlock, limits: Sequence[Limit]) -> Architecture | None:
+    if isinstance(domain.space, ChainSpace):
+        return best_in_chain(domain.space, domain.resolution, domain.classes, score, limits)
     winners = []
     for skeleton in domain.skeletons:
         # The solver may overstep a limit by its tolerance; then it is asked for a little less.

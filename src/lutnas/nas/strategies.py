@@ -7,6 +7,7 @@ from random import Random
 
 from lutnas.nas.additive import Domain, Limit, PerBlock
 from lutnas.spaces import Architecture
+from lutnas.spaces.chain import ChainSpace
 
 Strategy = Callable[[Domain, Sequence[Limit], PerBlock, Random], list[Architecture]]
 
@@ -22,8 +23,13 @@ def exact(
 ) -> list[Architecture]:
     from lutnas.nas.exact import best_within
 
-    rungs = ([limit.scaled(factor) for limit in limits] for factor in _LADDER)
-    optima = (best_within(domain, score, rung) for rung in rungs)
+    return ladder(lambda rung: best_within(domain, score, rung), limits)
+
+
+def ladder(
+    best: Callable[[Sequence[Limit]], Architecture | None], limits: Sequence[Limit]
+) -> list[Architecture]:
+    optima = (best([limit.scaled(factor) for limit in limits]) for factor in _LADDER)
     return list(dict.fromkeys(arch for arch in optima if arch))
 
 
@@ -60,7 +66,9 @@ def _step_towards(arch: Architecture, goal: Architecture, rng: Random) -> Archit
     index = rng.randrange(len(arch.stages))
     stage, wanted = list(arch.stages[index]), goal.stages[index]
     place = rng.randrange(len(wanted) + 1)
-    if place < min(len(stage), len(wanted)):
+    if isinstance(arch.space, ChainSpace):  # its blocks share the stage's width
+        stage = list(wanted)
+    elif place < min(len(stage), len(wanted)):
         stage[place] = wanted[place]
     else:
         stage = [*stage, *wanted[len(stage) :]][: len(wanted)]

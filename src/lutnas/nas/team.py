@@ -7,11 +7,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
+from typing import TypeVar
 
 import torch
 from torch import Tensor, distributed
 
 from lutnas.errors import RunError
+
+T = TypeVar("T")
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
 _PATIENCE = timedelta(hours=2)  # the leader may be profiling a phone, or running a teacher
@@ -32,21 +35,35 @@ class Team:
         if self.size == 1:
             return
         flat = torch.cat([tensor.flatten() for tensor in tensors])
-        try:
+        with _peers():
             distributed.all_reduce(flat)
-        except RuntimeError as error:
-            raise RunError(
-                "Another process of this run has stopped; its own message says why. "
-                "Run the command again to go on from the last checkpoint."
-            ) from error
         for tensor, total in zip(
             tensors, torch.split(flat, [t.numel() for t in tensors]), strict=True
         ):
             tensor.copy_(total.view(tensor.shape))
 
+    def gather(self, value: T) -> list[T]:
+        """Every process's value, by rank."""
+        values = [value] * self.size
+        if self.size > 1:
+            with _peers():
+                distributed.all_gather_object(values, value)
+        return values
+
     def wait(self) -> None:
         self.add_up([arrived := torch.ones(1, device=self.device)])
         arrived.item()  # a GPU would otherwise only queue the wait
+
+
+@contextmanager
+def _peers() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        raise RunError(
+            "Another process of this run has stopped. Run the command again to go on from the "
+            "last checkpoint."
+        ) from error
 
 
 def best_device() -> torch.device:

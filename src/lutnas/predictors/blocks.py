@@ -50,8 +50,8 @@ class BlockModel:
 
 
 def worth_measuring(blocks: Sequence[Block], count: int) -> list[Block]:
-    """Every block that is the only one of its sort, and then each the least like those before."""
-    chosen = [i for i, block in enumerate(blocks) if block.kind not in ("mbconv", "conv")]
+    """The stem and the last layers, and then each the least like those before."""
+    chosen = [i for i, block in enumerate(blocks) if not i or block.kind not in ("mbconv", "conv")]
     shapes = features.shapes(blocks)
     points = np.c_[shapes, [2 * (block.kind == "mbconv") for block in blocks]]
     points[:, 3] *= 3  # a runtime may have code of its own for each kernel size

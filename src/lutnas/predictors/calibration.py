@@ -18,6 +18,7 @@ from lutnas.spaces import Block, Graph
 _SHARED = (0.03, 0.1, 0.5)  # of a term, as a share of a typical network's time
 _LOCAL = (0.02, 0.06, 0.2)  # of the error of one block, or of all the blocks in one place
 _NOISE = (0.004, 0.008, 0.016, 0.04, 0.1)  # of a network's measurement
+_FEW_BLOCKS = 1000
 _LEAST_COST = 0.1  # as a share of the raw time: a search must never find a free block
 
 
@@ -41,7 +42,9 @@ def calibrate(
 
     shared = _shared_terms(blocks, start)
     shared /= np.mean(shares @ shared, axis=0)
-    local = np.hstack([np.diag(start), _places(blocks) * start[:, None]])
+    local = _places(blocks) * start[:, None]
+    if len(blocks) <= _FEW_BLOCKS:  # among more, the networks hardly meet any block twice
+        local = np.hstack([np.diag(start), local])
     by_shared, by_local = shares @ shared, shares @ local
     kernels = (by_shared @ by_shared.T, by_local @ by_local.T, np.eye(len(residual)))
 
@@ -94,4 +97,5 @@ def _sizes(graph: Graph) -> list[int]:
 def _places(blocks: Sequence[Block]) -> Floats:
     """One column for each set of blocks that take each other's place in a network."""
     places = [(b.kind, b.size, b.in_channels, b.out_channels, b.stride) for b in blocks]
-    return np.array([[place == each for each in dict.fromkeys(places)] for place in places], float)
+    columns = {place: column for column, place in enumerate(dict.fromkeys(places))}
+    return np.eye(len(columns))[[columns[place] for place in places]]

@@ -75,7 +75,7 @@ class Regression:
             held, kept = rows[rows % count == fold], rows[rows % count != fold]
             without = Regression(self._features[kept], self._measured_ms[kept])
             errors[held] = without.predict(self._features[held]) / self._measured_ms[held] - 1
-        return errors[~np.isnan(errors)]
+        return np.asarray(errors[~np.isnan(errors)])
 
 
 def most_telling(features: Features, count: int) -> list[int]:

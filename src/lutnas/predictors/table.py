@@ -16,6 +16,7 @@ from lutnas.predictors.fit import Cost, Fit
 from lutnas.predictors.summed import extended, fit_imported, fit_measured
 from lutnas.predictors.transfer import transfer_of
 from lutnas.spaces import Architecture, Block, Choice
+from lutnas.spaces.chain import ChainSpace
 
 FARTHEST_RESOLUTION = 2  # times a known one, or a known one over this
 RESOLUTION_DOUBT = 0.25  # added to the interval, for each unit of the ratio's logarithm
@@ -175,6 +176,9 @@ class TablePredictor:
 
     @cached_property
     def _by_spelling(self) -> dict[tuple[str, str, str], tuple[float, list[_StageCosts]]]:
+        if isinstance(self.space, ChainSpace):
+            return {}
+
         def spelled(offer: dict[Choice, Block]) -> dict[str, float]:
             return {str(choice): self.costs[block].latency_ms for choice, block in offer.items()}
 

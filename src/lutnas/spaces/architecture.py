@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar
 
 from lutnas.errors import InputError
 from lutnas.spaces.blocks import Block, lower
+from lutnas.spaces.chain import OPERATORS, ChainSpace, ChainStage
 from lutnas.spaces.primitives import Graph
 from lutnas.spaces.space import Choice, Space, Stage, check_resolution
 
@@ -17,6 +18,7 @@ _DECIMAL = r"[0-9]{1,6}(?:\.[0-9]+)?"
 _FAMILY = re.compile(r"([^/\s]+)/r([0-9]{1,6})(?:/|$)")
 _WIDTH = re.compile(rf"w({_DECIMAL})")
 _CHOICE = re.compile(rf"k([0-9]{{1,6}})e({_DECIMAL})")
+_LINK = re.compile(rf"(?:{_CHOICE.pattern}|skip)(?:c([0-9]{{1,6}}))?(?(1)(s)?(h)?)")
 
 
 class Family(NamedTuple):
@@ -44,19 +46,11 @@ class Architecture:
 
     def __str__(self) -> str:
         stages = "/".join("-".join(map(str, stage)) for stage in self.stages)
-        return f"{self.space.name}/r{self.resolution}/w{self.width:g}/{stages}"
+        width = "" if isinstance(self.space, ChainSpace) else f"w{self.width:g}/"
+        return f"{self.space.name}/r{self.resolution}/{width}{stages}"
 
     def blocks(self, classes: int) -> dict[str, Block]:
-        """Its blocks in running order, by position, such as `stage2.0`."""
-        skeleton = self.space.skeleton(self.resolution, self.width, classes)
-        searched = {
-            f"stage{number}.{index}": (offer.later if index else offer.first)[choice]
-            for number, (offer, stage) in enumerate(
-                zip(skeleton.stages, self.stages, strict=True), start=1
-            )
-            for index, choice in enumerate(stage)
-        }
-        return {**skeleton.before, **searched, **skeleton.after}
+        return self.space.place(self.resolution, self.width, self.stages, classes)
 
     def graph(self, classes: int) -> Graph:
         return lower(self.blocks(classes))
@@ -73,7 +67,8 @@ class Architecture:
         check_resolution(family.resolution)
         try:
             _allowed("the space", family.space, [space.name])
-            _, _, width, *stages = *text.strip().split("/"), ""
+            _, _, *rest = text.strip().split("/")
+            width, *stages = *["w1"] * isinstance(space, ChainSpace), *rest, ""
             if not (match := _WIDTH.fullmatch(width)):
                 raise InputError(f"the width must follow the resolution, as w{space.widths[0]:g}.")
             _allowed("the number of stages", len(stages) - 1, [len(space.stages)])
@@ -95,10 +90,16 @@ class Architecture:
                 return options[-1 if lean > 0 else 0]
             return rng.choice(options)
 
-        stages = tuple(
-            tuple(Choice(pick(s.kernels), pick(s.expansions)) for _ in range(pick(s.depths)))
-            for s in space.stages
-        )
+        def draw(stage: Stage) -> tuple[Choice, ...]:
+            places = range(pick(stage.depths))
+            if not isinstance(stage, ChainStage):
+                return tuple(Choice(pick(stage.kernels), pick(stage.expansions)) for _ in places)
+            width = pick(stage.widths)
+            return tuple(
+                pick(OPERATORS).choice(pick(stage.expansions), width, not n) for n in places
+            )
+
+        stages = tuple(map(draw, space.stages))
         return cls(space, resolution, pick(space.widths), stages)
 
     @classmethod
@@ -130,9 +131,12 @@ def listed_architectures(text: str) -> dict[int, str]:
 
 
 def _parse_stage(text: str, number: int, stage: Stage) -> tuple[Choice, ...]:
-    choices = []
+    choices: list[Choice] = []
     for index, token in enumerate(text.split("-"), start=1):
         place = f"stage {number}, block {index}"
+        if isinstance(stage, ChainStage):
+            choices.append(_parse_link(token, place, stage, choices[0] if choices else None))
+            continue
         if not (match := _CHOICE.fullmatch(token)):
             raise InputError(f"{place} is {token!r}; write it like {stage.choices[0]}.")
         kernel = _allowed(f"the kernel of {place}", int(match[1]), stage.kernels)
@@ -140,6 +144,20 @@ def _parse_stage(text: str, number: int, stage: Stage) -> tuple[Choice, ...]:
         choices.append(Choice(kernel, expansion))
     _allowed(f"the depth of stage {number}", len(choices), stage.depths)
     return tuple(choices)
+
+
+def _parse_link(token: str, place: str, stage: ChainStage, first: Choice | None) -> Choice:
+    widths = [first.channels] if first else stage.widths
+    match = _LINK.fullmatch(token)
+    if not match or not (match[3] or (first and token == "skip")):
+        shown = (each.choice(stage.expansions[0], widths[0], not first) for each in OPERATORS[::8])
+        raise InputError(f"{place} is {token!r}; write it like {' or '.join(map(str, shown))}.")
+    width = _allowed(f"the width of {place}", int(match[3] or widths[0]), widths)
+    if not match[1]:
+        return OPERATORS[0].choice(0, width, not first)
+    kernel = _allowed(f"the kernel of {place}", int(match[1]), stage.kernels)
+    expansion = _allowed(f"the expansion of {place}", float(match[2]), stage.expansions)
+    return Choice(kernel, expansion, width, bool(match[4]), bool(match[5]))
 
 
 def _allowed(field: str, value: T, allowed: Iterable[T]) -> T:

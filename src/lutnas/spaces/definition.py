@@ -11,11 +11,13 @@ from typing import Any
 
 from lutnas.errors import InputError
 from lutnas.files import read_text
+from lutnas.spaces.chain import ChainSpace, ChainStage
 from lutnas.spaces.space import Head, Layer, Space, Stage
 
 FORMAT_VERSION = 1
 MAX_STAGES = 16
 MAX_BLOCKS = 5000
+MAX_CHAIN_BLOCKS = 50_000
 _BUILTIN = Path(__file__).parent / "builtin"
 
 # A test of a value, and the words that say what passes it.
@@ -45,6 +47,8 @@ _RULES: dict[str, Rule] = {
         lambda v: isinstance(v, str) and bool(re.fullmatch(r"[A-Za-z0-9][\w.-]{0,39}", v, re.A)),
         "up to 40 letters, digits, dots, dashes and underscores",
     ),
+    "kind": (lambda value: value == "chain", '"chain", or left out'),
+    "blocks": _whole(range(1, 17), "a whole number from 1 to 16"),
     "widths": _FACTORS,
     "expansions": _FACTORS,
     "depths": _list_of(_whole(range(1, 17), "whole numbers from 1 to 16")),
@@ -99,6 +103,9 @@ def _read(path: Path) -> Space:
 
 def space_from_dict(data: dict[str, Any]) -> Space:
     required = ("name", "stem", "stages", "head")
+    if "kind" in data:
+        _check(data, "the top level", required, ("version", "kind"))
+        return _chain_space(data)
     _check(data, "the top level", required, ("version", "widths", "first", *_CHOICE_KEYS))
     _check(data["stem"], "[stem]", ["channels"], _STEM_KEYS)
     _check(data["head"], "[head]", ["channels", "features"], ["activation"])
@@ -114,11 +121,7 @@ def space_from_dict(data: dict[str, Any]) -> Space:
         head=Head(**{"activation": "relu", **data["head"]}),
     )
     blocks = 2 * len(space.widths) * sum(len(s.kernels) * len(s.expansions) for s in space.stages)
-    if len(space.stages) > MAX_STAGES or blocks > MAX_BLOCKS:
-        raise InputError(
-            f"{len(space.stages)} stages and {blocks} blocks are too many to profile. "
-            f"Keep to {MAX_STAGES} stages and {MAX_BLOCKS} blocks."
-        )
+    _check_size(len(space.stages), blocks, MAX_BLOCKS)
     return space
 
 
@@ -126,7 +129,50 @@ def space_to_dict(space: Space) -> dict[str, Any]:
     """The definition that a table carries, so that it opens without the user's file."""
     data = {"version": FORMAT_VERSION, **asdict(space)}
     del data["stem"]["se"]
+    if isinstance(space, ChainSpace):
+        keys = ("stride", "small_stride", "expansions", "widths")
+        stages = [
+            {"blocks": s["depths"][0], **{key: s[key] for key in keys}} for s in data["stages"]
+        ]
+        del data["widths"], data["head"]["features"]
+        data |= {"kind": "chain", "stages": stages}
     return {key: value for key, value in data.items() if value is not None}
+
+
+def _chain_space(data: dict[str, Any]) -> ChainSpace:
+    _check(data["stem"], "[stem]", ["channels"], _STEM_KEYS)
+    _check(data["head"], "[head]", ["channels"], ["activation"])
+    stages, blocks, before = [], 0, 1
+    for number, stage in enumerate(data["stages"], start=1):
+        required, rules = ("blocks", "expansions", "widths"), {"widths": _list_of(_CHANNELS)}
+        _check(stage, f"stage {number}", required, ("stride", "small_stride"), rules)
+        widths, expansions = tuple(sorted(set(stage["widths"]))), _factors(stage["expansions"])
+        if 1 in expansions and len(expansions) > 1:  # such a block has no expanding convolution
+            raise InputError(f"stage {number} mixes an expansion of 1 with others. Keep either.")
+        fields = _layer_fields(stage | {"channels": widths[-1]})
+        stages.append(
+            ChainStage(
+                **fields,
+                depths=(stage["blocks"],),
+                kernels=(3, 5),
+                expansions=expansions,
+                widths=widths,
+            )
+        )
+        blocks, before = blocks + 8 * len(expansions) * (before + 1) * len(widths), len(widths)
+    _check_size(len(stages), blocks, MAX_CHAIN_BLOCKS)
+    head = Head(**{"activation": "relu", "features": 0, **data["head"]})
+    return ChainSpace(
+        data["name"], (1.0,), Layer(**_layer_fields(data["stem"])), None, tuple(stages), head
+    )
+
+
+def _check_size(stages: int, blocks: int, most_blocks: int) -> None:
+    if stages > MAX_STAGES or blocks > most_blocks:
+        raise InputError(
+            f"{stages} stages and {blocks} blocks are too many to profile. "
+            f"Keep to {MAX_STAGES} stages and {most_blocks} blocks."
+        )
 
 
 def _stage(data: dict[str, Any], number: int) -> Stage:
@@ -155,13 +201,17 @@ def _factors(values: list[float]) -> tuple[float, ...]:
 
 
 def _check(
-    data: dict[str, Any], place: str, required: Collection[str], optional: Collection[str]
+    data: dict[str, Any],
+    place: str,
+    required: Collection[str],
+    optional: Collection[str],
+    rules: dict[str, Rule] | None = None,
 ) -> None:
     known = list(dict.fromkeys([*required, *optional]))
     for key, value in data.items():
         if key not in known:
             raise InputError(f"{place} has an unknown key {key!r}. Known: {', '.join(known)}.")
-        test, words = _RULES[key]
+        test, words = (_RULES | (rules or {}))[key]
         if not test(value):
             raise InputError(f"in {place}, {key} is {value!r}; it must be {words}.")
     if missing := [key for key in required if key not in data]:

@@ -14,13 +14,19 @@ RESOLUTIONS = range(8, 1025)
 
 
 class Choice(NamedTuple):
-    """What is chosen for one block of a stage."""
+    """What is chosen for one block of a stage. The last three are for chain spaces."""
 
     kernel: int
     expansion: float
+    channels: int = 0
+    se: bool = False
+    hswish: bool = False
 
     def __str__(self) -> str:
-        return f"k{self.kernel}e{self.expansion:g}"
+        start = f"k{self.kernel}e{self.expansion:g}" if self.kernel else "skip"
+        return (
+            f"{start}{f'c{self.channels}' * bool(self.channels)}{'s' * self.se}{'h' * self.hswish}"
+        )
 
 
 @dataclass(frozen=True)
@@ -107,6 +113,22 @@ class Space:
     def skeletons(self, resolution: int, classes: int) -> list[Skeleton]:
         return [self.skeleton(resolution, width, classes) for width in self.widths]
 
+    def stem_block(self, resolution: int) -> Block:
+        stem, stride = self.stem, self.stem.stride_at(resolution)
+        return Block("conv", resolution, 3, stem.channels, 0, 3, stride, activation=stem.activation)
+
+    def place(
+        self, resolution: int, width: float, stages: tuple[tuple[Choice, ...], ...], classes: int
+    ) -> dict[str, Block]:
+        """An architecture's blocks in running order, by position, such as `stage2.0`."""
+        skeleton = self.skeleton(resolution, width, classes)
+        searched = {
+            f"stage{number}.{index}": (offer.later if index else offer.first)[choice]
+            for number, (offer, stage) in enumerate(zip(skeleton.stages, stages, strict=True), 1)
+            for index, choice in enumerate(stage)
+        }
+        return {**skeleton.before, **searched, **skeleton.after}
+
     def blocks(self, resolution: int, classes: int) -> list[Block]:
         """Every distinct block that an architecture can contain."""
         skeletons = self.skeletons(resolution, classes)
@@ -128,15 +150,7 @@ def check_resolution(resolution: int) -> None:
 @lru_cache(maxsize=256)
 def _skeleton(space: Space, resolution: int, width: float, classes: int) -> Skeleton:
     check_resolution(resolution)
-    stem = Block(
-        "conv",
-        resolution,
-        3,
-        space.stem.channels,
-        kernel=3,
-        stride=space.stem.stride_at(resolution),
-        activation=space.stem.activation,
-    )
+    stem = space.stem_block(resolution)
     before = {"stem": stem}
     shape = stem.graph.output.shape
     if layer := space.first:

@@ -1,10 +1,10 @@
 """Everything that decides a training run."""
 
-import math
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from lutnas.errors import InputError
+from lutnas.nas.schedule import ramped_cosine
 from lutnas.units import check_choice, check_range
 
 
@@ -22,7 +22,6 @@ METHODS = {
     "fixmatch": Method("one", "itself"),  # Eqs. 5 and 6
     "control": Method("largest and random", None),
 }
-_RAMP_STEPS = 30
 _RANGES = {
     "steps": (0, 10**7),
     "warmup_steps": (0, 10**7),
@@ -75,9 +74,6 @@ class Settings:
         return self.warmup_steps + self.steps
 
     def learning_rate_at(self, step: int) -> float:
-        """Each phase ramps up, while Adam's averages fill, and then follows a cosine down."""
-        done, length = step - self.warmup_steps, self.steps
-        if done < 0:
-            done, length = step, self.warmup_steps
-        ramp = min(1, (done + 1) / min(_RAMP_STEPS, 1 + length / 10))
-        return self.learning_rate * ramp * (1 + math.cos(math.pi * done / length)) / 2
+        if step < self.warmup_steps:
+            return self.learning_rate * ramped_cosine(step, self.warmup_steps)
+        return self.learning_rate * ramped_cosine(step - self.warmup_steps, self.steps)

@@ -1,7 +1,6 @@
 """A frozen ResNet, run straight from weights in timm's or torchvision's layout."""
 
 import re
-from time import monotonic
 
 import torch
 from torch import Tensor
@@ -11,7 +10,7 @@ from lutnas.errors import InputError
 from lutnas.images.collection import Images
 from lutnas.images.views import enlarged, normalised, to_tensor
 from lutnas.nas.pretrained.hub import read_weights
-from lutnas.progress import OnProgress, Progress
+from lutnas.progress import OnProgress, counter
 
 BATCH = 32
 _SIDES = (128, 224)  # it sees four times the network's resolution, kept within these
@@ -39,11 +38,11 @@ class ResNet:
         return value.mean((2, 3)).cpu()
 
     def all_features(self, images: Images, on_progress: OnProgress) -> Tensor:
-        batches, began, found = images.batches(BATCH), monotonic(), []
-        for done, batch in enumerate(batches, start=1):
+        batches, found = images.batches(BATCH), []
+        advance = counter(on_progress, "Running the ResNet", len(batches))
+        for batch in batches:
             found.append(self.features(batch))
-            left = (monotonic() - began) * (len(batches) / done - 1)
-            on_progress(Progress("Running the ResNet", done / len(batches), left))
+            advance()
         return torch.cat(found)
 
     def _block(self, source: Tensor, name: str, stride: int) -> Tensor:

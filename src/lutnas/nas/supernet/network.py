@@ -5,7 +5,7 @@ each batch, and `subnets.extract` measures a subnet's own.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from itertools import pairwise
 
 import torch
@@ -15,8 +15,9 @@ from torch.nn import functional
 from lutnas.nas.additive import Domain
 from lutnas.nas.supernet.convolution import convolve
 from lutnas.runtimes.pytorch.module import ACTIVATIONS
-from lutnas.spaces import Architecture, Block
+from lutnas.spaces import Architecture, Block, Graph
 from lutnas.spaces.blocks import lower
+from lutnas.spaces.chain import ChainSpace, widest_blocks
 from lutnas.spaces.primitives import INPUT, Add, Conv, Linear, Node, Pool, Scale
 
 NORM_EPSILON = 1e-5
@@ -64,8 +65,19 @@ class Supernet:
         watch: Watcher | None = None,
     ) -> Tensor:
         """The logits. `watch` is shown what goes into each batch norm."""
+        return self.run(arch.graph(self.domain.classes), images, dropout, watch)
+
+    def run(
+        self,
+        graph: Graph,
+        images: Tensor,
+        dropout: torch.Generator | None = None,
+        watch: Watcher | None = None,
+        gates: Mapping[str, Tensor] | None = None,
+    ) -> Tensor:
+        """Any part of a network. `gates` multiply the outputs of the nodes that they name."""
         values = {INPUT: images}
-        for node in arch.graph(self.domain.classes).nodes:
+        for node in graph.nodes:
             source, *others = (values[name] for name in node.inputs)
             if not torch.is_grad_enabled() and node.name.endswith(".expand"):
                 values = {node.inputs[0]: source}  # earlier blocks' maps are no longer needed
@@ -83,6 +95,8 @@ class Supernet:
                     value = source + others[0]
                 case Scale():
                     value = source * others[0]
+            if gates and node.name in gates:
+                value = value * gates[node.name]
             values[node.name] = value
         return value
 
@@ -128,6 +142,11 @@ class Supernet:
 
 
 def _every_placement(domain: Domain) -> Iterator[tuple[str, Block]]:
+    if isinstance(space := domain.space, ChainSpace):
+        yield from Architecture.largest(space, domain.resolution).blocks(domain.classes).items()
+        for link in space.links(domain.resolution):
+            yield from ((link.position, block) for block in widest_blocks(link) if block)
+        return
     for skeleton in domain.skeletons:
         yield from skeleton.before.items()
         for number, stage in enumerate(skeleton.stages, start=1):

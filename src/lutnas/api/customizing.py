@@ -1,0 +1,138 @@
+"""CCDNAS: a trained network for each site of a fleet, within its budget."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+import torch
+
+from lutnas.api.finding import find_winner
+from lutnas.api.fleet_file import read_fleet
+from lutnas.api.formats import Format
+from lutnas.api.results import SearchResult
+from lutnas.api.selection import StrPath
+from lutnas.api.shipping import RESULT_FILE, Learned, Shipment
+from lutnas.api.sites import Ready, learners, prepare, together
+from lutnas.files import check_writable, sole_writer, write_whole
+from lutnas.nas.additive import Limit
+from lutnas.nas.ccdnas.rounds import search_together
+from lutnas.nas.ccdnas.site import Site
+from lutnas.nas.chains import best_in_chain
+from lutnas.nas.matchnas.trained import CALIBRATION_IMAGES
+from lutnas.nas.scores import Score
+from lutnas.nas.strategies import ladder
+from lutnas.nas.supernet.subnets import extract
+from lutnas.nas.team import join_team
+from lutnas.profiler.engine import Tools
+from lutnas.progress import OnProgress, counter, ignore
+from lutnas.report.selection import selection_plot
+from lutnas.spaces import Architecture
+from lutnas.tidy import to_csv
+
+SELECTION_VERSION = 1
+
+
+def customize(
+    fleet: StrPath,
+    *,
+    out: StrPath,
+    verify: bool = True,
+    store: StrPath | None = None,
+    on_progress: OnProgress = ignore,
+) -> list[SearchResult]:
+    """A result for each site, in the file's order, also saved with its model under `out`.
+
+    The same call resumes an interrupted search.
+    """
+    plan = read_fleet(Path(fleet), "mixed" if torch.cuda.is_available() else "sampled")
+    for each in plan.sites:
+        check_writable(Path(out, each.folder_name, RESULT_FILE))
+    with join_team() as team, ExitStack() as locks:
+        on_progress = on_progress if team.leads else ignore
+        ready, classes = prepare(plan, Path(out), team, verify, store, on_progress)
+        sites = learners(plan, ready, team, on_progress)
+        with together(team):
+            for own in ready:
+                locks.enter_context(sole_writer(own.folder))
+        by_folder = {own.folder: site for own, site in zip(ready, sites, strict=True)}
+        search_together(by_folder, team, {own.folder: own.request for own in ready}, on_progress)
+
+        winners = []
+        for turn in range(team.size):  # sites may share a computer, and would time each other
+            with together(team):
+                if turn == team.rank:
+                    winners = [
+                        _choose(*pair, on_progress) for pair in zip(ready, sites, strict=True)
+                    ]
+        advance = counter(on_progress, "Fine-tuning", len(sites) * plan.settings.finetune_steps)
+        with together(team):
+            results = [
+                finish(own, site, *winner, classes, advance, on_progress)
+                for own, site, winner in zip(ready, sites, winners, strict=True)
+            ]
+        return [result for part in team.gather(results) for result in part]
+
+
+def _choose(own: Ready, site: Site, on_progress: OnProgress) -> tuple[Architecture, float]:
+    """The most probable architecture that fits, and its log probability."""
+    decisions, domain = site.decisions, site.decisions.domain
+    share = decisions.log_probability(site.final_logs())
+
+    def log_probability(arch: Architecture) -> float:
+        return sum(map(share, decisions.links, (c for stage in arch.stages for c in stage)))
+
+    def best(limits: Sequence[Limit]) -> Architecture | None:
+        return best_in_chain(
+            decisions.space, domain.resolution, domain.classes, score.stand_in, limits, share
+        )
+
+    score = Score(log_probability, lambda block: 0)
+    with own.plan.named_in_errors():
+        winner = find_winner([own.target], lambda limits: ladder(best, limits), score, on_progress)
+    return winner, log_probability(winner)
+
+
+def finish(
+    own: Ready,
+    site: Site,
+    winner: Architecture,
+    score: float,
+    classes: list[str],
+    after_step: Callable[[], None],
+    on_progress: OnProgress,
+) -> SearchResult:
+    """Fine-tune, export and test."""
+    site.fine_tune(winner, after_step)
+    calibration = own.data.pool[:CALIBRATION_IMAGES]
+    model = extract(site.supernet, winner, calibration)
+    learned = Learned(model, classes, calibration, own.data.validation, "test")
+    formats = [Format.of(own.target.predictor.table.header.conditions)]
+    _write_history(own.folder, site)
+    return Shipment(winner, len(classes), [own.target], formats, learned, Tools()).deliver(
+        own.folder,
+        on_progress,
+        score=score,
+        score_name="log-probability",
+        strategy="ccdnas",
+        statistic="median",
+    )
+
+
+def _write_history(folder: Path, site: Site) -> None:
+    options, chances = site.decisions.options, torch.stack(list(site.history.values())).numpy()
+    rows = [
+        {
+            "step": step,
+            "decision": decision,
+            "option": option,
+            "probability": float(chance),
+            "format_version": SELECTION_VERSION,
+        }
+        for step, table in zip(site.history, chances, strict=True)
+        for (decision, names), row in zip(options.items(), table, strict=True)
+        for option, chance in zip(names, row, strict=False)
+    ]
+    picture = selection_plot(list(site.history), chances, options)
+    write_whole(
+        {folder / "selection.csv": to_csv(rows).encode(), folder / "selection.svg": picture}
+    )

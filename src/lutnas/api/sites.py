@@ -1,0 +1,147 @@
+"""A fleet's sites made ready: whatever can be refused is refused here, before any training."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from lutnas.api.datasets import Reading
+from lutnas.api.fleet_file import Fleet, SitePlan
+from lutnas.api.selection import Options, StrPath
+from lutnas.api.setups import select
+from lutnas.api.targets import Target
+from lutnas.errors import InputError, LutnasError, RunError
+from lutnas.images.collection import UNLABELLED
+from lutnas.images.layouts import read_catalogue
+from lutnas.images.splitting import Data, split
+from lutnas.nas import checkpoints
+from lutnas.nas.additive import Domain
+from lutnas.nas.ccdnas.decisions import Decisions
+from lutnas.nas.ccdnas.rounds import saved
+from lutnas.nas.ccdnas.scaling import on_fleet_scale
+from lutnas.nas.ccdnas.site import Holdings, Site
+from lutnas.nas.pretrained.resnet import ResNet
+from lutnas.nas.team import Team
+from lutnas.progress import OnProgress
+from lutnas.spaces.definition import space_to_dict
+
+FEATURE_IMAGES = 512  # of a site's, that the ResNet sees
+
+
+@dataclass(frozen=True)
+class Ready:
+    """`request` is all that a checkpoint must share with this run to be resumed."""
+
+    plan: SitePlan
+    folder: Path
+    data: Data
+    target: Target
+    request: dict[str, object]
+
+
+def prepare(
+    fleet: Fleet,
+    out: Path,
+    team: Team,
+    verify: bool,
+    store: StrPath | None,
+    on_progress: OnProgress,
+) -> tuple[list[Ready], list[str]]:
+    """This process's sites, and the classes of the whole fleet."""
+    if team.size not in (1, len(fleet.sites)):
+        raise InputError(f"There are {len(fleet.sites)} sites. Start one process, or one for each.")
+    plans = fleet.sites[team.rank :: team.size]
+    reading, selections, own = Reading(fleet.resolution, on_progress), [], []
+    with together(team):
+        for plan in plans:
+            with plan.named_in_errors():
+                options = Options(store=store, **plan.options)  # type: ignore[typeddict-item]
+                selection = select(plan.device, options).within(
+                    Domain(fleet.space, fleet.resolution, 1)
+                )
+                selection.required()
+                selections.append(selection)
+                own.append(reading.for_training(plan.data, read_catalogue(plan.data, "train")))
+    classes = sorted(
+        {name for part in team.gather([n for _, names in own for n in names]) for name in part}
+    )
+
+    sites = []
+    with together(team):
+        for plan, selection, (images, names) in zip(plans, selections, own, strict=True):
+            with plan.named_in_errors():
+                images = images[images.labels != UNLABELLED]
+                images = replace(images, labels=np.searchsorted(classes, names)[images.labels])
+                test = reading.for_testing(plan.test, classes) if plan.test else None
+                data = split(images, None, test, np.random.default_rng(fleet.settings.seed))
+                selection = replace(selection, classes=len(classes))
+                target = Target.prepare(selection, plan.budget_ms, "median", verify, on_progress)
+                folder = out / plan.folder_name
+                sites.append(
+                    Ready(plan, folder, data, target, _request(fleet, data, classes, folder))
+                )
+    return sites, classes
+
+
+def learners(
+    fleet: Fleet, sites: Sequence[Ready], team: Team, on_progress: OnProgress
+) -> list[Site]:
+    settings, domain = fleet.settings, sites[0].target.domain
+    sees_data = settings.ablation not in ("no-dataset-features", "no-customisation")
+    sees_device = settings.ablation not in ("no-device-features", "no-customisation")
+    features = [torch.zeros(1, 1) for _ in sites]
+    with together(team):
+        if sees_data:
+            resnet = ResNet(settings.extractor, team.device)
+            features = [
+                resnet.all_features(site.data.pool[:FEATURE_IMAGES], on_progress) for site in sites
+            ]
+    operators = domain.space.operators(domain.resolution)
+    latencies = [[*map(s.target.predictor.block_ms, operators), s.plan.budget_ms] for s in sites]
+    vectors = on_fleet_scale([torch.tensor([each]).log() * sees_device for each in latencies], team)
+    decisions, made = Decisions(domain), []
+    for site, rows, [vector] in zip(sites, on_fleet_scale(features, team), vectors, strict=True):
+        latency_ms, [limit] = (
+            decisions.summing(site.target.predictor.block_ms),
+            site.target.limits(),
+        )
+        own = Holdings(site.plan.number, site.data.labelled, rows, vector, latency_ms, limit.most)
+        made.append(Site(own, decisions, settings))
+    return made
+
+
+@contextmanager
+def together(team: Team) -> Iterator[None]:
+    """If this fails in one process, it fails in all, with the same words."""
+    failure = None
+    try:
+        yield
+    except LutnasError as error:
+        failure = [isinstance(error, InputError), str(error)]
+    for is_input, message in filter(None, team.gather(failure)):
+        raise (InputError if is_input else RunError)(message)
+
+
+def _request(fleet: Fleet, data: Data, classes: list[str], folder: Path) -> dict[str, object]:
+    searched = {
+        k: v for k, v in asdict(fleet.settings).items() if k not in ("finetune_steps", "extractor")
+    }
+    request = searched | {
+        "space": space_to_dict(fleet.space),
+        "resolution": fleet.resolution,
+        "sites": [(site.name, site.budget_ms) for site in fleet.sites],
+        "images": (data.fingerprint, classes),
+    }
+    for path in saved(folder).values():
+        earlier = checkpoints.read(path)[1]["request"]
+        now = json.loads(json.dumps(request))
+        if differences := [key for key in earlier if earlier[key] != now[key]]:
+            raise InputError(
+                f"{folder} holds a search that differs in {', '.join(differences)}. "
+                "Choose another --out."
+            )
+    return request

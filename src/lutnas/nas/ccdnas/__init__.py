@@ -1,0 +1,1 @@
+"""CCDNAS: one supernet shared by several sites, and an architecture for each."""

@@ -1,0 +1,97 @@
+"""From a site's images and device to a probability for every option of every decision."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn import functional
+
+from lutnas.nas.ccdnas.decisions import Picks
+
+RATES = (0.5, 0.1, 0.01)  # eta, the weight of the new batch
+_DATASET_WIDTH, _DEVICE_WIDTH, _HIDDEN = 16, 48, 64
+
+
+class DatasetFeatures(nn.Module):
+    """Eqs. 2 to 4: a layer G for each moving average of the ResNet's features."""
+
+    def __init__(self, inputs: int) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(nn.Linear(inputs, _DATASET_WIDTH) for _ in RATES)
+
+    def forward(self, averages: Tensor) -> Tensor:
+        return torch.cat([layer(each) for layer, each in zip(self.layers, averages, strict=True)])
+
+
+def moved_averages(averages: Tensor | None, batch_mean: Tensor) -> Tensor:
+    """Eq. 3, with a row for each rate. They start at the first batch."""
+    if averages is None:
+        return batch_mean.repeat(len(RATES), 1)
+    return averages.lerp(batch_mean, averages.new_tensor(RATES)[:, None])
+
+
+def consistency_loss(now: Tensor, before: Tensor) -> Tensor:
+    """Eq. 5."""
+    return (now - before.detach()).square().sum()
+
+
+def device_features(inputs: int) -> nn.Module:
+    """Eq. 6. Its input is the operators' log latencies, with the log of the budget appended."""
+    return nn.Sequential(nn.Linear(inputs, _HIDDEN), nn.Tanh(), nn.Linear(_HIDDEN, _DEVICE_WIDTH))
+
+
+class PrototypeMatcher(nn.Module):
+    """Eq. 7, for operators and shapes alike. Rows are decisions, padded to the longest."""
+
+    is_option: Tensor
+
+    def __init__(self, counts: Sequence[int], inputs: int) -> None:
+        super().__init__()
+        # Short, since only their directions count, and short ones turn quickly.
+        self.prototypes = nn.Parameter(0.1 * torch.randn(len(counts), max(counts), inputs))
+        is_option = torch.arange(max(counts)) < torch.tensor(counts)[:, None]
+        self.register_buffer("is_option", is_option, persistent=False)
+
+    def forward(self, features: Tensor) -> Tensor:
+        """Log probabilities."""
+        logits = functional.normalize(self.prototypes, dim=2) @ features
+        return logits.masked_fill(~self.is_option, -torch.inf).log_softmax(1)
+
+    def diversity_loss(self) -> Tensor:
+        """L_reg: the cosine similarities between each decision's prototypes."""
+        units = functional.normalize(self.prototypes, dim=2) * self.is_option[..., None]
+        return (units @ units.mT).triu(1).sum()
+
+
+class Customiser(nn.Module):
+    def __init__(self, counts: Sequence[int], dataset_inputs: int, device_inputs: int) -> None:
+        super().__init__()
+        self.dataset = DatasetFeatures(dataset_inputs)
+        self.device = device_features(device_inputs)
+        self.matcher = PrototypeMatcher(counts, len(RATES) * _DATASET_WIDTH + _DEVICE_WIDTH)
+
+    def forward(self, averages: Tensor, device_vector: Tensor) -> tuple[Tensor, Tensor]:
+        """Log probabilities, and the dataset features behind them."""
+        dataset = self.dataset(averages)
+        return self.matcher(torch.cat([dataset, self.device(device_vector)])), dataset
+
+
+def draw(logs: Tensor, count: int, rng: np.random.Generator) -> Picks:
+    return np.asarray(
+        (logs.detach().cpu().numpy() + rng.gumbel(size=(count, *logs.shape))).argmax(2)
+    )
+
+
+def latency_loss(
+    logs: Tensor, picks: Picks, latency_ms: Callable[[Picks], NDArray[np.float64]], budget_ms: float
+) -> Tensor:
+    """Eqs. 8 and 9, as a share of the budget. Only its gradient means anything.
+
+    Each sample's baseline is the mean cost of the others, which leaves the estimate unbiased.
+    """
+    costs = logs.new_tensor(np.maximum(latency_ms(picks) / budget_ms - 1, 0))
+    baselines = (costs.sum() - costs) / (len(costs) - 1)
+    log_probabilities = logs.gather(1, torch.as_tensor(picks.T, device=logs.device)).sum(0)
+    return (log_probabilities * (costs - baselines)).mean()

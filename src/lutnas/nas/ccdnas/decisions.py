@@ -1,0 +1,101 @@
+"""A chain space as a list of decisions: each link's operator and expansion, each stage's width."""
+
+from collections.abc import Callable
+from itertools import product
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lutnas.nas.additive import Domain, PerBlock
+from lutnas.spaces import Architecture, Choice
+from lutnas.spaces.chain import OPERATORS, ChainSpace, Link, Operator
+
+Picks = NDArray[np.int64]  # the last axis holds an option's index for each decision
+
+
+class Decisions:
+    """Link n has decisions 2n and 2n + 1, and the stages' widths follow the last link's."""
+
+    def __init__(self, domain: Domain) -> None:
+        assert isinstance(domain.space, ChainSpace)
+        self.domain, self.space = domain, domain.space
+        self.links = self.space.links(domain.resolution)
+        self.options: dict[str, list[str]] = {}
+        for link in self.links:
+            self.options[f"{link.position} operator"] = list(map(str, OPERATORS))
+            self.options[f"{link.position} expansion"] = [f"{e:g}" for e in link.expansions]
+        for number, stage in enumerate(self.space.stages, start=1):
+            self.options[f"stage{number} width"] = list(map(str, stage.widths))
+        self.counts = [len(options) for options in self.options.values()]
+
+    def of(self, link: Link) -> tuple[int, int, int]:
+        """Which decisions are its operator, its expansion and its width."""
+        number = next(n for n, each in enumerate(self.links) if each is link)
+        return 2 * number, 2 * number + 1, 2 * len(self.links) + link.stage
+
+    def input_of(self, link: Link) -> int | None:
+        """The decision that gives its input's width; None after the stem."""
+        stage = link.stage - link.is_first
+        return None if stage < 0 else 2 * len(self.links) + stage
+
+    def architecture(self, picks: Picks) -> Architecture:
+        stages: list[list[Choice]] = [[] for _ in self.space.stages]
+        for link in self.links:
+            stages[link.stage].append(self._choice(link, *picks[list(self.of(link))]))
+        return self.domain.architecture(1, stages)
+
+    def log_probability(self, logs: NDArray[np.float32]) -> Callable[[Link, Choice], float]:
+        """A link's share. A skip has no expansion, so it counts the likeliest."""
+        places = {link.position: self.of(link) for link in self.links}
+
+        def share(link: Link, choice: Choice) -> float:
+            operator, expansion, width = places[link.position]
+            total = logs[
+                operator, OPERATORS.index(Operator(choice.kernel, choice.se, choice.hswish))
+            ]
+            if choice.kernel:
+                total += logs[expansion, link.expansions.index(choice.expansion)]
+            else:
+                total += logs[expansion].max()
+            if link.is_first:
+                total += logs[width, self.space.stages[link.stage].widths.index(choice.channels)]
+            return float(total)
+
+        return share
+
+    def summing(self, cost: PerBlock) -> Callable[[Picks], NDArray[np.float64]]:
+        """The cost of many sets of picks at once."""
+        space, resolution = self.space, self.domain.resolution
+        tables = [
+            (self._table(link, cost), self.input_of(link), self.of(link)) for link in self.links
+        ]
+        endings = (
+            space.ending(resolution, w, self.domain.classes) for w in space.stages[-1].widths
+        )
+        fixed = cost(space.stem_block(resolution)) + np.array(
+            [sum(map(cost, e.values())) for e in endings]
+        )
+
+        def total(picks: Picks) -> NDArray[np.float64]:
+            sums = fixed[picks[:, -1]]
+            for table, source, own in tables:
+                sums += table[0 if source is None else picks[:, source], *picks[:, list(own)].T]
+            return np.asarray(sums)
+
+        return total
+
+    def _table(self, link: Link, cost: PerBlock) -> NDArray[np.float64]:
+        """By input width, operator, expansion and output width."""
+        inputs, outputs = (sorted(set(side)) for side in zip(*link.offers, strict=True))
+        table = np.zeros((len(inputs), len(OPERATORS), len(link.expansions), len(outputs)))
+        for (source, width), offer in link.offers.items():
+            for picks in product(
+                range(len(OPERATORS)), range(len(link.expansions)), [outputs.index(width)]
+            ):
+                if block := offer[self._choice(link, *picks)]:
+                    table[inputs.index(source), *picks] = cost(block)
+        return table
+
+    def _choice(self, link: Link, operator: int, expansion: int, width: int) -> Choice:
+        widths = self.space.stages[link.stage].widths
+        return OPERATORS[operator].choice(link.expansions[expansion], widths[width], link.is_first)

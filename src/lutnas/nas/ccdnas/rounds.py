@@ -1,0 +1,61 @@
+"""The sites' search in step with each other: a local step, then parameter averaging."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import torch
+
+from lutnas.nas.ccdnas.site import Site
+from lutnas.nas.optimising import refuse_divergence
+from lutnas.nas.team import Team
+from lutnas.progress import OnProgress, Progress, counter
+
+CHECKPOINT_STEPS = 50
+
+
+def search_together(
+    sites: Mapping[Path, Site], team: Team, requests: Mapping[Path, object], on_progress: OnProgress
+) -> None:
+    """`sites` are this process's, by their folders. It goes on from their checkpoints."""
+    settings = next(iter(sites.values())).settings
+    held = [each for part in team.gather([list(saved(f)) for f in sites]) for each in part]
+    done = max(set.intersection(*map(set, held)), default=0)
+    if done:
+        on_progress(Progress(f"Going on from step {done} of {settings.steps}."))
+        for folder, site in sites.items():
+            site.restore(saved(folder)[done])
+    advance = counter(on_progress, "Searching", settings.steps - done)
+    for step in range(done + 1, settings.steps + 1):
+        for site in sites.values():
+            site.search_step(step - 1)
+        is_last = step == settings.steps
+        if settings.ablation != "single-device" and (step % settings.sync_every == 0 or is_last):
+            average(list(sites.values()), team)
+        if step % CHECKPOINT_STEPS == 0 or is_last:
+            for folder, site in sites.items():
+                refuse_divergence(site.shared.values())
+                site.save(folder / f"search-{step}.safetensors", requests[folder])
+            team.wait()  # the one before goes only when every site has this one
+            for earlier in (p for f in sites for at, p in saved(f).items() if at != step):
+                earlier.unlink()
+        advance()
+
+
+@torch.no_grad()
+def average(sites: Sequence[Site], team: Team) -> None:
+    """Section III.F. Each process has as many sites as the others."""
+    totals, *others = [list(site.shared.values()) for site in sites]
+    for tensors in others:
+        for total, tensor in zip(totals, tensors, strict=True):
+            total += tensor
+    team.add_up(totals)
+    for total, *copies in zip(totals, *others, strict=True):
+        total /= len(sites) * team.size
+        for copy in copies:
+            copy.copy_(total)
+
+
+def saved(folder: Path) -> dict[int, Path]:
+    matches = (re.fullmatch(r"search-(\d+)\.safetensors", path.name) for path in folder.glob("*"))
+    return {int(match[1]): folder / match[0] for match in matches if match}

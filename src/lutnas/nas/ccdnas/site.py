@@ -1,0 +1,135 @@
+"""One site's copy of the shared parameters, and what stays its own: images, table and optimiser."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from lutnas.images import views
+from lutnas.images.collection import Images
+from lutnas.nas import checkpoints
+from lutnas.nas.ccdnas import paths
+from lutnas.nas.ccdnas.customiser import (
+    RATES,
+    Customiser,
+    consistency_loss,
+    draw,
+    latency_loss,
+    moved_averages,
+)
+from lutnas.nas.ccdnas.decisions import Decisions, Picks
+from lutnas.nas.ccdnas.settings import Settings
+from lutnas.nas.optimising import new_optimiser, step_at_rate
+from lutnas.nas.schedule import ramped_cosine
+from lutnas.nas.supernet.network import Supernet
+from lutnas.spaces import Architecture
+
+LATENCY_SAMPLES = 64
+_WEIGHT_DECAY = 3e-5
+_SHIFT = 1 / 16
+_HISTORY_ROWS = 60
+
+
+@dataclass(frozen=True)
+class Holdings:
+    """`features` are the ResNet's, of a sample of the images. All are on the fleet's scale."""
+
+    number: int
+    images: Images
+    features: Tensor
+    device_vector: Tensor
+    latency_ms: Callable[[Picks], NDArray[np.float64]]
+    budget_ms: float
+
+
+class Site:
+    def __init__(self, own: Holdings, decisions: Decisions, settings: Settings) -> None:
+        self.own, self.decisions, self.settings = own, decisions, settings
+        device = own.features.device
+        self.supernet = Supernet(decisions.domain, settings.seed)
+        self.supernet.load(self.supernet.weights, device)
+        with torch.random.fork_rng(devices=[]):  # every site starts from the same values
+            torch.default_generator.manual_seed(settings.seed)
+            sizes = own.features.shape[1], len(own.device_vector)
+            self.customiser = Customiser(decisions.counts, *sizes).to(device)
+        self.shared: dict[str, Tensor] = {
+            **self.supernet.weights,
+            **dict(self.customiser.named_parameters()),
+        }
+        self._optimiser = new_optimiser(self.shared, _WEIGHT_DECAY)
+        self._carried: dict[str, Tensor] = {}  # the moving averages, and the last features
+        self.history: dict[int, Tensor] = {}  # probabilities by step
+
+    def search_step(self, step: int) -> None:
+        """Eq. 10."""
+        settings, own, carried = self.settings, self.own, self._carried
+        rng = np.random.default_rng([settings.seed, own.number, step])
+        images, labels = self._batch(rng)
+        batch_mean = own.features[rng.integers(len(own.features), size=settings.batch)].mean(0)
+        carried["averages"] = moved_averages(carried.get("averages"), batch_mean)
+        logs, dataset = self.customiser(carried["averages"], own.device_vector)
+        picks = draw(logs, LATENCY_SAMPLES, rng)
+        if settings.supernet == "mixed":
+            logits = paths.mixed(self.supernet, self.decisions, logs, images)
+        else:
+            logits = paths.sampled(self.supernet, self.decisions, logs, picks[0], images)
+        loss = (
+            functional.cross_entropy(logits, labels)
+            + settings.consistency_weight * consistency_loss(dataset, carried.get("last", dataset))
+            + settings.diversity_weight * self.customiser.matcher.diversity_loss()
+            + settings.latency_weight * latency_loss(logs, picks, own.latency_ms, own.budget_ms)
+        )
+        carried["last"] = dataset.detach()
+        if step % -(-settings.steps // _HISTORY_ROWS) == 0 or step + 1 == settings.steps:
+            self.history[step] = logs.detach().exp().cpu()
+        self._optimiser.zero_grad()
+        torch.autograd.backward(loss)
+        step_at_rate(self._optimiser, settings.learning_rate * ramped_cosine(step, settings.steps))
+
+    @torch.no_grad()
+    def final_logs(self) -> NDArray[np.float32]:
+        """Log probabilities, from the mean of all the features (Eq. 2)."""
+        mean = self.own.features.mean(0).repeat(len(RATES), 1)
+        return np.asarray(self.customiser(mean, self.own.device_vector)[0].cpu().numpy())
+
+    def fine_tune(self, arch: Architecture, after_step: Callable[[], None]) -> None:
+        settings = self.settings
+        optimiser = new_optimiser(self.supernet.weights, _WEIGHT_DECAY)
+        for step in range(steps := settings.finetune_steps):
+            rng = np.random.default_rng([settings.seed, self.own.number, settings.steps + step])
+            images, labels = self._batch(rng)
+            optimiser.zero_grad()
+            torch.autograd.backward(functional.cross_entropy(self.supernet(arch, images), labels))
+            step_at_rate(optimiser, settings.learning_rate * ramped_cosine(step, steps))
+            after_step()
+
+    def save(self, path: Path, request: object) -> None:
+        groups = {
+            "shared": self.shared,
+            "optimiser": checkpoints.optimiser_tensors(self._optimiser, self.shared),
+            "carried": self._carried,
+            "history": {str(step): chances for step, chances in self.history.items()},
+        }
+        checkpoints.write(path, groups, request=request)
+
+    @torch.no_grad()
+    def restore(self, path: Path) -> None:
+        groups, _ = checkpoints.read(path)
+        for name, tensor in self.shared.items():
+            tensor.copy_(groups["shared"][name])
+        checkpoints.restore_optimiser(self._optimiser, self.shared, groups["optimiser"])
+        self._carried = {
+            key: each.to(self.supernet.device) for key, each in groups["carried"].items()
+        }
+        self.history = dict(sorted((int(step), each) for step, each in groups["history"].items()))
+
+    def _batch(self, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+        images, device = self.own.images, self.supernet.device
+        chosen = images[rng.integers(len(images), size=self.settings.batch)]
+        view = views.weak(views.to_tensor(chosen.pixels(), device), rng, self.settings.flip, _SHIFT)
+        return views.normalised(view), torch.as_tensor(chosen.labels, device=device)
