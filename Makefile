@@ -25,7 +25,7 @@ system-packages:
 	else echo "Some tests need these Debian packages: $(DEBIAN_PACKAGES)" >&2; fi
 
 test: install system-packages
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2
 
 test-android: install system-packages
 	$(RIG) python -m pytest tests/android

@@ -45,7 +45,7 @@ def main() -> None:
     images = Reading(32, ignore).for_testing(parser.parse_args().folder, classes)
     data = split(images, 250, None, np.random.default_rng(0))
     supernet = Supernet(Domain(load_space("mbv3-compact"), 32, 10))
-    run = Run(Path(), supernet.domain, classes, settings, "", [], [], None)
+    run = Run(Path(), supernet.domain, classes, settings, "", {}, [], None)
     with join_team() as team:
         steps = Steps(supernet, run, data, team, None)
     optimiser = new_optimiser(supernet.weights, 0)

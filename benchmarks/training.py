@@ -29,7 +29,7 @@ FASHION += [("spos-fixmatch", 0), ("control", 0), ("fixmatch", 0)]
 def runs(name: str, folder: Path) -> dict[str, tuple[Path, Path, dict[str, Any]]]:
     """Each has its training images, its test images and its options."""
     if name == "cifar":
-        options = {"labels": 4000, "teacher": DEFAULT_TEACHER}
+        options = {"labels": 4000, "teacher": DEFAULT_TEACHER, "warmup_steps": 3600, "steps": 400}
         return {"cifar-matchnas-0": (folder / "train.zip", folder / "test.zip", options)}
     return {
         f"fashion-{method}-{seed}": (
@@ -43,8 +43,8 @@ def runs(name: str, folder: Path) -> dict[str, tuple[Path, Path, dict[str, Any]]
 
 def trial(name: str, data: Path, test: Path, options: dict[str, Any]) -> dict[str, float]:
     began = time.perf_counter()
-    lutnas.train(data, out=RESULTS / name, preset="laptop", **options)
-    minutes = (time.perf_counter() - began) / 60
+    run = lutnas.train(data, out=RESULTS / name, preset="laptop", **options)
+    minutes = max(time.perf_counter() - began, run.seconds) / 60  # it may have been resumed
     tested = lutnas.evaluate(RESULTS / name, test)
     return {**{each.name: each.accuracy for each in tested}, "minutes": minutes}
 

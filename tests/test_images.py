@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from pictures import write_classes
+from pictures import COLOURS, write_classes
 from PIL import Image
 from scipy.io import savemat
 
@@ -59,6 +59,7 @@ def cifar10_python():
     for number, name in enumerate([*(f"data_batch_{n}" for n in range(1, 6)), "test_batch"]):
         part = slice(2 * number, 2 * number + 2)
         write(f"set/py/{name}", pickle.dumps({"data": PLANES[part], "labels": LABELS[part]}, 3))
+    write("set/as-downloaded.tar.gz", "")
     write("set/py/batches.meta", pickle.dumps({"label_names": NAMES}))
 
 
@@ -197,7 +198,27 @@ def test_train_and_test_folders_are_splits_and_links_do_not_loop():
     write_classes(Path("set/train"), 3)
     write_classes(Path("set/Test"), 1)
     Path("set/train/blue/again").symlink_to(Path("set").absolute())
+    write("set/docs/notes.txt", "")
     assert (len(read("set")[0]), len(read("set", "test")[0])) == (9, 3)
+    write_classes(Path("set/val"), 2)
+    write("set/loose.png", PIXELS[0])
+    reading = Reading(8, ignore)
+    assert len(reading.for_testing(Path("set"), list(COLOURS), "validation")) == 6
+    assert len(reading.unlabelled(Path("set"))) == 10
+
+
+def test_training_images_are_never_taken_for_test_images():
+    write_classes(Path("set/train"), 1)
+    with pytest.raises(InputError, match="only its training split"):
+        Reading(8, ignore).for_testing(Path("set"), list(COLOURS))
+
+
+def test_a_wrapping_folder_is_no_class_but_a_lone_class_is():
+    write_classes(Path("set/photos"), 1)
+    write("set/README.txt", "")
+    assert read("set")[1] == list(COLOURS)
+    write("one/blue/1.png", PIXELS[0])
+    assert Reading(8, ignore).for_testing(Path("one"), ["red", "blue"]).labels.tolist() == [1]
 
 
 def test_a_set_larger_than_memory_streams_the_same_images(monkeypatch):

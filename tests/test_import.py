@@ -168,6 +168,17 @@ def test_a_sheet_as_people_save_it_gives_the_same_table(tmp_path, text, encoding
         (sheet(header="arch,latency_us"), "no header with the columns"),
         (sheet(header="arch,latency_ms,Latency ms"), "two columns called latency_ms"),
         (sheet(TIMES[:3]), "times 3 networks"),
+        (sheet(["1", "#N/A", *TIMES[2:]], "{1},{0}", "latency_ms,arch"), "row 3: latency_ms is"),
+        (sheet(["12 5", *TIMES[1:]]), "row 2: latency_ms is"),
+        (sheet(with_commas(), header="arch,latency_ms,note"), "row 2 may hold a decimal comma"),
+        (
+            sheet(["987", "1.234"] * 3, "{};{}", "arch;latency_ms"),
+            "row 3: latency_ms is '1.234', and",
+        ),
+        (
+            sheet(row="{},{},a", header="arch,latency_ms,device") + f"{ARCHS[0]},9,b",
+            "several devices",
+        ),
         ("arch,latency_ms\n", "no rows"),
         ("block,latency_ms\nconv-big,1\n", "row 2: 'conv-big' is not a block"),
     ],
@@ -193,6 +204,16 @@ def test_other_figures_replace_an_import_only_with_force(store):
     assert given(store) == before
     lutnas.import_table("second.csv", "phone", force=True)
     assert given(store) != before
+    Path("wider.csv").write_text(sheet().replace("r64", "r96", 1))
+    lutnas.import_table("wider.csv", "phone", force=True)
+    assert "r96" in given(store)[0]
+
+
+def test_options_may_not_contradict_the_file(store):
+    write_table(store, space=TINY)
+    lutnas.export("standin", csv="table.csv")
+    with pytest.raises(lutnas.InputError, match="row 2: precision is fp32"):
+        lutnas.import_table("table.csv", "copy", precision="int8")
 
 
 def test_a_space_of_the_users_own_is_given_with_its_file(tmp_path):

@@ -167,7 +167,9 @@ def test_a_teacher_alone_teaches_the_supernet(photos):
 
 
 def test_a_run_starts_from_an_earlier_run_or_a_donor_file(trained, photos):
-    result = lutnas.train(photos / "labelled", out="again", init=trained[0].run, steps=0)
+    result = lutnas.train(
+        photos / "labelled", out="again", init=trained[0].run, teacher="none", steps=0
+    )
     assert (result.space, result.resolution, result.warmup_steps) == ("tiny", 16, 0)
     assert same("again", trained[0].run)
 
@@ -296,13 +298,17 @@ def test_two_processes_make_the_mean_of_their_halves_gradients(photos, monkeypat
         ("--init resnet.safetensors", "no part of a MobileNetV3"),
         ("--init flat/0.png", "holds no plain weights"),
         ("--out flat/0.png", "is a file"),
+        ("--out theirs", "metrics.csv would be overwritten"),
+        ("--teacher resnet.safetensors --warmup-steps 0", "teaches in the warm-up"),
     ],
 )
 def test_bad_input_is_refused_and_leaves_no_run(cli, photos, options, message):
-    write_classes(Path("other"), 1)
+    write_classes(Path("other"), 1, seed=9)
     Path("other/blue").rename("flat")
     Path("other/grün").rename("other/cat")
     Path("nothing").mkdir()
+    Path("theirs").mkdir()
+    Path("theirs/metrics.csv").write_text("epoch,loss")
     write_resnet("resnet.safetensors")
     ran = cli(
         "train", "--data", photos / "labelled", "--out", "run", *flags(QUICK), *options.split()

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from lutnas.errors import InputError
-from lutnas.images.catalogue import Catalogue, Split
+from lutnas.images.catalogue import Catalogue, Purpose
 from lutnas.images.collection import UNLABELLED, Images, Skipped, load
 from lutnas.images.layouts import read_catalogue
 from lutnas.progress import OnProgress, Progress
@@ -32,11 +32,16 @@ class Reading:
         return replace(images, labels=labels), [catalogue.classes[index] for index in present]
 
     def unlabelled(self, path: Path) -> Images:
-        return self._load(path, read_catalogue(path, "train"), classes=[])
+        return self._load(path, read_catalogue(path, "unlabelled"), classes=[])
 
-    def for_testing(self, path: Path, classes: Sequence[str], split: Split = "test") -> Images:
+    def for_testing(self, path: Path, classes: Sequence[str], purpose: Purpose = "test") -> Images:
         """Its labelled images, numbered as in `classes`."""
-        catalogue = read_catalogue(path, split)
+        catalogue = read_catalogue(path, purpose)
+        if catalogue.is_for_training:
+            raise InputError(
+                f"{path} has only its training split, which would flatter the result. Add the "
+                "test split, or give the folder of classes itself."
+            )
         others = [name for name in catalogue.classes if name not in classes]
         images = self._load(path, catalogue, [*classes, *others])
         if (last := images.labels.max()) >= len(classes):
@@ -49,6 +54,8 @@ class Reading:
         return images[images.labels != UNLABELLED]
 
     def _load(self, path: Path, catalogue: Catalogue, classes: Sequence[str]) -> Images:
+        if catalogue.remark:
+            self.on_progress(Progress(f"{path}: {catalogue.remark}"))
         images, skipped = load(catalogue.items, classes, self.resolution, self.on_progress)
         if not len(images):
             example = f" ({skipped[0].file}: {skipped[0].reason})" if skipped else ""

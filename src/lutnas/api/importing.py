@@ -9,11 +9,11 @@ from typing import Unpack
 from lutnas.api.priors import priors_for
 from lutnas.api.results import ImportResult
 from lutnas.api.selection import Options, Selection, StrPath, check_table_name, spaces_called
-from lutnas.conditions import UNKNOWN
 from lutnas.errors import InputError
 from lutnas.files import write_whole
 from lutnas.lut_data import journal
 from lutnas.lut_data.foreign import Importer
+from lutnas.lut_data.store import Store
 from lutnas.lut_data.table import Table
 from lutnas.nas.additive import Domain
 from lutnas.predictors.accuracy import mape, percent
@@ -43,19 +43,26 @@ def import_table(
         stored = (entry.header.space for entry in store.listing.entries)
         return list(dict.fromkeys([*map(load_space, builtin_names()), *stored]))
 
-    importer = Importer(device, spaces, selection.classes, selection.conditions, now())
+    importer = Importer(
+        device,
+        spaces,
+        lambda name: get_runtime(name).name,
+        selection.classes,
+        selection.conditions,
+        now(),
+    )
     drafts, tables = importer.read(Path(file)), []
     for identity, count in Counter(header.identity for header, _ in drafts).items():
         if count > 1:
             raise InputError(f"{file} holds two tables at {identity[3]} px. Import each apart.")
     for header, records in drafts:
-        if header.conditions.runtime != UNKNOWN:
-            get_runtime(header.conditions.runtime)
         check_choice("precision", header.conditions.precision, ["fp32", "fp16", "int8"])
         if selection.resolution not in (None, header.resolution):
             raise InputError(f"{file} is for {header.resolution} px. Leave out --resolution.")
         table = Table(store.path_for(header), header, records)
-        if table.path.exists() and not force and Table.read(table.path).given != table.given:
+        earlier = _earlier(table, store)
+        table = replace(table, path=earlier.path) if earlier else table
+        if earlier and not force and earlier.given != table.given:
             raise InputError(
                 f"{table.path} already holds other figures for {device}. Choose another "
                 "--device, or add --force to replace them."
@@ -67,6 +74,20 @@ def import_table(
     results = list(map(_described, tables))
     write_whole({table.path: journal.serialised(table.header, table.records) for table in tables})
     return results
+
+
+def _earlier(table: Table, store: Store) -> Table | None:
+    """The import that this one would replace. Whole networks make one table at any resolutions."""
+    if table.path.exists():
+        return Table.read(table.path)
+    for entry in store.listing.entries:
+        is_alike = (
+            replace(entry.header, resolution=table.header.resolution).identity
+            == table.header.identity
+        )
+        if is_alike and table.lone_timings and (other := Table.read(entry.path)).lone_timings:
+            return other
+    return None
 
 
 def _described(table: Table) -> ImportResult:

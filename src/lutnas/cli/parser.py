@@ -170,11 +170,10 @@ def _add_training_options(train: ArgumentParser) -> None:
     add(
         "--narrow",
         action="append",
-        default=[],
         metavar="BUDGET",
         help="train only subnets for this budget: s23=20ms, or MACs as 60M or 50M-90M; repeat it",
     )
-    add("--narrow-count", type=int, default=200, metavar="N", help="default: %(default)s")
+    add("--narrow-count", type=int, metavar="N", help="default: 200")
 
     add = train.add_argument_group("training").add_argument
     add("--method", help="matchnas (default), spos, spos-fixmatch, fixmatch or control")
@@ -186,6 +185,7 @@ def _add_training_options(train: ArgumentParser) -> None:
     add("--subnets", type=int, metavar="N", help="trained in a step")
     add("--threshold", type=float, metavar="P", help="the confidence that a pseudo-label needs")
     add("--learning-rate", type=float, metavar="RATE")
+    add("--warmup-learning-rate", type=float, metavar="RATE")
     add("--weight-decay", type=float, metavar="RATE")
     add("--sandwich", action=BooleanOptionalAction, help="BigNAS: train the smallest each step")
     add("--strong-students", action="store_true", default=None, help="strong views for all subnets")

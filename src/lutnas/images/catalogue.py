@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from lutnas.images.trees import Reader
 
 Split = Literal["train", "test"]
+Purpose = Literal["train", "unlabelled", "validation", "test"]
 Pixels = NDArray[np.uint8]
 
 
@@ -25,6 +26,8 @@ class Item(NamedTuple):
 class Catalogue:
     items: list[Item]
     classes: list[str]  # in output order
+    remark: str | None = None
+    is_for_training: bool = False  # known to be a training split
 
     @classmethod
     def of_arrays(

@@ -7,6 +7,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from lutnas.images.catalogue import Item, Pixels
 
+_WHITES = (1, 255, 4095, 65535)  # such a file does not say how many of its bits it uses
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF")  # none starts a program
 
 
@@ -41,8 +42,12 @@ def _open(item: Item) -> Image.Image:
 
 
 def _rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I"):  # 16 bits, which a plain conversion would clip to white
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if image.mode.startswith(("I", "F")):  # over 8 bits, which a plain conversion would clip
+        values = np.asarray(image, float)
+        white = next((each for each in _WHITES if 0 <= values.min() <= values.max() <= each), None)
+        if white is None:
+            raise ValueError("its values fit no usual range")
+        image = Image.fromarray(np.rint(values * 255 / white).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")

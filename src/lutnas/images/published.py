@@ -3,15 +3,17 @@
 import io
 import pickle
 import re
+from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import Any
 
 import numpy as np
 
 from lutnas.images.catalogue import Catalogue, Item, Pixels, Split
-from lutnas.images.trees import Tree, gunzipped
+from lutnas.images.trees import Tree, gunzipped, inside
 
 IDX_IMAGES = re.compile(r"(.*)images([-.])idx3-ubyte(\.gz)?")
+_MARKER = re.compile(rf"{IDX_IMAGES.pattern}|batches\.meta(\.txt)?|fine_label_names\.txt|meta")
 _CIFAR_BYTES = 3 * 32 * 32
 
 
@@ -24,10 +26,13 @@ def idx(tree: Tree, split: Split) -> Catalogue | None:
     match = next(wanted, found[0])
     images = _idx_array(tree[match[0]](), dimensions=3)
     labels_name = f"{match[1]}labels{match[2]}idx1-ubyte"
-    if not (read := tree.get(labels_name) or tree.get(f"{labels_name}.gz")):
+    if not (read_labels := tree.get(labels_name) or tree.get(f"{labels_name}.gz")):
         return Catalogue([Item(f"image {n}", image, None) for n, image in enumerate(images)], [])
-    labels = _idx_array(read(), dimensions=1)
-    return Catalogue.of_arrays(images, labels, [str(k) for k in range(int(labels.max()) + 1)])
+    labels = _idx_array(read_labels(), dimensions=1)
+    classes = [str(label) for label in range(int(labels.max()) + 1)]
+    return replace(
+        Catalogue.of_arrays(images, labels, classes), is_for_training="train" in match[1]
+    )
 
 
 def _idx_array(data: bytes, dimensions: int) -> Pixels:
@@ -141,4 +146,10 @@ def cars(tree: Tree, split: Split) -> Catalogue | None:
     return Catalogue(items, list(map(str, classes)))
 
 
-READERS = (idx, cifar_binary, cifar_python, cub, cars)
+def read(tree: Tree, split: Split) -> Catalogue | None:
+    """From wherever in the tree such a data set lies."""
+    marked = (name for name in tree if _MARKER.fullmatch(name.rpartition("/")[2]))
+    folder = min(marked, key=len, default="").rpartition("/")[0]
+    near = inside(tree, folder) if folder else tree
+    packed = idx(near, split) or cifar_binary(near, split) or cifar_python(near, split)
+    return packed or cub(tree, split) or cars(tree, split)

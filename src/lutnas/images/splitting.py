@@ -34,6 +34,10 @@ def split(
     images: Images, labels: int | None, validation: Images | None, rng: np.random.Generator
 ) -> Data:
     """With `labels`, only so many keep theirs, and the hidden ones supply the validation."""
+    if validation is not None:
+        images = images[~np.isin(images.digests, validation.digests)]
+        if (images.labels == UNLABELLED).all():
+            raise InputError("Every labelled image is also in the validation set. Give others.")
     known = np.flatnonzero(images.labels != UNLABELLED)
     known = known[rng.permutation(len(known))]
     places, sizes = _places_in_class(images.labels[known])

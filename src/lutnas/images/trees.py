@@ -25,7 +25,7 @@ Tree = dict[str, Reader]
 
 
 def open_tree(path: Path) -> Tree:
-    """By name, in order, without hidden files or the folders that merely wrap everything."""
+    """By name, in order, without hidden files."""
     try:
         if path.is_dir():
             files = _folder(path)
@@ -47,7 +47,7 @@ def open_tree(path: Path) -> Tree:
         ) from None
     except (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error) as error:
         raise InputError(f"{path} is damaged ({error}). Copy or download it again.") from None
-    return _unwrapped(dict(sorted(tree.items())))
+    return dict(sorted(tree.items()))
 
 
 def inside(tree: Tree, folder: str) -> Tree:
@@ -71,15 +71,6 @@ def _read_all(opener: Callable[[], IO[bytes] | gzip.GzipFile]) -> bytes:
 
 def _is_clutter(part: str) -> bool:
     return part.startswith(".") or part in _CLUTTER
-
-
-def _unwrapped(tree: Tree) -> Tree:
-    while len(tops := {name.partition("/")[0] for name in tree if "/" in name}) == 1:
-        within = inside(tree, tops.pop())
-        if len(within) < len(tree):
-            break
-        tree = within
-    return tree
 
 
 def _folder(root: Path) -> Iterator[tuple[str, Reader]]:

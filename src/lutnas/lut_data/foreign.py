@@ -14,11 +14,13 @@ from lutnas.lut_data import ofa
 from lutnas.lut_data.records import CSV_VERSION, Given, Header, Interval, Record
 from lutnas.lut_data.sheets import Row, Sheet
 from lutnas.spaces import Architecture, Block, Family, Space
+from lutnas.spaces.chain import ChainSpace
 
 FEWEST_NETWORKS = 5
 _YAML = (".yaml", ".yml")
 _TEXT = ("runtime", "runtime_version", "accelerator", "cores", "precision")
-_IDENTITY = ("device", "space", "resolution", "hardware", "threads", "batch", *_TEXT)
+_PER_DEVICE = ("device", "hardware", "threads", "batch", *_TEXT)
+_PER_TABLE = (*_PER_DEVICE, "space", "resolution")
 
 Draft = tuple[Header, list[Record]]
 
@@ -36,6 +38,7 @@ class Importer:
 
     name: str
     spaces: Callable[[str | None], Sequence[Space]]
+    runtime_called: Callable[[str], str]
     classes: int | None
     conditions: Mapping[str, Any]
     created: str
@@ -54,9 +57,16 @@ class Importer:
             raise InputError(f"{path} has a header and no rows. Check that it was saved whole.")
         if "arch" in sheet.columns and "block" in sheet.columns:
             raise InputError(f"{path} has both an arch and a block column. Remove one.")
-        return (
-            self._blocks(sheet, path) if "block" in sheet.columns else self._networks(sheet, path)
-        )
+        if "block" in sheet.columns:
+            return [
+                self._block_table(rows, sheet, path)
+                for rows in self._groups(sheet, _PER_TABLE, path)
+            ]
+        return [
+            draft
+            for rows in self._groups(sheet, _PER_DEVICE, path)
+            for draft in self._networks(rows, path)
+        ]
 
     def _ofa(self, text: str, path: Path) -> Draft:
         entries = ofa.parse(text, path)
@@ -65,15 +75,17 @@ class Importer:
         space, records = _placed(timings, ofa.name_of, self.spaces(None), resolution, classes)
         return self._header(space, resolution, classes), records
 
-    def _blocks(self, sheet: Sheet, path: Path) -> list[Draft]:
+    def _groups(
+        self, sheet: Sheet, columns: Sequence[str], path: Path
+    ) -> list[list[tuple[Row, float]]]:
+        """Rows under different conditions never mix."""
         groups = defaultdict(list)
         for row, ms in zip(sheet.rows, sheet.positive_numbers("latency_ms"), strict=True):
-            groups[tuple(row.cells.get(column) for column in _IDENTITY)].append((row, ms))
-        if len(names := {identity[0] for identity in groups}) > 1:
-            if self.name not in names:
-                raise InputError(f"{path} holds several devices. Give one of them as --device.")
-            groups = defaultdict(list, {k: v for k, v in groups.items() if k[0] == self.name})
-        return [self._block_table(rows, sheet, path) for rows in groups.values()]
+            groups[tuple(row.cells.get(column) for column in columns)].append((row, ms))
+        names = {identity[0] for identity in groups}
+        if len(names) > 1 and self.name not in names:
+            raise InputError(f"{path} holds several devices. Give one of them as --device.")
+        return [rows for (name, *_), rows in groups.items() if len(names) == 1 or name == self.name]
 
     def _block_table(self, rows: list[tuple[Row, float]], sheet: Sheet, path: Path) -> Draft:
         first, timings, blocks = rows[0][0], [], []
@@ -102,10 +114,10 @@ class Importer:
             records.append(Interval(share / 100, ms))
         return self._header(space, stems[0], outputs[0], first), records
 
-    def _networks(self, sheet: Sheet, path: Path) -> list[Draft]:
+    def _networks(self, rows: list[tuple[Row, float]], path: Path) -> list[Draft]:
         by_space: dict[str, list[tuple[Architecture, float]]] = defaultdict(list)
         spaces: dict[str, Space] = {}
-        for row, ms in zip(sheet.rows, sheet.positive_numbers("latency_ms"), strict=True):
+        for row, ms in rows:
             with _at(row):
                 name = Family.of(row.cells["arch"]).space
                 spaces[name] = spaces.get(name) or self.spaces(name)[0]
@@ -118,7 +130,7 @@ class Importer:
                     "20 do well."
                 )
             resolution = max(arch.resolution for arch, _ in timed)
-            header = self._header(spaces[name], resolution, self.classes or 1000)
+            header = self._header(spaces[name], resolution, self.classes or 1000, rows[0][0])
             drafts.append((header, [Given(str(arch), ms) for arch, ms in timed]))
         return drafts
 
@@ -130,7 +142,18 @@ class Importer:
         stated: dict[str, Any] = {}
         if row:
             stated = {key: row.cells[key] for key in _TEXT if row.cells.get(key)}
-            stated |= {key: _whole_number(row, key) for key in ("threads", "batch")}
+            stated |= {
+                key: _whole_number(row, key) for key in ("threads", "batch") if row.cells.get(key)
+            }
+            if stated.get("runtime", UNKNOWN) == UNKNOWN:
+                stated.pop("runtime", None)
+            else:
+                with _at(row):
+                    stated["runtime"] = self.runtime_called(stated["runtime"].lower())
+            for key in stated.keys() & self.conditions.keys():
+                if stated[key] != self.conditions[key]:
+                    option = key.replace("_", "-")
+                    raise InputError(f"{row.place}: {key} is {stated[key]}. Leave out --{option}.")
             if kind := row.cells.get("hardware_kind"):
                 platform = row.cells.get("platform", "")
                 model = row.cells.get("hardware", "").removesuffix(f", {platform}")
@@ -149,8 +172,12 @@ def _placed(
     classes: int,
 ) -> tuple[Space, list[Record]]:
     """The space that these blocks belong to, and a record for each."""
-    offers = {s: {name_of(b): b for b in s.blocks(resolution, classes)} for s in spaces}
     names = {timing.name for timing in timings}
+    offers = {}
+    for space in sorted(spaces, key=lambda each: isinstance(each, ChainSpace)):  # quick ones first
+        offers[space] = {name_of(block): block for block in space.blocks(resolution, classes)}
+        if names == offers[space].keys():
+            break
     space = max(offers, key=lambda s: (len(names & offers[s].keys()), -len(offers[s])))
     records: dict[str, Given] = {}
     for place, name, ms, is_estimated in timings:

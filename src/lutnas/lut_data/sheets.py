@@ -44,7 +44,11 @@ class Sheet:
         raise InputError(f"{path} has no header with the columns {wanted}. Add that row.")
 
     def positive_numbers(self, column: str) -> list[float]:
-        texts = [re.sub(r"\s|ms$", "", row.cells[column].lower()) for row in self.rows]
+        texts = [
+            re.sub(r"\s*ms$|(?<=\d)\s(?=\d{3}(\D|$))", "", row.cells[column].lower())
+            for row in self.rows
+        ]
+        self._refuse_split_decimals(texts, column)
         decimal = self._decimal_mark(texts, column)
         grouping = "," if decimal == "." else "."
         grouped = re.compile(rf"[1-9]\d{{0,2}}([{grouping}']\d{{3}})+([{decimal}]\d*)?")
@@ -60,6 +64,14 @@ class Sheet:
             numbers.append(float(plain))
         return numbers
 
+    def _refuse_split_decimals(self, texts: list[str], column: str) -> None:
+        """An unquoted 12,5 spills into the next column, where that is otherwise for notes."""
+        after = self.columns[self.columns.index(column) + 1 :][:1]
+        if self.delimiter == "," and after and all(map(str.isdigit, texts)):
+            spills = [row for row in self.rows if row.cells[after[0]].isdigit()]
+            if spills and re.search(r"^$|note|comment|remark", after[0]):
+                raise InputError(f"{spills[0].place} may hold a decimal comma. Write a point.")
+
     def _decimal_mark(self, texts: list[str], column: str) -> str:
         """From the cells that leave no doubt, or else from the delimiter."""
         sure: dict[str, Row] = {}
@@ -73,9 +85,11 @@ class Sheet:
         marks_seen = unsure | sure
         if len(sure) == 1 and (is_grouped or len(marks_seen) == 1):
             return next(iter(sure))
-        if "," not in marks_seen:
+        # In a file of semicolons, 1.234 beside 987 is most likely grouped.
+        is_mixed = self.delimiter == ";" and not sure and any(map(str.isdigit, texts))
+        if "," not in marks_seen and not (marks_seen and is_mixed):
             return "."
-        if self.delimiter == ";" and len(marks_seen) == 1:
+        if self.delimiter == ";" and list(marks_seen) == [","]:
             return ","
         row = max(marks_seen.values(), key=self.rows.index)
         raise InputError(
@@ -106,7 +120,8 @@ def _rows(lines: Iterator[tuple[int, list[str]]], columns: list[str], path: Path
         place = f"{path}, row {number}"
         if number > MAX_ROWS:
             raise InputError(f"{path} has over {MAX_ROWS:,} rows. Give a part of it.")
-        if not any(cells) or cells[0].startswith("#") or list(map(_column_name, cells)) == columns:
+        is_comment = re.match(r"#($|[#\s])", "".join(cells[:1]))
+        if not any(cells) or is_comment or list(map(_column_name, cells)) == columns:
             continue
         if any(cells[width:]):
             raise InputError(

@@ -12,7 +12,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor, distributed
 
-from lutnas.errors import RunError
+from lutnas.errors import InputError, RunError
 
 T = TypeVar("T")
 
@@ -68,7 +68,13 @@ def _peers() -> Iterator[None]:
 
 def best_device() -> torch.device:
     if torch.cuda.is_available():
-        return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+        index, count = int(os.environ.get("LOCAL_RANK", 0)), torch.cuda.device_count()
+        if index >= count:
+            raise InputError(
+                f"There are more processes than the {count} GPUs. Start fewer, or train on the "
+                "CPU by setting CUDA_VISIBLE_DEVICES to nothing."
+            )
+        return torch.device("cuda", index)
     return torch.device("cpu")
 
 

@@ -5,15 +5,17 @@ from typing import Any
 import numpy as np
 
 from lutnas.images.splitting import Data
-from lutnas.nas.matchnas.settings import Settings
+from lutnas.nas.matchnas.settings import METHODS, Settings
 from lutnas.nas.matchnas.steps import WARMUP_BATCH
 from lutnas.spaces.space import SMALL_INPUT
 
 SPACES = {"laptop": "mbv3-compact", "paper": "mbv3-large"}
 DEFAULT_TEACHER = "timm/resnet18.a1_in1k"
-LESSON_REPEATS = 3  # a teacher costs more for an image than a pupil, so each lesson is reused
-_LAPTOP = {"mu": 3, "threshold": 0.8, "learning_rate": 3e-3, "shift": 1 / 16, "init": "none"}
-_MOST_TEACHER_STEPS = 900
+_LAPTOP = {"mu": 3, "threshold": 0.8, "shift": 1 / 16, "init": "none"}
+_FRESH_RATES = {"warmup_learning_rate": 3e-3, "learning_rate": 3e-3}
+_TAUGHT_RATES = {"warmup_learning_rate": 2e-3, "learning_rate": 5e-4}  # more would undo the start
+_TEACHER_PASSES = 5
+_MOST_TEACHER_STEPS = 1200
 _PAPER_EPOCHS = 50
 
 
@@ -25,6 +27,8 @@ def wants_teacher(preset: str, given: dict[str, Any], data: Data) -> bool:
     """Photographs are hard to learn from a few labels. Grey drawings and scans are not."""
     if preset != "laptop" or given.keys() & {"init", "teacher"} or given.get("warmup_steps") == 0:
         return False
+    if not METHODS[given.get("method", "matchnas")].labeller:  # it is to see labels only
+        return False
     return bool(np.ptp(data.pool[:100].pixels(), axis=3).mean() > 2)
 
 
@@ -34,8 +38,11 @@ def settings_for(preset: str, given: dict[str, Any], labelled: int, pool: int) -
         mu = given.get("mu") or min(max(pool // labelled, 2), 10)
         defaults = {"mu": mu, "steps": _PAPER_EPOCHS * -(-pool // (asked.batch * mu))}
     else:
-        defaults = _LAPTOP | {"sandwich": asked.method == "matchnas" and asked.subnets > 2}
+        is_taught = asked.teacher or given.get("init", "none") != "none"
+        has_largest = METHODS[asked.method].subnets == "largest and random"
+        defaults = _LAPTOP | (_TAUGHT_RATES if is_taught else _FRESH_RATES)
+        defaults["sandwich"] = has_largest and asked.subnets > 2
     if asked.teacher:
-        steps = min(LESSON_REPEATS * pool // WARMUP_BATCH, _MOST_TEACHER_STEPS)
+        steps = min(_TEACHER_PASSES * pool // WARMUP_BATCH, _MOST_TEACHER_STEPS)
         defaults["warmup_steps"] = max(steps, asked.warmup_steps)
     return Settings(**defaults | given)

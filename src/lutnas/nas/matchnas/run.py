@@ -3,6 +3,7 @@
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 from lutnas.errors import InputError
 from lutnas.files import write_whole
@@ -26,7 +27,7 @@ class Run:
     classes: list[str]
     settings: Settings
     data_fingerprint: str
-    narrowed_to: list[str]
+    request: dict[str, Any]  # the options that were given
     family: list[Architecture]
     started_from: str | None
 
@@ -41,6 +42,10 @@ class Run:
     @property
     def metrics(self) -> Path:
         return self.folder / "metrics.csv"
+
+    @property
+    def skipped(self) -> Path:
+        return self.folder / "skipped.csv"
 
     @property
     def is_continued(self) -> bool:
@@ -67,7 +72,7 @@ class Run:
             "classes": self.classes,
             "settings": asdict(self.settings),
             "data_fingerprint": self.data_fingerprint,
-            "narrowed_to": self.narrowed_to,
+            "request": self.request,
             "family": list(map(str, self.family)),
             "started_from": self.started_from,
         }
@@ -86,7 +91,7 @@ class Run:
                     fields["classes"],
                     Settings(**{k: v for k, v in fields["settings"].items() if k in known}),
                     fields["data_fingerprint"],
-                    fields["narrowed_to"],
+                    fields["request"],
                     [Architecture.parse(text, space) for text in fields["family"]],
                     fields["started_from"],
                 )

@@ -47,6 +47,7 @@ class Settings:
     subnets: int = 4
     threshold: float = 0.95
     learning_rate: float = 3e-4
+    warmup_learning_rate: float = 3e-4
     weight_decay: float = 3e-5
     sandwich: bool = False
     strong_students: bool = False
@@ -60,7 +61,7 @@ class Settings:
         check_choice("method", self.method, list(METHODS))
         for name, bounds in _RANGES.items():
             check_range(name.replace("_", " "), getattr(self, name), *bounds)
-        for name in ("threshold", "learning_rate", "weight_decay", "shift"):
+        for name in ("threshold", "learning_rate", "warmup_learning_rate", "weight_decay", "shift"):
             if not 0 <= (value := getattr(self, name)) <= 1:
                 raise InputError(f"{name.replace('_', ' ')} is {value}. Give a number from 0 to 1.")
         has_largest = METHODS[self.method].subnets == "largest and random"
@@ -75,5 +76,5 @@ class Settings:
 
     def learning_rate_at(self, step: int) -> float:
         if step < self.warmup_steps:
-            return self.learning_rate * ramped_cosine(step, self.warmup_steps)
+            return self.warmup_learning_rate * ramped_cosine(step, self.warmup_steps)
         return self.learning_rate * ramped_cosine(step - self.warmup_steps, self.steps)

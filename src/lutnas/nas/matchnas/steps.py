@@ -58,7 +58,8 @@ class Steps:
         largest = Architecture.largest(space, resolution)
         smallest = Architecture.smallest(space, resolution)
         if step < settings.warmup_steps:
-            return [largest] if self.lessons is None else [largest, smallest, drawn[0]]
+            pupil = drawn[0] if step % 2 else smallest
+            return [largest] if self.lessons is None else [largest, pupil]
         match METHODS[settings.method].subnets:
             case "one":
                 return drawn[:1]
@@ -99,7 +100,7 @@ class Steps:
     def _warm_up(
         self, step: int, rng: np.random.Generator, dropout: torch.Generator
     ) -> Iterator[Tensor]:
-        """The largest subnet on the labels, or a sandwich of three on the teacher's lessons."""
+        """The largest subnet on the labels, or it and one other on the teacher's lessons."""
         if self.lessons is None:
             chosen = self.data.labelled[self._rows(len(self.data.labelled), WARMUP_BATCH, step)]
             targets = torch.as_tensor(chosen.labels)

@@ -20,7 +20,7 @@ def read_weights(source: str) -> dict[str, Tensor]:
     path = _locate(source)
     try:
         if path.suffix.lower() == ".safetensors":
-            return load_file(path)
+            return {key: value.float() for key, value in load_file(path).items()}
         saved = torch.load(path, map_location="cpu", weights_only=True)
         state = saved.get("state_dict", saved)
         return {key.removeprefix("module."): value.float() for key, value in state.items()}
@@ -47,7 +47,8 @@ def _locate(source: str) -> Path:
             if (path / name).is_file():
                 return path / name
         raise InputError(f"{source} holds no {_WEIGHTS}. Give the file of weights itself.")
-    if path.suffix.lower() in _SUFFIXES or not _HUB_NAME.fullmatch(source):
+    is_local = path.suffix.lower() in _SUFFIXES or ("/" in source and path.parent.is_dir())
+    if is_local or not _HUB_NAME.fullmatch(source):
         raise InputError(
             f"There is no file {source}. Check the path, or give a name on the Hugging Face hub, "
             "such as timm/resnet18.a1_in1k."
