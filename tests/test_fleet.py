@@ -23,10 +23,14 @@ from standins import (
 )
 
 import lutnas
+from lutnas.images.collection import Images
 from lutnas.nas.additive import Domain
-from lutnas.nas.ccdnas import paths, rounds
+from lutnas.nas.ccdnas import rounds
 from lutnas.nas.ccdnas.customiser import PrototypeMatcher, draw, latency_loss, moved_averages
 from lutnas.nas.ccdnas.decisions import Decisions
+from lutnas.nas.ccdnas.mixing import mixed
+from lutnas.nas.ccdnas.settings import Settings
+from lutnas.nas.ccdnas.site import Holdings, Site
 from lutnas.nas.supernet.network import Supernet
 from lutnas.runtimes.pytorch.module import one_thread
 from lutnas.spaces import load_space
@@ -124,16 +128,22 @@ def test_the_mixed_supernet_with_sure_choices_is_that_one_network():
         logs = torch.nn.functional.one_hot(torch.tensor(picks), 9).float().log()
         wanted = supernet(DECISIONS.architecture(picks), images)
         torch.testing.assert_close(
-            paths.mixed(supernet, DECISIONS, logs, images), wanted, atol=1e-4, rtol=1e-3
+            mixed(supernet, DECISIONS, logs, images), wanted, atol=1e-4, rtol=1e-3
         )
-        torch.testing.assert_close(paths.sampled(supernet, DECISIONS, logs, picks, images), wanted)
 
-    logs, features = random_logs(1)
-    for output in (
-        paths.mixed(supernet, DECISIONS, logs, images),
-        paths.sampled(supernet, DECISIONS, logs, picks, images),
-    ):
-        assert torch.autograd.grad(output.square().sum(), features, retain_graph=True)[0].norm() > 0
+
+@pytest.mark.parametrize("supernet", ["sampled", "mixed"])
+def test_the_task_loss_alone_reaches_every_decision(supernet):
+    settings = Settings(supernet=supernet, batch=8, latency_weight=0, diversity_weight=0)
+    pixels = np.random.default_rng(0).integers(0, 256, (30, 16, 16, 3), np.uint8)
+    images, latency_ms = Images.of(pixels, np.arange(30) % 3), DECISIONS.summing(block_ms)
+    site = Site(
+        Holdings(0, images, torch.randn(9, 4), torch.randn(5), latency_ms, 1), DECISIONS, settings
+    )
+    for step in range(3):
+        site.search_step(step)
+    pulls = site.customiser.matcher.prototypes.grad.norm(dim=(1, 2))
+    assert pulls[torch.tensor(DECISIONS.counts) > 1].min() > 1e-7
 
 
 @pytest.mark.parametrize("supernet", ["sampled", "mixed"])
@@ -258,9 +268,16 @@ def test_a_bad_fleet_is_refused_before_any_training(cli, fleet, old, new, messag
     assert not Path("fleet").exists()
 
 
-def test_another_search_does_not_overwrite_a_folder(fleet):
-    edit(fleet, "= 30", "= 0")
+def test_a_finished_search_serves_other_budgets_and_no_other_search_overwrites_it(fleet, store):
+    fleet.write_text(FLEET.replace("= 30", "= 0").replace("steps = 20", "steps = 51"))
     lutnas.customize(fleet, out="fleet")
-    edit(fleet, "steps = 20", "steps = 21")
-    with pytest.raises(lutnas.InputError, match="differs in steps"):
+    edit(fleet, '"1s"', str(TIGHT / 4))
+    assert lutnas.customize(fleet, out="fleet")[0].devices[0].high_ms <= TIGHT / 4
+    shutil.rmtree("fleet/slow")
+    with pytest.raises(lutnas.InputError, match="Put back the folder"):
+        lutnas.customize(fleet, out="fleet")
+    write_table(store, "other", CHAIN, 16, classes=3)
+    edit(fleet, 'device = "fast_one"', 'name = "fast_one"\ndevice = "other"')
+    edit(fleet, "steps = 51", "steps = 52")
+    with pytest.raises(lutnas.InputError, match=r"differs in steps, .*table"):
         lutnas.customize(fleet, out="fleet")

@@ -12,7 +12,7 @@ from lutnas.api.formats import Format
 from lutnas.api.results import SearchResult
 from lutnas.api.selection import StrPath
 from lutnas.api.shipping import RESULT_FILE, Learned, Shipment
-from lutnas.api.sites import Ready, learners, prepare, together
+from lutnas.api.sites import Ready, in_turn, learners, prepare, together
 from lutnas.files import check_writable, sole_writer, write_whole
 from lutnas.nas.additive import Limit
 from lutnas.nas.ccdnas.rounds import search_together
@@ -47,7 +47,7 @@ def customize(
     plan = read_fleet(Path(fleet), "mixed" if torch.cuda.is_available() else "sampled")
     for each in plan.sites:
         check_writable(Path(out, each.folder_name, RESULT_FILE))
-    with join_team() as team, ExitStack() as locks:
+    with join_team(loosely=True) as team, ExitStack() as locks:
         on_progress = on_progress if team.leads else ignore
         ready, classes = prepare(plan, Path(out), team, verify, store, on_progress)
         sites = learners(plan, ready, team, on_progress)
@@ -57,17 +57,12 @@ def customize(
         by_folder = {own.folder: site for own, site in zip(ready, sites, strict=True)}
         search_together(by_folder, team, {own.folder: own.request for own in ready}, on_progress)
 
-        winners = []
-        for turn in range(team.size):  # sites may share a computer, and would time each other
-            with together(team):
-                if turn == team.rank:
-                    winners = [
-                        _choose(*pair, on_progress) for pair in zip(ready, sites, strict=True)
-                    ]
+        pairs = zip(ready, sites, strict=True)
+        winners = in_turn(team, lambda: [_choose(*pair, on_progress) for pair in pairs])
         advance = counter(on_progress, "Fine-tuning", len(sites) * plan.settings.finetune_steps)
         with together(team):
             results = [
-                finish(own, site, *winner, classes, advance, on_progress)
+                _finish(own, site, *winner, classes, advance, on_progress)
                 for own, site, winner in zip(ready, sites, winners, strict=True)
             ]
         return [result for part in team.gather(results) for result in part]
@@ -92,7 +87,7 @@ def _choose(own: Ready, site: Site, on_progress: OnProgress) -> tuple[Architectu
     return winner, log_probability(winner)
 
 
-def finish(
+def _finish(
     own: Ready,
     site: Site,
     winner: Architecture,

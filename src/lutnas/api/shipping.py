@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 RESULT_FILE = "result.json"
 UNTRAINED = "The weights are untrained: no supernet was given. Train the network before use."
 INT8_IMAGES = 256
+_PLENTY_BELOW = 0.85
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,7 @@ class Shipment:
             model=first.name,
             input=first.input,
             devices=described,
-            limiting_device=self._limiting().name if self.own_bests else None,
+            limiting_device=self._limiting() if self.own_bests else None,
             notes=notes,
         )
         if folder:
@@ -109,11 +110,12 @@ class Shipment:
             write_whole(contents | {folder / RESULT_FILE: f"{to_json(result)}\n".encode()})
         return result
 
-    def _limiting(self) -> Target:
-        """The one with the least of its allowance to spare."""
-        return max(
-            self.targets, key=lambda t: t.predictor.latency_ms(self.arch) / t.limits()[0].most
-        )
+    def _limiting(self) -> str | None:
+        """The device with the least of its allowance to spare, unless all have plenty."""
+        used = {
+            t.name: t.predictor.latency_ms(self.arch) / t.limits()[0].most for t in self.targets
+        }
+        return max(used, key=used.__getitem__) if max(used.values()) > _PLENTY_BELOW else None
 
     def _file(self, format: Format, number: int, is_kept: bool, on_progress: OnProgress) -> _File:
         """Through the writer that the table's models and the finalists went through."""

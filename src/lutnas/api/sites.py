@@ -1,21 +1,22 @@
 """A fleet's sites made ready: whatever can be refused is refused here, before any training."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 
 from lutnas.api.datasets import Reading
 from lutnas.api.fleet_file import Fleet, SitePlan
-from lutnas.api.selection import Options, StrPath
+from lutnas.api.selection import Options, Selection, StrPath
 from lutnas.api.setups import select
 from lutnas.api.targets import Target
 from lutnas.errors import InputError, LutnasError, RunError
-from lutnas.images.collection import UNLABELLED
+from lutnas.images.collection import UNLABELLED, Images
 from lutnas.images.layouts import read_catalogue
 from lutnas.images.splitting import Data, split
 from lutnas.nas import checkpoints
@@ -28,6 +29,8 @@ from lutnas.nas.pretrained.resnet import ResNet
 from lutnas.nas.team import Team
 from lutnas.progress import OnProgress
 from lutnas.spaces.definition import space_to_dict
+
+T = TypeVar("T")
 
 FEATURE_IMAGES = 512  # of a site's, that the ResNet sees
 
@@ -54,6 +57,9 @@ def prepare(
     """This process's sites, and the classes of the whole fleet."""
     if team.size not in (1, len(fleet.sites)):
         raise InputError(f"There are {len(fleet.sites)} sites. Start one process, or one for each.")
+    common = _common_request(fleet)
+    if odd := [key for other in team.gather(common) for key in common if other[key] != common[key]]:
+        raise InputError(f"The processes differ in {odd[0]}. Set it alike in every fleet file.")
     plans = fleet.sites[team.rank :: team.size]
     reading, selections, own = Reading(fleet.resolution, on_progress), [], []
     with together(team):
@@ -70,21 +76,23 @@ def prepare(
         {name for part in team.gather([n for _, names in own for n in names]) for name in part}
     )
 
-    sites = []
-    with together(team):
-        for plan, selection, (images, names) in zip(plans, selections, own, strict=True):
-            with plan.named_in_errors():
-                images = images[images.labels != UNLABELLED]
-                images = replace(images, labels=np.searchsorted(classes, names)[images.labels])
-                test = reading.for_testing(plan.test, classes) if plan.test else None
-                data = split(images, None, test, np.random.default_rng(fleet.settings.seed))
-                selection = replace(selection, classes=len(classes))
-                target = Target.prepare(selection, plan.budget_ms, "median", verify, on_progress)
-                folder = out / plan.folder_name
-                sites.append(
-                    Ready(plan, folder, data, target, _request(fleet, data, classes, folder))
-                )
-    return sites, classes
+    def make_ready(plan: SitePlan, selection: Selection, images: Images, names: list[str]) -> Ready:
+        with plan.named_in_errors():
+            images = images[images.labels != UNLABELLED]
+            images = replace(images, labels=np.searchsorted(classes, names)[images.labels])
+            test = reading.for_testing(plan.test, classes) if plan.test else None
+            data = split(images, None, test, np.random.default_rng(fleet.settings.seed))
+            if not len(data.validation):
+                raise InputError("It has too few images to hold any out. Give others as `test`.")
+            selection = replace(selection, classes=len(classes))
+            target = Target.prepare(selection, plan.budget_ms, "median", verify, on_progress)
+            table, folder = str(target.predictor.table.header), out / plan.folder_name
+            request = common | {"table": table, "images": [data.fingerprint, classes]}
+            _refuse_another_search(folder, request, fleet.settings.steps)
+            return Ready(plan, folder, data, target, request)
+
+    inputs = zip(plans, selections, own, strict=True)
+    return in_turn(team, lambda: [make_ready(p, s, *read) for p, s, read in inputs]), classes
 
 
 def learners(
@@ -126,22 +134,37 @@ def together(team: Team) -> Iterator[None]:
         raise (InputError if is_input else RunError)(message)
 
 
-def _request(fleet: Fleet, data: Data, classes: list[str], folder: Path) -> dict[str, object]:
-    searched = {
-        k: v for k, v in asdict(fleet.settings).items() if k not in ("finetune_steps", "extractor")
-    }
-    request = searched | {
+def in_turn(team: Team, work: Callable[[], list[T]]) -> list[T]:
+    """For whatever measures: sites may share a computer, and would time each other."""
+    results = []
+    for turn in range(team.size):
+        with together(team):
+            results += work() if turn == team.rank else []
+    return results
+
+
+def _common_request(fleet: Fleet) -> dict[str, Any]:
+    """As it comes back from JSON."""
+    request = asdict(fleet.settings) | {
+        "extractor": Path(fleet.settings.extractor).name,
         "space": space_to_dict(fleet.space),
         "resolution": fleet.resolution,
-        "sites": [(site.name, site.budget_ms) for site in fleet.sites],
-        "images": (data.fingerprint, classes),
+        "sites": [site.name for site in fleet.sites],
+        "budgets": [site.budget_ms for site in fleet.sites],
     }
-    for path in saved(folder).values():
+    del request["finetune_steps"]
+    return dict(json.loads(json.dumps(request)))
+
+
+def _refuse_another_search(folder: Path, request: dict[str, Any], steps: int) -> None:
+    """A finished search also serves other budgets, since the final choice is held to them."""
+    for step, path in saved(folder).items():
         earlier = checkpoints.read(path)[1]["request"]
-        now = json.loads(json.dumps(request))
-        if differences := [key for key in earlier if earlier[key] != now[key]]:
+        free = {"budgets"} if step == steps else set()
+        if differences := [
+            key for key in earlier if key not in free and earlier[key] != request[key]
+        ]:
             raise InputError(
                 f"{folder} holds a search that differs in {', '.join(differences)}. "
                 "Choose another --out."
             )
-    return request

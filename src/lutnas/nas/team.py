@@ -12,7 +12,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor, distributed
 
-from lutnas.errors import InputError, RunError
+from lutnas.errors import RunError
 
 T = TypeVar("T")
 
@@ -35,6 +35,7 @@ class Team:
         if self.size == 1:
             return
         flat = torch.cat([tensor.flatten() for tensor in tensors])
+        flat = flat.cpu() if distributed.get_backend() == "gloo" else flat
         with _peers():
             distributed.all_reduce(flat)
         for tensor, total in zip(
@@ -67,26 +68,22 @@ def _peers() -> Iterator[None]:
 
 
 def best_device() -> torch.device:
-    if torch.cuda.is_available():
-        index, count = int(os.environ.get("LOCAL_RANK", 0)), torch.cuda.device_count()
-        if index >= count:
-            raise InputError(
-                f"There are more processes than the {count} GPUs. Start fewer, or train on the "
-                "CPU by setting CUDA_VISIBLE_DEVICES to nothing."
-            )
-        return torch.device("cuda", index)
-    return torch.device("cpu")
+    if not torch.cuda.is_available():
+        return torch.device("cpu")
+    return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
 
 
 @contextmanager
-def join_team() -> Iterator[Team]:
+def join_team(loosely: bool = False) -> Iterator[Team]:
+    """A loose team talks through the CPU, so it may mix machines, and hears when one stops."""
     _keep_heap()
     device = best_device()
+    loosely |= int(os.environ.get("LOCAL_WORLD_SIZE", 1)) > torch.cuda.device_count()  # NCCL's rule
     if device.type == "cuda":
         torch.cuda.set_device(device)
     is_ours = int(os.environ.get("WORLD_SIZE", 1)) > 1 and not distributed.is_initialized()
     if is_ours:
-        backend = "nccl" if device.type == "cuda" else "gloo"
+        backend = "gloo" if loosely else "nccl"
         distributed.init_process_group(backend, timeout=_PATIENCE)
     try:
         if distributed.is_available() and distributed.is_initialized():

@@ -97,6 +97,13 @@ class ChainSpace(Space):
         return list(dict.fromkeys([self.stem_block(resolution), *filter(None, widest), *ending]))
 
 
+def middle_width(inputs: int, expansion: float) -> int:
+    mid = inputs if expansion == 1 else round_channels(inputs * expansion)
+    if mid == inputs and expansion != 1:  # it must keep its expanding convolution
+        mid += 8 if expansion > 1 or mid == 8 else -8
+    return mid
+
+
 def widest_blocks(link: Link) -> list[Block | None]:
     """In the order of `OPERATORS`."""
     shape = max(link.offers)
@@ -131,9 +138,7 @@ def _offer(
     )
     offer = {OPERATORS[0].choice(0, outputs, bool(stride)): skip}
     for operator, expansion in product(OPERATORS[1:], stage.expansions):
-        mid = inputs if expansion == 1 else round_channels(inputs * expansion)
-        if mid == inputs and expansion != 1:  # it must keep its expanding convolution
-            mid += 8 if expansion > 1 or mid == 8 else -8
+        mid = middle_width(inputs, expansion)
         offer[operator.choice(expansion, outputs, bool(stride))] = Block(
             "mbconv",
             size,

@@ -11,7 +11,7 @@ from typing import Any
 
 from lutnas.errors import InputError
 from lutnas.files import read_text
-from lutnas.spaces.chain import ChainSpace, ChainStage
+from lutnas.spaces.chain import ChainSpace, ChainStage, middle_width
 from lutnas.spaces.space import Head, Layer, Space, Stage
 
 FORMAT_VERSION = 1
@@ -142,13 +142,20 @@ def space_to_dict(space: Space) -> dict[str, Any]:
 def _chain_space(data: dict[str, Any]) -> ChainSpace:
     _check(data["stem"], "[stem]", ["channels"], _STEM_KEYS)
     _check(data["head"], "[head]", ["channels"], ["activation"])
-    stages, blocks, before = [], 0, 1
+    stages, blocks, before = [], 0, (data["stem"]["channels"],)
     for number, stage in enumerate(data["stages"], start=1):
         required, rules = ("blocks", "expansions", "widths"), {"widths": _list_of(_CHANNELS)}
         _check(stage, f"stage {number}", required, ("stride", "small_stride"), rules)
         widths, expansions = tuple(sorted(set(stage["widths"]))), _factors(stage["expansions"])
         if 1 in expansions and len(expansions) > 1:  # such a block has no expanding convolution
             raise InputError(f"stage {number} mixes an expansion of 1 with others. Keep either.")
+        for inputs in [before, widths][: stage["blocks"]]:
+            mids = [middle_width(width, each) for width in inputs for each in expansions]
+            if max(mids) > mids[-1]:  # the widest block lends its weights to the others
+                raise InputError(
+                    f"in stage {number}, rounding makes a narrow block the widest. "
+                    "Add a larger expansion."
+                )
         fields = _layer_fields(stage | {"channels": widths[-1]})
         stages.append(
             ChainStage(
@@ -159,7 +166,7 @@ def _chain_space(data: dict[str, Any]) -> ChainSpace:
                 widths=widths,
             )
         )
-        blocks, before = blocks + 8 * len(expansions) * (before + 1) * len(widths), len(widths)
+        blocks, before = blocks + 8 * len(expansions) * (len(before) + 1) * len(widths), widths
     _check_size(len(stages), blocks, MAX_CHAIN_BLOCKS)
     head = Head(**{"activation": "relu", "features": 0, **data["head"]})
     return ChainSpace(

@@ -84,6 +84,10 @@ def draw(logs: Tensor, count: int, rng: np.random.Generator) -> Picks:
     )
 
 
+def log_probabilities(logs: Tensor, picks: Picks) -> Tensor:
+    return logs.gather(1, torch.as_tensor(picks.T, device=logs.device)).sum(0)
+
+
 def latency_loss(
     logs: Tensor, picks: Picks, latency_ms: Callable[[Picks], NDArray[np.float64]], budget_ms: float
 ) -> Tensor:
@@ -93,5 +97,4 @@ def latency_loss(
     """
     costs = logs.new_tensor(np.maximum(latency_ms(picks) / budget_ms - 1, 0))
     baselines = (costs.sum() - costs) / (len(costs) - 1)
-    log_probabilities = logs.gather(1, torch.as_tensor(picks.T, device=logs.device)).sum(0)
-    return (log_probabilities * (costs - baselines)).mean()
+    return (log_probabilities(logs, picks) * (costs - baselines)).mean()

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import torch
 
+from lutnas.errors import InputError
 from lutnas.nas.ccdnas.site import Site
 from lutnas.nas.optimising import refuse_divergence
 from lutnas.nas.team import Team
@@ -21,6 +22,11 @@ def search_together(
     settings = next(iter(sites.values())).settings
     held = [each for part in team.gather([list(saved(f)) for f in sites]) for each in part]
     done = max(set.intersection(*map(set, held)), default=0)
+    if not done and max(step for steps in [*held, [0]] for step in steps) > CHECKPOINT_STEPS:
+        raise InputError(
+            "The sites' folders hold no checkpoint of one same step. Put back the folder that "
+            "was moved, or choose another --out."
+        )
     if done:
         on_progress(Progress(f"Going on from step {done} of {settings.steps}."))
         for folder, site in sites.items():

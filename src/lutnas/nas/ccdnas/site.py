@@ -13,16 +13,17 @@ from torch.nn import functional
 from lutnas.images import views
 from lutnas.images.collection import Images
 from lutnas.nas import checkpoints
-from lutnas.nas.ccdnas import paths
 from lutnas.nas.ccdnas.customiser import (
     RATES,
     Customiser,
     consistency_loss,
     draw,
     latency_loss,
+    log_probabilities,
     moved_averages,
 )
 from lutnas.nas.ccdnas.decisions import Decisions, Picks
+from lutnas.nas.ccdnas.mixing import mixed
 from lutnas.nas.ccdnas.settings import Settings
 from lutnas.nas.optimising import new_optimiser, step_at_rate
 from lutnas.nas.schedule import ramped_cosine
@@ -32,6 +33,7 @@ from lutnas.spaces import Architecture
 LATENCY_SAMPLES = 64
 _WEIGHT_DECAY = 3e-5
 _SHIFT = 1 / 16
+_BASELINE_RATE = 0.2
 _HISTORY_ROWS = 60
 
 
@@ -62,7 +64,7 @@ class Site:
             **dict(self.customiser.named_parameters()),
         }
         self._optimiser = new_optimiser(self.shared, _WEIGHT_DECAY)
-        self._carried: dict[str, Tensor] = {}  # the moving averages, and the last features
+        self._carried: dict[str, Tensor] = {}  # moving averages, and the last features
         self.history: dict[int, Tensor] = {}  # probabilities by step
 
     def search_step(self, step: int) -> None:
@@ -74,12 +76,8 @@ class Site:
         carried["averages"] = moved_averages(carried.get("averages"), batch_mean)
         logs, dataset = self.customiser(carried["averages"], own.device_vector)
         picks = draw(logs, LATENCY_SAMPLES, rng)
-        if settings.supernet == "mixed":
-            logits = paths.mixed(self.supernet, self.decisions, logs, images)
-        else:
-            logits = paths.sampled(self.supernet, self.decisions, logs, picks[0], images)
         loss = (
-            functional.cross_entropy(logits, labels)
+            self._task_loss(logs, picks[:1], images, labels)
             + settings.consistency_weight * consistency_loss(dataset, carried.get("last", dataset))
             + settings.diversity_weight * self.customiser.matcher.diversity_loss()
             + settings.latency_weight * latency_loss(logs, picks, own.latency_ms, own.budget_ms)
@@ -127,6 +125,18 @@ class Site:
             key: each.to(self.supernet.device) for key, each in groups["carried"].items()
         }
         self.history = dict(sorted((int(step), each) for step, each in groups["history"].items()))
+
+    def _task_loss(self, logs: Tensor, picks: Picks, images: Tensor, labels: Tensor) -> Tensor:
+        """A sampled path passes no gradient to the probabilities, so a score function does."""
+        if self.settings.supernet == "mixed":
+            return functional.cross_entropy(
+                mixed(self.supernet, self.decisions, logs, images), labels
+            )
+        arch = self.decisions.architecture(picks[0])
+        loss = functional.cross_entropy(self.supernet(arch, images), labels)
+        baseline = self._carried.get("baseline", loss.detach())
+        self._carried["baseline"] = baseline.lerp(loss.detach(), _BASELINE_RATE)
+        return loss + (loss.detach() - baseline) * log_probabilities(logs, picks)[0]
 
     def _batch(self, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
         images, device = self.own.images, self.supernet.device

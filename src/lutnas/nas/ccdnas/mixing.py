@@ -1,34 +1,19 @@
-"""Two ways through the supernet that both pass gradients to the selection probabilities."""
+"""The paper's mixed supernet, whose output depends smoothly on the selection probabilities."""
 
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from lutnas.nas.ccdnas.decisions import Decisions, Picks
+from lutnas.nas.ccdnas.decisions import Decisions
 from lutnas.nas.supernet.network import Supernet
 from lutnas.spaces import Block
 from lutnas.spaces.blocks import lower
 from lutnas.spaces.chain import OPERATORS, Link, widest_blocks
 
 
-def sampled(
-    supernet: Supernet, decisions: Decisions, logs: Tensor, picks: Picks, images: Tensor
-) -> Tensor:
-    """One path. Each block is scaled by a 1 that has the gradient of its log probability."""
-    chosen = logs.gather(1, torch.as_tensor(picks[:, None], device=logs.device))[:, 0]
-    gates = {}
-    for link in decisions.links:
-        operator, expansion, width = decisions.of(link)
-        is_skip = picks[operator] == 0
-        log = chosen[operator] + chosen[width] + (0 if is_skip else chosen[expansion])
-        gates[f"{link.position}.{'conv' if is_skip else 'project'}"] = 1 + log - log.detach()
-    graph = decisions.architecture(picks).graph(decisions.domain.classes)
-    return supernet.run(graph, images, gates=gates)
-
-
 def mixed(supernet: Supernet, decisions: Decisions, logs: Tensor, images: Tensor) -> Tensor:
-    """The paper's: all nine operators at full width, with each channel masked by its chance."""
+    """All nine operators at full width, with each channel masked by its chance."""
     space, domain, chances = decisions.space, decisions.domain, logs.exp()
     value = supernet.run(lower({"stem": space.stem_block(domain.resolution)}), images)
     for link in decisions.links:
