@@ -84,7 +84,8 @@ class Importer:
             groups[tuple(row.cells.get(column) for column in columns)].append((row, ms))
         names = {identity[0] for identity in groups}
         if len(names) > 1 and self.name not in names:
-            raise InputError(f"{path} holds several devices. Give one of them as --device.")
+            shown = ", ".join(sorted(map(repr, names))[:5])
+            raise InputError(f"{path} holds several devices: {shown}. Give one as --device.")
         return [rows for (name, *_), rows in groups.items() if len(names) == 1 or name == self.name]
 
     def _block_table(self, rows: list[tuple[Row, float]], sheet: Sheet, path: Path) -> Draft:
@@ -100,7 +101,8 @@ class Importer:
         outputs = [block.out_channels for block in blocks if block.kind == "classifier"]
         if not (stems and outputs):
             raise InputError(
-                f"{first.place}: its table lacks a stem or a classifier. Add that row."
+                f"{first.place}: the rows with its device and conditions lack a stem or a "
+                "classifier. Add that row, or correct this one."
             )
         spaces = self.spaces(first.cells.get("space") or None)
         space, records = _placed(timings, lambda block: block.key, spaces, stems[0], outputs[0])

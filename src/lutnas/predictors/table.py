@@ -1,7 +1,7 @@
 """The latency of any architecture of a table's space: the sum of its blocks' costs."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -15,13 +15,30 @@ from lutnas.predictors.accuracy import MacsLine
 from lutnas.predictors.fit import Cost, Fit
 from lutnas.predictors.summed import extended, fit_imported, fit_measured
 from lutnas.predictors.transfer import transfer_of
-from lutnas.spaces import Architecture, Block, Choice
+from lutnas.spaces import Architecture, Block
 from lutnas.spaces.chain import ChainSpace
+from lutnas.spaces.space import StageBlocks
 
 FARTHEST_RESOLUTION = 2  # times a known one, or a known one over this
 RESOLUTION_DOUBT = 0.25  # added to the interval, for each unit of the ratio's logarithm
 
-_StageCosts = tuple[tuple[int, ...], dict[str, float], dict[str, float]]  # depths, first, later
+
+class _StageCosts(dict[str, float]):
+    """A stage's cost by its spelling, worked out when it is first met."""
+
+    def __init__(self, stage: StageBlocks, cost: Callable[[Block], float]) -> None:
+        self._depths = stage.depths
+        self._first, self._later = (
+            {str(choice): cost(block) for choice, block in offer.items()}
+            for offer in (stage.first, stage.later)
+        )
+
+    def __missing__(self, text: str) -> float:
+        first, *later = text.split("-")
+        if 1 + len(later) not in self._depths:
+            raise KeyError(text)
+        self[text] = self._first[first] + sum(self._later[token] for token in later)
+        return self[text]
 
 
 class TablePredictor:
@@ -68,13 +85,8 @@ class TablePredictor:
         try:
             name, resolution, width, *stages = text.split("/")
             total, offers = self._by_spelling[name, resolution, width]
-            for stage, (depths, first, later) in zip(stages, offers, strict=True):
-                tokens = stage.split("-")
-                if len(tokens) not in depths:
-                    raise KeyError(stage)
-                total += first[tokens[0]]
-                for token in tokens[1:]:
-                    total += later[token]
+            for stage, costs in zip(stages, offers, strict=True):
+                total += costs[stage]
         except (KeyError, ValueError):
             arch = Architecture.parse(text, self.space)
             if arch.resolution != self.resolution:
@@ -178,14 +190,10 @@ class TablePredictor:
     def _by_spelling(self) -> dict[tuple[str, str, str], tuple[float, list[_StageCosts]]]:
         if isinstance(self.space, ChainSpace):
             return {}
-
-        def spelled(offer: dict[Choice, Block]) -> dict[str, float]:
-            return {str(choice): self.costs[block].latency_ms for choice, block in offer.items()}
-
         return {
             (self.space.name, f"r{self.resolution}", f"w{skeleton.width:g}"): (
                 sum(self.costs[block].latency_ms for block in skeleton.fixed),
-                [(s.depths, spelled(s.first), spelled(s.later)) for s in skeleton.stages],
+                [_StageCosts(stage, self.block_ms) for stage in skeleton.stages],
             )
             for skeleton in self.space.skeletons(self.resolution, self.classes)
         }
