@@ -42,11 +42,11 @@ def runs(name: str, folder: Path) -> dict[str, tuple[Path, Path, dict[str, Any]]
 
 
 def trial(name: str, data: Path, test: Path, options: dict[str, Any]) -> dict[str, float]:
-    began = time.perf_counter()
-    run = lutnas.train(data, out=RESULTS / name, preset="laptop", **options)
-    minutes = max(time.perf_counter() - began, run.seconds) / 60  # it may have been resumed
+    began = time.process_time()  # of a resumed run, this counts only the rest
+    lutnas.train(data, out=RESULTS / name, preset="laptop", **options)
+    minutes = (time.process_time() - began) / 60
     tested = lutnas.evaluate(RESULTS / name, test)
-    return {**{each.name: each.accuracy for each in tested}, "minutes": minutes}
+    return {**{each.name: each.accuracy for each in tested}, "CPU minutes": minutes}
 
 
 def main() -> None:

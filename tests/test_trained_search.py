@@ -6,7 +6,7 @@ import numpy as np
 import onnxruntime
 import pytest
 from PIL import Image, ImageOps
-from standins import CONDITIONS, TINY, rewrite, write_table
+from standins import CONDITIONS, FEW, TINY, rewrite, write_table
 
 import lutnas
 from lutnas.nas import scores
@@ -108,7 +108,7 @@ def test_missing_blocks_are_measured_or_their_command_is_given(cli, run, store):
     path = lutnas.profile("cpu", supernet=run).path
     rewrite(path, lambda line: not line.get("model", "").startswith("pool"))
     assert lutnas.search("cpu", "1s", supernet=run, score="macs").devices[0].verified
-    write_table(store, space=TINY)
+    write_table(store, space=FEW)
     away = cli("search", "--device", "standin", "--latency", 9, "--supernet", run)
     assert away.status == 2
     assert f"lutnas profile --device standin --supernet {run}" in away.err
