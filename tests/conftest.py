@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import signal
 import tempfile
 from dataclasses import dataclass
 
@@ -24,6 +25,8 @@ def private_environment(tmp_path_factory):
         patch.setenv("HF_HOME", str(home))
         patch.setenv("HF_HUB_OFFLINE", "1")
         patch.setenv("TMPDIR", str(home))
+        # Started as a shell's background job, we and our children would ignore Ctrl-C.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         patch.setattr(tempfile, "tempdir", None)
         patch.setattr(spot, "MIN_SECONDS", 0)
         yield
