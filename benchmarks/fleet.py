@@ -25,6 +25,7 @@ from lutnas.files import locked
 from lutnas.images.layouts import read_catalogue
 from lutnas.nas.ccdnas.settings import ABLATIONS
 from lutnas.nas.exact import best_within
+from lutnas.nas.scores import UNTRAINED_SCORES
 
 FOLDER = RESULTS / "fleet"
 STORE = FOLDER / "lut_data"
@@ -70,8 +71,8 @@ def profile(site: str) -> dict[str, float]:
 
 
 def largest(own, site, on_progress):
-    macs = lambda block: block.graph.macs / 1e6  # noqa: E731
-    return best_within(own.target.domain, macs, own.target.limits()), 0.0
+    score = UNTRAINED_SCORES["macs"](own.target.domain)
+    return best_within(own.target.domain, score.stand_in, own.target.limits()), score
 
 
 def train(ablation: str, seed: int, budgets: dict[str, float], steps: int) -> list[dict]:

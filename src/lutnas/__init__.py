@@ -12,14 +12,15 @@ from lutnas.version import __version__ as __version__
 if TYPE_CHECKING:
     from lutnas.api.customizing import customize
     from lutnas.api.evaluating import evaluate
-    from lutnas.api.exporting import export
-    from lutnas.api.fleet import profile_all
+    from lutnas.api.exporting import dataframe, export
     from lutnas.api.front import pareto
     from lutnas.api.importing import import_table
     from lutnas.api.listing import list_devices
     from lutnas.api.measuring import measure
     from lutnas.api.predicting import device_features, predict
     from lutnas.api.profiling import profile
+    from lutnas.api.profiling_all import profile_all
+    from lutnas.api.reporting import report
     from lutnas.api.results import (
         AttachedDevice,
         BlockCost,
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
         ModelInput,
         Prediction,
         ProfileResult,
+        Report,
         SearchResult,
         StoredTable,
         TrainResult,
@@ -57,12 +59,14 @@ __all__ = [
     "Prediction",
     "ProfileResult",
     "Progress",
+    "Report",
     "RunError",
     "SearchResult",
     "StoredTable",
     "TrainResult",
     "Validation",
     "customize",
+    "dataframe",
     "device_features",
     "evaluate",
     "export",
@@ -73,6 +77,7 @@ __all__ = [
     "predict",
     "profile",
     "profile_all",
+    "report",
     "search",
     "train",
     "validate",
@@ -81,6 +86,7 @@ __all__ = [
 _HOMES = {
     "Progress": "progress",
     "customize": "api.customizing",
+    "dataframe": "api.exporting",
     "device_features": "api.predicting",
     "evaluate": "api.evaluating",
     "export": "api.exporting",
@@ -90,7 +96,8 @@ _HOMES = {
     "pareto": "api.front",
     "predict": "api.predicting",
     "profile": "api.profiling",
-    "profile_all": "api.fleet",
+    "profile_all": "api.profiling_all",
+    "report": "api.reporting",
     "search": "api.searching",
     "train": "api.training",
     "validate": "api.validating",

@@ -1,7 +1,10 @@
 """What a timing belongs to. Measurements made under different conditions never mix."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
+
+from lutnas.stored import build
 
 IMPORTED = "imported"  # the kind of hardware that a file does not name
 UNKNOWN = "unknown"  # and its runtime
@@ -29,6 +32,10 @@ class Conditions:
     cores: str
     precision: str
     batch: int
+
+    @classmethod
+    def from_dict(cls, fields: Mapping[str, Any]) -> "Conditions":
+        return build(cls, fields, hardware=build(Hardware, fields["hardware"]))
 
     def __str__(self) -> str:
         parts = [

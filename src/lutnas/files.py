@@ -3,25 +3,42 @@
 import codecs
 import os
 import re
+import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from lutnas.errors import InputError, RunError
 
 MAX_TEXT_BYTES = 256 * 2**20
+MAX_TOML_BYTES = 2**20
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, most_bytes: int = MAX_TEXT_BYTES) -> str:
     """The file's text, whichever common encoding and line ending it was saved with."""
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_TEXT_BYTES + 1)
+            is_too_large = os.fstat(file.fileno()).st_size > most_bytes
+            data = b"" if is_too_large else file.read(most_bytes + 1)  # a pipe has no size
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    if len(data) > MAX_TEXT_BYTES:
-        raise InputError(f"{path} is larger than {MAX_TEXT_BYTES // 2**20} MB. Split it.")
+    if is_too_large or len(data) > most_bytes:
+        raise InputError(
+            f"{path} is larger than {most_bytes // 2**20} MB. Check the path, or split the file."
+        )
     return decode(data)
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path, MAX_TOML_BYTES)
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        number = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(number[1]) - 1 if number else -1].strip()[:200]
+        advice = "Text goes in straight single quotes, as in 'C:\\photos' or '2ms'."
+        raise InputError(f"{path} is not valid TOML: {error}.\n  {line}\n{advice}") from None
 
 
 def decode(data: bytes) -> str:

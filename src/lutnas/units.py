@@ -1,4 +1,4 @@
-"""Quantities as people write them."""
+"""Quantities as people write and read them."""
 
 import math
 import re
@@ -26,6 +26,17 @@ def _parse(value: float | str, units: dict[str, str], what: str, examples: str) 
         if 0 < number < math.inf:
             return number
     raise InputError(f"{value!r} is not {what}. Give a number above zero, such as {examples}.")
+
+
+def latency(ms: float | None) -> str:
+    """Three digits, which is all that a timing justifies."""
+    if ms is None:
+        return "unknown"
+    return f"{ms:.0f} ms" if ms >= 99.95 else f"{ms:#.3g} ms"
+
+
+def percentage(value: float | None, digits: int = 1) -> str:
+    return "unknown" if value is None else f"{value:.{digits}f}%"
 
 
 def duration(seconds: float) -> str:

@@ -7,15 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
-from lutnas import devices
 from lutnas.api.formats import Format
-from lutnas.conditions import Conditions
+from lutnas.api.options import Options
+from lutnas.api.selection import Selection
+from lutnas.api.setups import new_setup
 from lutnas.errors import InputError
 from lutnas.images.collection import Images
 from lutnas.images.views import plain
 from lutnas.profiler.bench import Setup, Subject, open_bench
 from lutnas.profiler.engine import Tools
-from lutnas.profiler.engines import find_engine
 from lutnas.progress import OnProgress, Progress
 from lutnas.runtimes import get_runtime
 
@@ -25,23 +25,9 @@ def setup_to_run(format: Format, own: Setup | None, tools: Tools) -> Setup | Non
     if own and own.device.hardware.kind != "android":
         return own
     with suppress(InputError):
-        get_runtime(format.runtime).check("cpu", format.precision)
-        cpu = devices.find("cpu")
-        assert cpu
-        engine = find_engine(
-            "cpu", format.runtime, "cpu", replace(tools, runner=None) if own else tools
-        )
-        conditions = Conditions(
-            cpu.hardware,
-            format.runtime,
-            engine.version,
-            "cpu",
-            1,
-            "any",
-            format.precision,
-            format.batch,
-        )
-        return Setup(cpu, engine, conditions)
+        options = Options(runtime=format.runtime, precision=format.precision, batch=format.batch)
+        here = Selection.of("cpu", options)
+        return new_setup(replace(here, tools=replace(tools, runner=None) if own else tools))
     return own if own and not own.engine.launches_each_visit else None
 
 

@@ -1,7 +1,8 @@
 """CCDNAS: a trained network for each site of a fleet, within its budget."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -9,11 +10,14 @@ import torch
 from lutnas.api.finding import find_winner
 from lutnas.api.fleet_file import read_fleet
 from lutnas.api.formats import Format
+from lutnas.api.options import StrPath
+from lutnas.api.recording import record_search
 from lutnas.api.results import SearchResult
-from lutnas.api.selection import StrPath
 from lutnas.api.shipping import RESULT_FILE, Learned, Shipment
 from lutnas.api.sites import Ready, in_turn, learners, prepare, together
+from lutnas.errors import LutnasError
 from lutnas.files import check_writable, sole_writer, write_whole
+from lutnas.lut_data.store import Store
 from lutnas.nas.additive import Limit
 from lutnas.nas.ccdnas.rounds import search_together
 from lutnas.nas.ccdnas.site import Site
@@ -44,12 +48,19 @@ def customize(
 
     The same call resumes an interrupted search.
     """
-    plan = read_fleet(Path(fleet), "mixed" if torch.cuda.is_available() else "sampled")
-    for each in plan.sites:
-        check_writable(Path(out, each.folder_name, RESULT_FILE))
+    return list(customize_by_folder(Path(fleet), Path(out), verify, store, on_progress).values())
+
+
+def customize_by_folder(
+    fleet: Path, out: Path, verify: bool, store: StrPath | None, on_progress: OnProgress
+) -> dict[Path, SearchResult]:
+    plan = read_fleet(fleet, "mixed" if torch.cuda.is_available() else "sampled")
+    folders = [out / site.folder_name for site in plan.sites]
+    for folder in folders:
+        check_writable(folder / RESULT_FILE)
     with join_team(loosely=True) as team, ExitStack() as locks:
         on_progress = on_progress if team.leads else ignore
-        ready, classes = prepare(plan, Path(out), team, verify, store, on_progress)
+        ready, classes = prepare(plan, out, team, verify, store, on_progress)
         sites = learners(plan, ready, team, on_progress)
         with together(team):
             for own in ready:
@@ -57,19 +68,37 @@ def customize(
         by_folder = {own.folder: site for own, site in zip(ready, sites, strict=True)}
         search_together(by_folder, team, {own.folder: own.request for own in ready}, on_progress)
 
-        pairs = zip(ready, sites, strict=True)
-        winners = in_turn(team, lambda: [_choose(*pair, on_progress) for pair in pairs])
+        pairs = list(zip(ready, sites, strict=True))
+        choices = in_turn(team, lambda: [_attempt(*pair, on_progress) for pair in pairs])
         advance = counter(on_progress, "Fine-tuning", len(sites) * plan.settings.finetune_steps)
+        results = []
         with together(team):
-            results = [
-                _finish(own, site, *winner, classes, advance, on_progress)
-                for own, site, winner in zip(ready, sites, winners, strict=True)
-            ]
-        return [result for part in team.gather(results) for result in part]
+            for (own, site), choice in zip(pairs, choices, strict=True):
+                _write_history(own.folder, site)
+                if not isinstance(choice, LutnasError):
+                    winner, score = choice
+                    site.fine_tune(winner, advance)
+                    results.append(_ship(own, site, winner, score, classes, store, on_progress))
+            if misses := [choice for choice in choices if isinstance(choice, LutnasError)]:
+                kept = "The search is kept, and every other site's model is written."
+                raise type(misses[0])("\n".join([*map(str, misses), kept]))
+        gathered = [result for part in team.gather(results) for result in part]
+        return dict(zip(folders, gathered, strict=True))
 
 
-def _choose(own: Ready, site: Site, on_progress: OnProgress) -> tuple[Architecture, float]:
-    """The most probable architecture that fits, and its log probability."""
+def _attempt(
+    own: Ready, site: Site, on_progress: OnProgress
+) -> tuple[Architecture, Score] | LutnasError:
+    """One site's miss must not cost the others their models."""
+    try:
+        with own.plan.named_in_errors():
+            return _choose(own, site, on_progress)
+    except LutnasError as error:
+        return error
+
+
+def _choose(own: Ready, site: Site, on_progress: OnProgress) -> tuple[Architecture, Score]:
+    """The most probable architecture that fits."""
     decisions, domain = site.decisions, site.decisions.domain
     share = decisions.log_probability(site.final_logs())
 
@@ -82,35 +111,32 @@ def _choose(own: Ready, site: Site, on_progress: OnProgress) -> tuple[Architectu
         )
 
     score = Score(log_probability, lambda block: 0)
-    with own.plan.named_in_errors():
-        winner = find_winner([own.target], lambda limits: ladder(best, limits), score, on_progress)
-    return winner, log_probability(winner)
+    return find_winner([own.target], partial(ladder, best), score, on_progress), score
 
 
-def _finish(
+def _ship(
     own: Ready,
     site: Site,
     winner: Architecture,
-    score: float,
+    score: Score,
     classes: list[str],
-    after_step: Callable[[], None],
+    store: StrPath | None,
     on_progress: OnProgress,
 ) -> SearchResult:
-    """Fine-tune, export and test."""
-    site.fine_tune(winner, after_step)
-    calibration = own.data.pool[:CALIBRATION_IMAGES]
+    calibration, targets = own.data.pool[:CALIBRATION_IMAGES], [own.target]
     model = extract(site.supernet, winner, calibration)
     learned = Learned(model, classes, calibration, own.data.validation, "test")
     formats = [Format.of(own.target.predictor.table.header.conditions)]
-    _write_history(own.folder, site)
-    return Shipment(winner, len(classes), [own.target], formats, learned, Tools()).deliver(
+    result = Shipment(winner, len(classes), targets, formats, learned, Tools()).deliver(
         own.folder,
         on_progress,
-        score=score,
+        score=score.of(winner),
         score_name="log-probability",
         strategy="ccdnas",
         statistic="median",
     )
+    record_search(Store.at(store), own.folder, None, result, targets, score, on_progress)
+    return result
 
 
 def _write_history(folder: Path, site: Site) -> None:

@@ -9,10 +9,11 @@ import numpy as np
 from PIL import Image
 
 from lutnas.api.exporting import export
+from lutnas.api.options import Options
 from lutnas.api.profiling import profile
+from lutnas.api.reporting import report
 from lutnas.api.results import ProfileResult, SearchResult, TrainResult
 from lutnas.api.searching import search
-from lutnas.api.selection import Options
 from lutnas.api.training import train
 from lutnas.files import write_whole
 from lutnas.progress import OnProgress
@@ -28,6 +29,7 @@ class Demo:
     search: SearchResult
     model_folder: Path
     csv: Path
+    report: Path
 
 
 def demo(folder: Path, space: str, resolution: int, steps: int, on_progress: OnProgress) -> Demo:
@@ -51,7 +53,8 @@ def demo(folder: Path, space: str, resolution: int, steps: int, on_progress: OnP
     best = folder / "best"
     winner = search("cpu", budget_ms, data=digits, out=best, on_progress=on_progress, **options)
     export("cpu", csv=folder / "cpu.csv", **options)
-    return Demo(training, table, winner, best, folder / "cpu.csv")
+    page = report("cpu", out=folder / "report.html", on_progress=on_progress, **options)
+    return Demo(training, table, winner, best, folder / "cpu.csv", page.path)
 
 
 def _zipped_digits() -> bytes:

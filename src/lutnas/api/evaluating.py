@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from lutnas.api.datasets import Reading
+from lutnas.api.options import StrPath
 from lutnas.api.results import Evaluation
-from lutnas.api.selection import StrPath
 from lutnas.errors import InputError
 from lutnas.images.collection import Images
 from lutnas.nas.matchnas.run import Run

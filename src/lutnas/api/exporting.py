@@ -1,38 +1,83 @@
-"""A table as rows, one for each block."""
+"""Tables and searches as CSV, YAML, dictionaries and DataFrames."""
 
-from dataclasses import fields
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Unpack
+from typing import TYPE_CHECKING, Literal, Unpack
 
-from lutnas.api.selection import Options, Selection, StrPath
+from lutnas.api.gathering import gather, no_table
+from lutnas.api.options import Options, StrPath, listed
+from lutnas.api.rows import KINDS
+from lutnas.api.selection import Selection
+from lutnas.errors import InputError
 from lutnas.files import check_writable, write_whole
-from lutnas.lut_data.records import CSV_VERSION
 from lutnas.predictors.table import TablePredictor
+from lutnas.progress import OnProgress, Progress, ignore
 from lutnas.spaces import Block
 from lutnas.tidy import to_csv
+from lutnas.units import check_choice
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+Rows = Literal["blocks", "networks", "samples", "candidates"]
 
 _QUARTILES_APART = 1.349  # standard deviations
+_WHY_NONE = {
+    "networks": "the table was imported as blocks",
+    "samples": "nothing in the table was timed by lutnas",
+    "candidates": "no search that wrote a result has used the table",
+}
 
 
 def export(
-    device: StrPath,
+    device: StrPath | Sequence[StrPath] | None = None,
     *,
+    rows: Rows = "blocks",
+    all_tables: bool = False,
     csv: StrPath | None = None,
     yaml: StrPath | None = None,
+    on_progress: OnProgress = ignore,
     **options: Unpack[Options],
 ) -> list[dict[str, object]]:
-    """One row a block. They add up to each prediction.
+    """Tidy rows of each device's table, or with no device, of all your tables.
 
-    They are also written to `csv`, and in Once-for-All's form to `yaml`, if those are given.
+    They are also written to `csv`, and one table's blocks in Once-for-All's form to `yaml`.
     """
+    check_choice("rows", rows, list(KINDS))
     for path in filter(None, (csv, yaml)):
         check_writable(Path(path))
-    predictor = Selection.of(device, options).predictor()
-    rows = [_row(predictor, block) for block in predictor.costs]
-    files = {Path(csv): to_csv(rows)} if csv else {}
-    files |= {Path(yaml): _as_yaml(predictor)} if yaml else {}
-    write_whole({path: text.encode() for path, text in files.items()})
-    return rows
+    devices: list[StrPath] = listed(device)
+    selection, kind = Selection.of("", options), KINDS[rows]
+    parts, notes = gather(devices, all_tables, selection, lambda each: (each, kind.rows(each)))
+    if not parts:
+        raise no_table(selection, notes)
+    if yaml and (rows != "blocks" or len(parts) > 1):
+        raise InputError("--yaml holds one table's blocks. Give one --device, and no other rows.")
+    if not (found := [row for _, part in parts for row in part]):
+        notes.append(f"There are no {rows}: {_WHY_NONE[rows]}.")
+    for note in notes:
+        on_progress(Progress(note))
+    files = {Path(csv): to_csv(found, kind.columns)} if csv else {}
+    files |= {Path(yaml): _as_yaml(parts[0][0].predictor)} if yaml else {}
+    write_whole({path: text.encode(errors="backslashreplace") for path, text in files.items()})
+    return found
+
+
+def dataframe(
+    device: StrPath | Sequence[StrPath] | None = None,
+    *,
+    rows: Rows = "blocks",
+    all_tables: bool = False,
+    on_progress: OnProgress = ignore,
+    **options: Unpack[Options],
+) -> "DataFrame":
+    """The rows of `export`, for pandas. An empty cell is NaN."""
+    from pandas import DataFrame
+
+    found = export(device, rows=rows, all_tables=all_tables, on_progress=on_progress, **options)
+    nan = float("nan")
+    cells = [[nan if cell in (None, "") else cell for cell in row.values()] for row in found]
+    return DataFrame(cells, columns=KINDS[rows].columns)
 
 
 def _as_yaml(predictor: TablePredictor) -> str:
@@ -46,37 +91,3 @@ def _as_yaml(predictor: TablePredictor) -> str:
         return block, timing.visits, ms, ms * timing.spread / _QUARTILES_APART
 
     return to_yaml(map(entry, predictor.costs))
-
-
-def _row(predictor: TablePredictor, block: Block) -> dict[str, object]:
-    table, cost = predictor.table, predictor.costs[block]
-    header, conditions = table.header, table.header.conditions
-    timing = table.summary.timings[block.key] if cost.source == "measured" else None
-    return {
-        "device": header.name,
-        "runtime": conditions.runtime,
-        "block": block.key,
-        "latency_ms": cost.latency_ms,
-        "raw_ms": cost.raw_ms,
-        "source": cost.source,
-        **{field.name: getattr(block, field.name) for field in fields(block)},
-        "macs": block.graph.macs,
-        "params": block.graph.params,
-        "spread_ms": timing.spread * timing.latency_ms if timing else None,
-        "visits": timing.visits if timing else 0,
-        "space": header.space.name,
-        "resolution": predictor.resolution,
-        "hardware": str(conditions.hardware),
-        "runtime_version": conditions.runtime_version,
-        "backend": table.backend,
-        "accelerator": conditions.accelerator,
-        "threads": conditions.threads,
-        "cores": conditions.cores,
-        "precision": conditions.precision,
-        "batch": conditions.batch,
-        "format_version": CSV_VERSION,
-        "hardware_kind": conditions.hardware.kind,
-        "platform": conditions.hardware.platform,
-        "interval_percent": predictor.half_width and 100 * predictor.half_width,
-        "interval_ms": predictor.doubt_ms or None,
-    }

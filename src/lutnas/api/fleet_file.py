@@ -1,15 +1,13 @@
 """The fleet's TOML file, read strictly."""
 
 import re
-import tomllib
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lutnas.errors import InputError, LutnasError, RunError
-from lutnas.files import read_text, safe_name
+from lutnas.errors import InputError, about
+from lutnas.files import read_toml, safe_name
 from lutnas.nas.ccdnas.settings import Settings
 from lutnas.spaces import load_space
 from lutnas.spaces.chain import ChainSpace
@@ -38,7 +36,7 @@ class SitePlan:
         return self.name if re.fullmatch(r"\w[\w.-]{0,99}", self.name) else safe_name(self.name)
 
     def named_in_errors(self) -> AbstractContextManager[None]:
-        return _about(f"Site {self.number + 1} ({self.name})")
+        return about(f"Site {self.number + 1} ({self.name})")
 
 
 @dataclass(frozen=True)
@@ -49,30 +47,19 @@ class Fleet:
     sites: list[SitePlan]
 
 
-@contextmanager
-def _about(subject: str) -> Iterator[None]:
-    try:
-        yield
-    except LutnasError as error:
-        raise (InputError if isinstance(error, InputError) else RunError)(
-            f"{subject}: {error}"
-        ) from None
-
-
 def read_fleet(path: Path, default_supernet: str = "sampled") -> Fleet:
-    try:
-        fields = tomllib.loads(read_text(path))
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {error}.") from None
+    fields = read_toml(path)
 
     def beside(text: str) -> str:
         """A name stays a name, unless there is such a file."""
         return str(found) if (found := path.parent / Path(text).expanduser()).exists() else text
 
-    with _about(str(path)):
+    with about(path):
         _check_keys(fields, ["version", "space", "resolution", "sites", *Settings.__annotations__])
         if (version := fields.pop("version", VERSION)) != VERSION:
-            raise InputError(f"it has version {version!r}, and this lutnas reads {VERSION}.")
+            raise InputError(
+                f"it has version {version!r}, and this lutnas reads {VERSION}. Upgrade lutnas."
+            )
         _check_text(fields, ["space", "extractor"])
         name = fields.pop("space", "fbnetv2-cifar")
         space = load_space(beside(name) if name.lower().endswith(".toml") else name)
@@ -99,7 +86,7 @@ def read_fleet(path: Path, default_supernet: str = "sampled") -> Fleet:
 def _site(number: int, fields: Any, folder: Path) -> SitePlan:
     if not isinstance(fields, dict):
         raise InputError("write each site under [[sites]].")
-    with _about(f"site {number + 1} ({fields.get('name') or fields.get('device', 'no device')})"):
+    with about(f"site {number + 1} ({fields.get('name') or fields.get('device', 'no device')})"):
         _check_keys(fields, [*_REQUIRED, *_TEXT, "threads", "batch"])
         if missing := [key for key in _REQUIRED if key not in fields]:
             raise InputError(f"it lacks {', '.join(missing)}. Add it.")

@@ -3,17 +3,14 @@
 from pathlib import Path
 from typing import Unpack
 
-import numpy as np
-
+from lutnas.api.options import Options, StrPath
 from lutnas.api.results import FrontPoint
-from lutnas.api.selection import Options, StrPath
 from lutnas.api.setups import select
 from lutnas.api.targets import predictor_or_profile
 from lutnas.files import check_writable, write_whole
 from lutnas.nas.additive import Domain
 from lutnas.nas.front import pareto_front
-from lutnas.nas.scores import ZEN
-from lutnas.nas.zen import additive_score, zen_score
+from lutnas.nas.scores import UNTRAINED_SCORES
 from lutnas.progress import OnProgress, ignore
 from lutnas.tidy import to_csv
 
@@ -32,11 +29,11 @@ def pareto(
         check_writable(Path(csv))
     selection = select(device, options)
     predictor = predictor_or_profile(selection, on_progress)
-    domain = Domain(predictor.space, predictor.resolution, predictor.classes)
-    front = pareto_front(domain, predictor.block_ms, additive_score)
-    # The stand-in differs from the score by a constant, which a few real scores settle.
-    anchors = ZEN.ranked(front[:: max(1, len(front) // ANCHORS)], on_progress)
-    offset = float(np.mean([zen_score(a) - domain.total(a, additive_score) for a in anchors]))
+    domain = Domain.of(predictor)
+    zen = UNTRAINED_SCORES["zen"](domain)
+    front = pareto_front(domain, predictor.block_ms, zen.stand_in)
+    zen.ranked(front[:: max(1, len(front) // ANCHORS)], on_progress)
+    estimate = zen.estimator(domain)
     points = []
     for arch in front:
         low_ms, high_ms = predictor.interval(latency_ms := predictor.latency_ms(arch))
@@ -46,7 +43,7 @@ def pareto(
                 latency_ms=latency_ms,
                 low_ms=low_ms,
                 high_ms=high_ms,
-                score=domain.total(arch, additive_score) + offset,
+                score=estimate(arch),
                 score_source="estimated",
                 macs=arch.macs(domain.classes),
                 params=arch.params(domain.classes),

@@ -6,20 +6,21 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
+from lutnas.api.options import Options, StrPath
 from lutnas.api.priors import priors_for
 from lutnas.api.results import ImportResult
-from lutnas.api.selection import Options, Selection, StrPath, check_table_name, spaces_called
+from lutnas.api.selection import Selection, check_table_name, spaces_called
 from lutnas.errors import InputError
 from lutnas.files import write_whole
 from lutnas.lut_data import journal
 from lutnas.lut_data.foreign import Importer
+from lutnas.lut_data.records import now
 from lutnas.lut_data.store import Store
 from lutnas.lut_data.table import Table
 from lutnas.nas.additive import Domain
-from lutnas.predictors.accuracy import mape, percent
+from lutnas.predictors.accuracy import mape
+from lutnas.predictors.held_out import held_out
 from lutnas.predictors.table import TablePredictor
-from lutnas.predictors.transfer import transfer_of
-from lutnas.profiler.fill import now
 from lutnas.runtimes import get_runtime
 from lutnas.spaces import Space, builtin_names, load_space
 from lutnas.units import check_choice
@@ -92,12 +93,8 @@ def _earlier(table: Table, store: Store) -> Table | None:
 
 def _described(table: Table) -> ImportResult:
     predictor = TablePredictor(table)
-    domain = Domain(predictor.space, predictor.resolution, predictor.classes)
-    error = baseline = None
-    if table.lone_timings:
-        transfer = transfer_of(table)
-        error = percent(abs(transfer.regression.left_out_errors))
-        baseline = mape(predictor.by_macs(transfer.networks), transfer.measured_ms)
+    domain = Domain.of(predictor)
+    test = held_out(table)
     return ImportResult(
         table=str(table.header),
         path=table.path,
@@ -105,8 +102,8 @@ def _described(table: Table) -> ImportResult:
         networks=len(table.lone_timings),
         resolutions=table.resolutions,
         calibrated=predictor.half_width is not None,
-        mape=error,
-        macs_baseline_mape=baseline,
+        mape=mape(test.predicted_ms, test.measured_ms),
+        macs_baseline_mape=mape(test.by_macs, test.measured_ms),
         fastest_ms=predictor.latency_ms(domain.least(predictor.block_ms)),
         slowest_ms=predictor.latency_ms(domain.most(predictor.block_ms)),
         notes=predictor.notes,

@@ -1,8 +1,8 @@
 """What is attached, and what is stored."""
 
 from lutnas import devices
+from lutnas.api.options import StrPath
 from lutnas.api.results import AttachedDevice, Inventory, StoredTable
-from lutnas.api.selection import StrPath
 from lutnas.devices.android.finding import survey
 from lutnas.devices.android.phone import Phone
 from lutnas.lut_data.store import Entry, Store

@@ -7,8 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
+from lutnas.api.options import Options, StrPath
 from lutnas.api.results import Measurement
-from lutnas.api.selection import DEFAULT_RESOLUTION, Options, Selection, StrPath
+from lutnas.api.selection import DEFAULT_RESOLUTION, Selection
 from lutnas.api.setups import new_setup, select, setup_for
 from lutnas.errors import InputError
 from lutnas.lut_data.store import Entry

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from lutnas.api.selection import Options, StrPath
+from lutnas.api.options import Options, StrPath
 from lutnas.api.setups import select
-from lutnas.api.sizes import size_limits
+from lutnas.api.sizes import attainable, size_limits
 from lutnas.api.targets import Target
 from lutnas.nas.additive import Domain, Limit
 from lutnas.progress import OnProgress
@@ -29,5 +29,5 @@ def budget_limits(
             continue
         ends = [count(end, "MACs") for end in budget.split("-", 1)]
         for macs in np.unique(np.linspace(ends[0], ends[-1], _RUNGS)):
-            limits += size_limits(domain, macs=float(macs))
+            limits += attainable(size_limits(float(macs)), domain)
     return limits

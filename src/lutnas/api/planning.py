@@ -10,7 +10,7 @@ import torch
 
 from lutnas.api.evaluating import named_architecture
 from lutnas.api.narrowing import budget_limits
-from lutnas.api.selection import StrPath
+from lutnas.api.options import StrPath
 from lutnas.errors import InputError
 from lutnas.images.catalogue import Catalogue
 from lutnas.images.decoding import shorter_side

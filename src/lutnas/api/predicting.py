@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 from typing import Unpack
 
+from lutnas.api.options import Options, StrPath
 from lutnas.api.results import BlockCost, Prediction
-from lutnas.api.selection import Options, Selection, StrPath
+from lutnas.api.selection import Selection
 from lutnas.predictors.table import TablePredictor
 from lutnas.spaces import Architecture, Block, Family
 

@@ -6,21 +6,22 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
+from lutnas.api.options import Options, StrPath
 from lutnas.api.results import ProfileResult
 from lutnas.api.scope import Scope
-from lutnas.api.selection import Options, Selection, StrPath, check_table_name
+from lutnas.api.selection import Selection, check_table_name
 from lutnas.api.setups import new_setup, select
 from lutnas.api.validating import assess
 from lutnas.errors import InputError, LutnasError
 from lutnas.files import write_failure
 from lutnas.lut_data import journal
-from lutnas.lut_data.records import Header, Network, Prior, Sample
+from lutnas.lut_data.records import Header, Network, Prior, Sample, now
 from lutnas.lut_data.table import Table, profile_command
 from lutnas.nas.additive import Domain
+from lutnas.predictors.held_out import held_out
 from lutnas.predictors.table import TablePredictor
-from lutnas.predictors.transfer import transfer_of
 from lutnas.profiler.bench import Setup
-from lutnas.profiler.fill import fill_table, now
+from lutnas.profiler.fill import fill_table
 from lutnas.progress import OnProgress, Progress, ignore
 
 
@@ -115,18 +116,12 @@ def _is_resumable(draft: Path, header: Header) -> bool:
 
 def _result(predictor: TablePredictor, measured: int) -> ProfileResult:
     table = predictor.table
-    held_out, predicted = table.networks("test"), None
-    if table.lone_timings:  # there are none to spare, so each is left out in turn
-        transfer = transfer_of(table)
-        held_out = transfer.networks
-        predicted = transfer.measured_ms * (1 + transfer.regression.left_out_errors)
-    tested = TablePredictor(table, hold_out=True)
-    validation = assess(tested, held_out, table.summary, table.retest_errors, 0.0, predicted)
+    validation = assess(held_out(table), table.summary, table.retest_errors, drift=0.0)
     notes = [*predictor.notes, *validation.notes]
     estimated = sum(cost.source == "estimated" for cost in predictor.costs.values())
     if validation.noisy:
         notes = [*notes, f"When it is idle, run: {profile_command(table.header)} --force"]
-    domain = Domain(predictor.space, predictor.resolution, predictor.classes)
+    domain = Domain.of(predictor)
     fastest, slowest = domain.least(predictor.block_ms), domain.most(predictor.block_ms)
     return ProfileResult(
         **vars(replace(validation, drift=100 * table.drift, notes=notes)),

@@ -207,6 +207,16 @@ class FrontPoint:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Report:
+    """`notes` name whatever was left out."""
+
+    path: Path
+    plots: list[Path]
+    tables: list[str]
+    notes: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
 class AttachedDevice:
     """The last three are for phones. `clusters` holds core numbers, slowest cluster first."""
 

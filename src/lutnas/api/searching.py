@@ -3,15 +3,17 @@
 from collections.abc import Sequence
 from pathlib import Path
 from random import Random
-from typing import TYPE_CHECKING, Literal, TypeVar, Unpack, cast
+from typing import TYPE_CHECKING, Literal, Unpack
 
 from lutnas.api.finding import find_winner
 from lutnas.api.formats import Format
+from lutnas.api.options import Options, StrPath, listed
+from lutnas.api.recording import record_search
 from lutnas.api.results import SearchResult
-from lutnas.api.selection import Options, Selection, StrPath
+from lutnas.api.selection import Selection
 from lutnas.api.setups import select
 from lutnas.api.shipping import RESULT_FILE, Learned, Shipment
-from lutnas.api.sizes import Quantity, size_limits
+from lutnas.api.sizes import Quantity, attainable, size_limits
 from lutnas.api.targets import Target
 from lutnas.errors import InputError
 from lutnas.files import check_writable
@@ -21,13 +23,11 @@ from lutnas.nas.matchnas.run import Run
 from lutnas.nas.strategies import STRATEGIES
 from lutnas.progress import OnProgress, ignore
 from lutnas.spaces import Architecture
-from lutnas.units import check_choice, count, milliseconds
+from lutnas.units import check_choice, milliseconds
 
 if TYPE_CHECKING:
     from lutnas.images.collection import Images
     from lutnas.nas.matchnas.trained import Trained
-
-T = TypeVar("T")
 
 DEFAULT_TRAINED_SCORE = "agreement"
 
@@ -55,10 +55,8 @@ def search(
     table. With `supernet`, the winner has that run's weights, and its file is tested on the
     labelled images at `data`. With `out`, the model and `result.json` are written to that folder.
     """
-    names, budgets = _pair_up(_listed(device), _listed(latency))
-    sizes = [
-        count(n, what) for n, what in [(macs, "MACs"), (params, "parameters")] if n is not None
-    ]
+    names, budgets = _pair_up(listed(device), listed(latency))
+    sizes = size_limits(macs, params)
     if not sizes and not any(budgets):
         raise InputError("Give a budget: --latency, --macs or --params.")
     run_folder = options.get("supernet")
@@ -69,7 +67,7 @@ def search(
     folder = None if out is None else Path(out)
     if folder:
         check_writable(folder / RESULT_FILE)
-    if run_folder is None and (data is not None or score_name in ("agreement", "accuracy")):
+    if run_folder is None and (data is not None or score_name not in scores.UNTRAINED_SCORES):
         option = "--data" if data is not None else f"--score {score_name}"
         raise InputError(f"{option} needs trained weights. Give a run as --supernet.")
     trained, test = (None, None) if run_folder is None else _open(run_folder, data, on_progress)
@@ -86,7 +84,7 @@ def search(
     else:
         selection = Selection.of("", options)
         domain, formats = Domain(*selection.new_domain()), [Format.given(selection.conditions)]
-    limits, rng = size_limits(domain, macs, params), Random(seed)
+    limits, rng = attainable(sizes, domain), Random(seed)
     family = trained.run.family if trained else []
     judge = scores.make_score(score_name, domain, trained, on_progress)
 
@@ -114,7 +112,7 @@ def search(
     shipment = Shipment(
         winner, domain.classes, targets, formats, learned, selection.tools, own_bests
     )
-    return shipment.deliver(
+    result = shipment.deliver(
         folder,
         on_progress,
         score=judge.of(winner),
@@ -122,6 +120,10 @@ def search(
         strategy=strategy,
         statistic=statistic,
     )
+    if folder and targets:
+        run = trained.run.folder if trained else None
+        record_search(selection.store, folder, run, result, targets, judge, on_progress)
+    return result
 
 
 def _open(
@@ -137,12 +139,6 @@ def _open(
     if data is None:
         return trained, trained.validation
     return trained, Reading(run.domain.resolution, on_progress).for_testing(Path(data), run.classes)
-
-
-def _listed(value: T | Sequence[T] | None) -> list[T]:
-    if value is None:
-        return []
-    return list(value) if isinstance(value, list | tuple) else [cast(T, value)]
 
 
 def _pair_up(

@@ -1,21 +1,22 @@
 """From a device's name and options to one stored table, or to the conditions of a new one."""
 
-import math
 import os
 import shlex
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any
 
 from lutnas import devices
+from lutnas.api.options import Options, StrPath
 from lutnas.conditions import Conditions, Hardware
 from lutnas.devices.android.names import aliases, short_name
 from lutnas.errors import InputError
 from lutnas.lut_data import journal
 from lutnas.lut_data.records import Header
 from lutnas.lut_data.store import SUFFIX, Entry, Store
+from lutnas.lut_data.table import nearest_resolution
 from lutnas.nas.additive import Domain
 from lutnas.nas.matchnas.run import Run
 from lutnas.predictors.table import TablePredictor
@@ -24,8 +25,6 @@ from lutnas.runtimes import get_runtime
 from lutnas.spaces import Family, Space, builtin_names, load_space
 from lutnas.spaces.space import RESOLUTIONS
 from lutnas.units import check_range
-
-StrPath = str | os.PathLike[str]
 
 DEFAULT_SPACE = "mbv3-large"
 DEFAULT_RESOLUTION = 224
@@ -45,26 +44,6 @@ _CONDITIONS = (
     "precision",
     "batch",
 )
-
-
-class Options(TypedDict, total=False):
-    """These describe a table to be made, or choose among the stored ones. None means not given."""
-
-    space: StrPath | None
-    resolution: int | None
-    classes: int | None
-    runtime: str | None
-    runtime_version: str | None
-    threads: int | None
-    precision: str | None
-    accelerator: str | None
-    cores: str | None
-    batch: int | None
-    runner: StrPath | None
-    runtime_lib: StrPath | None
-    agent: StrPath | None
-    store: StrPath | None
-    supernet: StrPath | None
 
 
 @dataclass(frozen=True)
@@ -157,7 +136,7 @@ class Selection:
         return named
 
     def candidates(self) -> list[Entry]:
-        entries = [entry for entry in self.named if self._fits(entry.header)]
+        entries = [entry for entry in self.named if self.fits(entry.header)]
         entries = _prefer(entries, lambda header: not header.imported)
         entries = _prefer(
             entries, lambda h: any(d.hardware == h.conditions.hardware for d in devices.attached())
@@ -179,17 +158,17 @@ class Selection:
         if not (wanted := self.resolution):
             return None
         others = replace(self, resolution=None).candidates()
-        resolutions = sorted(
-            (entry.header.resolution for entry in others), key=lambda r: abs(math.log(r / wanted))
-        )
         if len({(entry.header.conditions, entry.header.space) for entry in others}) > 1:
             raise self.ambiguous(others)
-        return next((e for e in others if e.header.resolution == resolutions[0]), None)
+        by_resolution = {entry.header.resolution: entry for entry in reversed(others)}
+        return by_resolution[nearest_resolution(by_resolution, wanted)] if others else None
+
+    def stored_or_nearest(self) -> Entry:
+        return self.stored() or self.nearest() or self.required()
 
     def predictor(self) -> TablePredictor:
-        """From the table that fits, or else from the nearest."""
-        entry = self.stored() or self.nearest() or self.required()
-        return TablePredictor(self.store.read(entry.path), self.classes, resolution=self.resolution)
+        table = self.store.read(self.stored_or_nearest().path)
+        return TablePredictor(table, self.classes, resolution=self.resolution)
 
     def required(self) -> Entry:
         if entry := self.stored():
@@ -250,7 +229,7 @@ class Selection:
         except InputError:
             return False
 
-    def _fits(self, header: Header) -> bool:
+    def fits(self, header: Header) -> bool:
         return (
             (not self.spaces or header.space in self.spaces)
             and self.only_on in (None, header.conditions.hardware)

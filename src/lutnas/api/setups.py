@@ -5,7 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from lutnas import devices
-from lutnas.api.selection import Options, Selection, StrPath
+from lutnas.api.options import Options, StrPath
+from lutnas.api.selection import Selection
 from lutnas.conditions import IMPORTED, Conditions
 from lutnas.devices import Device
 from lutnas.devices.android.names import ADDRESS

@@ -130,10 +130,11 @@ class Shipment:
         from lutnas.api.checking import file_accuracy, setup_to_run
         from lutnas.images.views import MEAN, STD, plain
 
-        samples = plain(learned.calibration[:INT8_IMAGES].pixels()).numpy()
-        model = replace(
-            learned.model, precision=format.precision, batch=format.batch, samples=samples
-        )
+        model = replace(learned.model, precision=format.precision, batch=format.batch)
+        if format.precision == "int8":
+            model = replace(
+                model, samples=plain(learned.calibration[:INT8_IMAGES].pixels()).numpy()
+            )
         content = runtime.write(model)
         own = self.targets[self.formats.index(format)].setup if self.targets else None
         setup = setup_to_run(format, own, self.tools) if len(learned.test) else None

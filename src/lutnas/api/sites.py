@@ -12,7 +12,8 @@ import torch
 
 from lutnas.api.datasets import Reading
 from lutnas.api.fleet_file import Fleet, SitePlan
-from lutnas.api.selection import Options, Selection, StrPath
+from lutnas.api.options import Options, StrPath
+from lutnas.api.selection import Selection
 from lutnas.api.setups import select
 from lutnas.api.targets import Target
 from lutnas.errors import InputError, LutnasError, RunError

@@ -7,20 +7,20 @@ from lutnas.units import count
 Quantity = float | str
 
 
-def size_limits(
-    domain: Domain, macs: Quantity | None = None, params: Quantity | None = None
-) -> list[Limit]:
-    asked: dict[str, tuple[Quantity | None, PerBlock]] = {
-        "MACs": (macs, lambda block: block.graph.macs),
-        "parameters": (params, lambda block: block.graph.params),
-    }
-    limits = []
-    for what, (most, cost) in asked.items():
-        if most is not None:
-            limits.append(limit := Limit(cost, count(most, what)))
-            if (least := domain.total(domain.least(cost), cost)) > limit.most:
-                raise InputError(
-                    f"No network has {limit.most:,.0f} {what} or fewer: the smallest has "
-                    f"{least:,.0f}. Raise the budget, or use a smaller space."
-                )
-    return limits
+def size_limits(macs: Quantity | None, params: Quantity | None = None) -> dict[str, Limit]:
+    """By what they count."""
+    asked: list[tuple[str, Quantity | None, PerBlock]] = [
+        ("MACs", macs, lambda block: block.graph.macs),
+        ("parameters", params, lambda block: block.graph.params),
+    ]
+    return {what: Limit(cost, count(most, what)) for what, most, cost in asked if most is not None}
+
+
+def attainable(limits: dict[str, Limit], domain: Domain) -> list[Limit]:
+    for what, (cost, most) in limits.items():
+        if (least := domain.total(domain.least(cost), cost)) > most:
+            raise InputError(
+                f"No network has {most:,.0f} {what} or fewer: the smallest has {least:,.0f}. "
+                "Raise the budget, or use a smaller space."
+            )
+    return list(limits.values())

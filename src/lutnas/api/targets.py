@@ -78,7 +78,7 @@ class Target:
 
     @property
     def domain(self) -> Domain:
-        return Domain(self.predictor.space, self.predictor.resolution, self.predictor.classes)
+        return Domain.of(self.predictor)
 
     @property
     def margin(self) -> float:

@@ -10,9 +10,9 @@ import numpy as np
 
 from lutnas.api.datasets import Reading
 from lutnas.api.evaluating import evaluations
+from lutnas.api.options import StrPath
 from lutnas.api.planning import Request
 from lutnas.api.results import TrainResult
-from lutnas.api.selection import StrPath
 from lutnas.errors import InputError
 from lutnas.files import check_writable, sole_writer, write_whole
 from lutnas.images.layouts import read_catalogue

@@ -1,19 +1,18 @@
 """Is a table still right?"""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from random import Random
 from typing import Unpack
 
 import numpy as np
 
+from lutnas.api.options import Options, StrPath
 from lutnas.api.results import Validation
-from lutnas.api.selection import Options, StrPath
 from lutnas.api.setups import select, setup_for
 from lutnas.lut_data.summary import Floats, Summary, retest_errors
 from lutnas.lut_data.table import profile_command
 from lutnas.predictors.accuracy import mape, percent, share_within, spearman
-from lutnas.predictors.table import TablePredictor
+from lutnas.predictors.held_out import HeldOut
 from lutnas.profiler.bench import Subject, open_bench
 from lutnas.profiler.plan import fresh_networks
 from lutnas.profiler.spot import time_now
@@ -54,7 +53,7 @@ def validate(
     with open_bench(setup, on_progress) as bench:
         spot = time_now(bench, [Subject.network(a, predictor.classes) for a in fresh], table)
     errors = retest_errors(spot.visits, map(str, fresh))
-    result = assess(predictor, fresh, spot.summary, errors, spot.drift)
+    result = assess(HeldOut.of(predictor, fresh, spot.summary), spot.summary, errors, spot.drift)
 
     reasons = _reasons(
         result, tolerance=float(np.clip(100 * (predictor.half_width or 0), *TOLERANCE))
@@ -90,19 +89,9 @@ def _reasons(result: Validation, tolerance: float) -> list[str]:
     return reasons
 
 
-def assess(
-    predictor: TablePredictor,
-    networks: Sequence[Architecture],
-    summary: Summary,
-    retest: Floats,
-    drift: float,
-    predicted: Floats | None = None,
-) -> Validation:
+def assess(test: HeldOut, summary: Summary, retest: Floats, drift: float) -> Validation:
     """The figures, with no verdict yet."""
-    measured = np.array([summary[str(arch)] for arch in networks])
-    if predicted is None:
-        predicted = np.array([predictor.latency_ms(arch) for arch in networks])
-    by_macs = predictor.by_macs(networks)
+    (predictor, networks, measured, predicted), by_macs = test, test.by_macs
     low, high = np.array([predictor.interval(ms) for ms in predicted], float).reshape(-1, 2).T
     within_interval = percent((low <= measured) & (measured <= high))
     retest_mape = percent(np.abs(retest))

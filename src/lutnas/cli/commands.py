@@ -9,7 +9,7 @@ from typing import Any
 
 import lutnas
 from lutnas.api.results import to_json
-from lutnas.cli import text
+from lutnas.cli import completion, text
 from lutnas.cli.status import StatusLine
 from lutnas.errors import InputError
 from lutnas.files import check_writable, decode, read_text, safe_name, write_whole
@@ -34,7 +34,7 @@ def run(arguments: Namespace) -> None:
 
 
 def _options(arguments: Namespace) -> dict[str, Any]:
-    from lutnas.api.selection import Options
+    from lutnas.api.options import Options
 
     return {key: value for key, value in vars(arguments).items() if key in Options.__annotations__}
 
@@ -49,7 +49,7 @@ def _demo(arguments: Namespace, on_progress: OnProgress) -> Outcome:
             text.training(result.training),
             text.profile(result.profile),
             text.search(result.search, result.model_folder),
-            f"The table is exported to {result.csv}.",
+            f"The table is exported to {result.csv}. For the plots, open {result.report}.",
         ]
     )
 
@@ -160,16 +160,47 @@ def _front(arguments: Namespace, file: Path | None, on_progress: OnProgress) -> 
 
 
 def _export(arguments: Namespace, on_progress: OnProgress) -> Outcome:
+    from lutnas.api.rows import KINDS
+
     file = None if arguments.csv == "-" else arguments.csv
     if arguments.features:
-        if arguments.yaml:
-            raise InputError("--features are written as CSV. Leave out --yaml.")
-        rows = list(map(vars, lutnas.device_features(arguments.device, **_options(arguments))))
-        write_whole({Path(file): to_csv(rows).encode()} if file else {})
-    else:
-        rows = lutnas.export(arguments.device, csv=file, yaml=arguments.yaml, **_options(arguments))
-    files = " and ".join(filter(None, [file, arguments.yaml]))
-    return rows, lambda: f"Wrote {len(rows)} blocks to {files}." if files else to_csv(rows)
+        return _features(arguments, file)
+    rows = lutnas.export(
+        arguments.device,
+        rows=arguments.rows,
+        all_tables=arguments.all,
+        csv=file,
+        yaml=arguments.yaml,
+        on_progress=on_progress,
+        **_options(arguments),
+    )
+    if files := " and ".join(filter(None, [file, arguments.yaml])):
+        return rows, lambda: f"Wrote {len(rows)} {arguments.rows} to {files}."
+    return rows, lambda: to_csv(rows, KINDS[arguments.rows].columns)
+
+
+def _features(arguments: Namespace, file: str | None) -> Outcome:
+    if arguments.yaml:
+        raise InputError("--features are written as CSV. Leave out --yaml.")
+    if len(arguments.device or []) != 1 or arguments.all or arguments.rows != "blocks":
+        raise InputError("--features are one table's blocks. Give one --device, and no other rows.")
+    rows = list(map(vars, lutnas.device_features(arguments.device[0], **_options(arguments))))
+    write_whole({Path(file): to_csv(rows).encode()} if file else {})
+    return rows, lambda: f"Wrote {len(rows)} blocks to {file}." if file else to_csv(rows)
+
+
+def _report(arguments: Namespace, on_progress: OnProgress) -> Outcome:
+    result = lutnas.report(
+        arguments.device,
+        out=arguments.out,
+        all_tables=arguments.all,
+        arch=arguments.arch,
+        plots=arguments.plots,
+        format=arguments.format,
+        on_progress=on_progress,
+        **_options(arguments),
+    )
+    return result, lambda: text.report(result)
 
 
 def _import(arguments: Namespace, on_progress: OnProgress) -> Outcome:
@@ -193,12 +224,16 @@ def _evaluate(arguments: Namespace, on_progress: OnProgress) -> Outcome:
 
 
 def _customize(arguments: Namespace, on_progress: OnProgress) -> Outcome:
-    from lutnas.api.fleet_file import read_fleet
+    from lutnas.api.customizing import customize_by_folder
 
-    out, verify = Path(arguments.out), not arguments.no_verify
-    folders = [out / site.folder_name for site in read_fleet(Path(arguments.fleet)).sites]
-    results = lutnas.customize(arguments.fleet, out=out, verify=verify, on_progress=on_progress)
-    return results, lambda: "\n\n".join(map(text.search, results, folders))
+    fleet, out = Path(arguments.fleet), Path(arguments.out)
+    results = customize_by_folder(fleet, out, not arguments.no_verify, None, on_progress)
+    return [*results.values()], lambda: "\n\n".join(map(text.search, results.values(), results))
+
+
+def _completion(arguments: Namespace, on_progress: OnProgress) -> Outcome:
+    script = completion.script(arguments.shell)
+    return {"script": script}, lambda: script
 
 
 _COMMANDS = {
@@ -210,8 +245,10 @@ _COMMANDS = {
     "validate": _validate,
     "search": _search,
     "export": _export,
+    "report": _report,
     "import": _import,
     "train": _train,
     "evaluate": _evaluate,
     "customize": _customize,
+    "completion": _completion,
 }

@@ -1,9 +1,11 @@
 """The commands and their options. Imports nothing heavy, so that --help is instant."""
 
+import os
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace, RawDescriptionHelpFormatter
 from collections.abc import Sequence
 
 from lutnas import __version__
+from lutnas.cli.completion import SHELLS, complete
 
 _ARCH = "mbv3-large/r224/w1/k3e3-k5e4/k7e6-k3e3-k3e4/k3e3-k3e3/k5e6-k5e6/k3e4-k3e4"
 _DEVICE = "a stored table's name or path, cpu, cuda[:N], mps, or a phone (s23, a serial, HOST:PORT)"
@@ -81,10 +83,27 @@ def build_parser() -> ArgumentParser:
         )
     )
 
-    export = table_command("export", "write a table as CSV", "--csv cpu.csv")
+    export = command("export", "write tables or searches as CSV", "--device cpu --csv cpu.csv")
+    export.add_argument(
+        "rows",
+        nargs="?",
+        choices=["blocks", "networks", "samples", "candidates"],
+        default="blocks",
+        help="a row for each block (default), whole network, timed call, or candidate of a search",
+    )
+    _add_gathering_options(export)
     export.add_argument("--csv", metavar="FILE", help="default: standard output")
     export.add_argument("--yaml", metavar="FILE", help="in Once-for-All's form")
     export.add_argument("--features", action="store_true", help="only CCDNAS's device features")
+
+    report = command("report", "plot tables, searches and training", "--out report.html")
+    _add_gathering_options(report)
+    report.add_argument(
+        "--out", metavar="FILE.html", default="report.html", help="default: %(default)s"
+    )
+    report.add_argument("--arch", help="the network to break down by block (default: the largest)")
+    report.add_argument("--plots", metavar="DIR", help="also write each plot to this folder")
+    report.add_argument("--format", choices=["png", "svg"], default="png", help="of those plots")
 
     imports = command(
         "import", "store latencies from a file", "224_lookup_table.yaml --device note10"
@@ -121,6 +140,12 @@ def build_parser() -> ArgumentParser:
     )
     customize.add_argument("--out", required=True, metavar="DIR", help="the same command resumes")
     customize.add_argument("--no-verify", action="store_true", help="do not measure the finalists")
+
+    completion = command("completion", "print a shell's completion script", "bash >> ~/.bashrc")
+    completion.add_argument("shell", choices=SHELLS)
+
+    if "_ARGCOMPLETE" in os.environ:
+        complete(parser, list(commands.choices.values()))
     return parser
 
 
@@ -235,6 +260,17 @@ def _add_search_options(search: ArgumentParser) -> None:
         "budget, standard output)",
     )
     _add_table_options(search)
+
+
+def _add_gathering_options(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--device",
+        action="append",
+        help="a table's name or path; repeat it (default: all of yours)",
+    )
+    add("--all", action="store_true", help="every table of each --device, where it has several")
+    _add_table_options(parser)
 
 
 def _add_table_options(parser: ArgumentParser, purpose: str = _CHOOSING) -> None:

@@ -12,11 +12,12 @@ from lutnas.api.results import (
     Measurement,
     Prediction,
     ProfileResult,
+    Report,
     SearchResult,
     TrainResult,
     Validation,
 )
-from lutnas.units import duration
+from lutnas.units import duration, latency, percentage
 
 
 def profile(result: ProfileResult) -> str:
@@ -26,8 +27,8 @@ def profile(result: ProfileResult) -> str:
         ("Ran on", result.backend),
         *_errors(result, "held-out"),
         ("Drift", f"{result.drift:+.1f}% from the first half of the run to the second"),
-        ("Fastest", f"{_ms(result.fastest_ms)}  {result.fastest_arch}"),
-        ("Slowest", f"{_ms(result.slowest_ms)}  {result.slowest_arch}"),
+        ("Fastest", f"{latency(result.fastest_ms)}  {result.fastest_arch}"),
+        ("Slowest", f"{latency(result.slowest_ms)}  {result.slowest_arch}"),
         ("Table", str(result.path)),
     ]
     return "\n".join([result.table, *_columns(rows), *result.notes])
@@ -37,20 +38,20 @@ def imported(result: ImportResult) -> str:
     what = f"{result.networks:,} networks" if result.networks else f"{result.blocks} blocks"
     ends = dict.fromkeys([result.resolutions[0], result.resolutions[-1]])
     errors = [
-        ("Error", f"{_percent(result.mape)} on networks left out of the fit"),
-        ("MACs line", f"{_percent(result.macs_baseline_mape)} on the same networks"),
+        ("Error", f"{percentage(result.mape)} on networks left out of the fit"),
+        ("MACs line", f"{percentage(result.macs_baseline_mape)} on the same networks"),
     ]
     rows = [
         ("Imported", f"{what} at {' to '.join(map(str, ends))} px"),
         *(errors if result.networks else []),
-        ("Range", f"{_ms(result.fastest_ms)} to {_ms(result.slowest_ms)}"),
+        ("Range", f"{latency(result.fastest_ms)} to {latency(result.slowest_ms)}"),
         ("Table", str(result.path)),
     ]
     return "\n".join([result.table, *_columns(rows), *result.notes])
 
 
 def validation(result: Validation) -> str:
-    steady = f"without it the error is {_percent(result.steady_mape)}"
+    steady = f"without it the error is {percentage(result.steady_mape)}"
     rows = [
         *_errors(result, "fresh"),
         ("Drift", f"{result.drift:+.1f}% since the profile; {steady}"),
@@ -65,7 +66,7 @@ def predictions(results: Sequence[Prediction]) -> str:
         interval = _interval(result.low_ms, result.high_ms)
         marks = ["imported"] * result.imported + ["estimated"] * result.estimated
         mark = f"  ({', '.join(marks)})" if marks else ""
-        lines.append(f"{_ms(result.latency_ms)}  {interval}  {result.arch}{mark}")
+        lines.append(f"{latency(result.latency_ms)}  {interval}  {result.arch}{mark}")
         lines += _columns(
             (
                 cost.position,
@@ -80,7 +81,13 @@ def predictions(results: Sequence[Prediction]) -> str:
 
 def measurements(results: Sequence[Measurement]) -> str:
     rows = [
-        (_ms(r.latency_ms), _ms(r.p50_ms), _ms(r.p90_ms), str(r.calls), r.arch or r.file or "")
+        (
+            latency(r.latency_ms),
+            latency(r.p50_ms),
+            latency(r.p90_ms),
+            str(r.calls),
+            r.arch or r.file or "",
+        )
         for r in results
     ]
     title = f"{results[0].conditions}, on {results[0].backend}"
@@ -118,9 +125,15 @@ def training(result: TrainResult) -> str:
 
 def evaluations(results: Sequence[Evaluation], images: str = "images") -> str:
     rows = [
-        (_percent(r.accuracy), f"{r.macs / 1e6:.1f} M MACs", r.name or "", r.arch) for r in results
+        (percentage(r.accuracy), f"{r.macs / 1e6:.1f} M MACs", r.name or "", r.arch)
+        for r in results
     ]
     return "\n".join([f"Accuracy on {results[0].images:,} {images}", *_columns(rows)])
+
+
+def report(result: Report) -> str:
+    plots = f", and {len(result.plots)} plots to {result.plots[0].parent}" if result.plots else ""
+    return "\n".join([f"Wrote {result.path}{plots}.", *_columns(zip(result.tables)), *result.notes])
 
 
 def inventory(result: Inventory) -> str:
@@ -162,7 +175,7 @@ def _accuracy(result: SearchResult) -> list[tuple[str, str]]:
     return [
         (
             "Accuracy",
-            f"{_percent(accuracy)} from {file}, on {images}",
+            f"{percentage(accuracy)} from {file}, on {images}",
         )
         for file, accuracy in by_file.items()
         if accuracy is not None
@@ -176,38 +189,29 @@ def _described(device: AttachedDevice) -> str:
 
 
 def _errors(result: Validation, kind: str) -> list[tuple[str, str]]:
-    within = f"{_percent(result.within_5, 0)} of them within 5%"
+    within = f"{percentage(result.within_5, 0)} of them within 5%"
     return [
-        ("Error", f"{_percent(result.mape)} on {result.networks} {kind} networks, {within}"),
-        ("MACs line", f"{_percent(result.macs_baseline_mape)} on the same networks"),
-        ("Retest", f"{_percent(result.retest_mape)} between two measurements of one network"),
+        ("Error", f"{percentage(result.mape)} on {result.networks} {kind} networks, {within}"),
+        ("MACs line", f"{percentage(result.macs_baseline_mape)} on the same networks"),
+        ("Retest", f"{percentage(result.retest_mape)} between two measurements of one network"),
     ]
 
 
 def _on_device(device: DeviceResult) -> str:
-    predicted = f"predicted {_ms(device.predicted_ms)} {_interval(device.low_ms, device.high_ms)}"
+    predicted = (
+        f"predicted {latency(device.predicted_ms)} {_interval(device.low_ms, device.high_ms)}"
+    )
     budget = f"budget {device.budget_ms:g} ms; " if device.budget_ms else ""
     if not device.verified:
         return f"{budget}unverified; {predicted}"
-    percentiles = f"p50 {_ms(device.p50_ms)}, p90 {_ms(device.p90_ms)}"
-    return f"{budget}measured {_ms(device.measured_ms)} ({percentiles}); {predicted}"
-
-
-def _ms(value: float | None) -> str:
-    """Three digits, which is all that a timing justifies."""
-    if value is None:
-        return "unknown"
-    return f"{value:.0f} ms" if value >= 100 else f"{value:#.3g} ms"
+    percentiles = f"p50 {latency(device.p50_ms)}, p90 {latency(device.p90_ms)}"
+    return f"{budget}measured {latency(device.measured_ms)} ({percentiles}); {predicted}"
 
 
 def _interval(low_ms: float | None, high_ms: float | None) -> str:
     if low_ms is None:
         return "(uncalibrated sum, no interval)"
-    return f"(90%: {_ms(low_ms).removesuffix(' ms')} to {_ms(high_ms)})"
-
-
-def _percent(value: float | None, digits: int = 1) -> str:
-    return "unknown" if value is None else f"{value:.{digits}f}%"
+    return f"(90%: {latency(low_ms).removesuffix(' ms')} to {latency(high_ms)})"
 
 
 def _columns(rows: Iterable[Sequence[str]]) -> list[str]:

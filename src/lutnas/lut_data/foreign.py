@@ -1,14 +1,13 @@
 """Files of latencies from elsewhere, as the headers and records of new tables."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from lutnas.conditions import IMPORTED, UNKNOWN, Conditions, Hardware
-from lutnas.errors import InputError
+from lutnas.errors import InputError, about
 from lutnas.files import read_text
 from lutnas.lut_data import ofa
 from lutnas.lut_data.records import CSV_VERSION, Given, Header, Interval, Record
@@ -93,7 +92,7 @@ class Importer:
         if _whole_number(first, "format_version") > CSV_VERSION:
             raise InputError(f"{path} has a format newer than {CSV_VERSION}. Upgrade lutnas.")
         for row, ms in rows:
-            with _at(row):
+            with about(row.place):
                 blocks.append(block := Block.from_key(row.cells["block"].lower()))
             is_estimated = row.cells.get("source", "").lower() == "estimated"
             timings.append(_Timing(row.place, block.key, ms, is_estimated))
@@ -120,7 +119,7 @@ class Importer:
         by_space: dict[str, list[tuple[Architecture, float]]] = defaultdict(list)
         spaces: dict[str, Space] = {}
         for row, ms in rows:
-            with _at(row):
+            with about(row.place):
                 name = Family.of(row.cells["arch"]).space
                 spaces[name] = spaces.get(name) or self.spaces(name)[0]
                 by_space[name].append((Architecture.parse(row.cells["arch"], spaces[name]), ms))
@@ -150,7 +149,7 @@ class Importer:
             if stated.get("runtime", UNKNOWN) == UNKNOWN:
                 stated.pop("runtime", None)
             else:
-                with _at(row):
+                with about(row.place):
                     stated["runtime"] = self.runtime_called(stated["runtime"].lower())
             for key in stated.keys() & self.conditions.keys():
                 if stated[key] != self.conditions[key]:
@@ -198,11 +197,3 @@ def _whole_number(row: Row, column: str) -> int:
     if not (text.isascii() and text.isdigit() and len(text) < 9 and int(text)):
         raise InputError(f"{row.place}: {column} is {text[:40]!r}. Give a whole number above zero.")
     return int(text)
-
-
-@contextmanager
-def _at(row: Row) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{row.place}: {error}") from None

@@ -8,18 +8,18 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
-from lutnas.conditions import Conditions, Hardware
+from lutnas.conditions import Conditions
 from lutnas.errors import InputError
 from lutnas.files import write_failure, write_whole
 from lutnas.lut_data.records import Header, Record
 from lutnas.spaces.definition import space_from_dict, space_to_dict
-
-T = TypeVar("T")
+from lutnas.stored import build, check_version, undamaged
 
 FORMAT = "lutnas-table"
 VERSION = 1
+MAX_BYTES = 256 * 2**20  # once expanded
 _MAX_HEADER_BYTES = 2**20
 _RECORD_TYPES = {kind.__name__.lower(): kind for kind in get_args(Record)}
 
@@ -71,30 +71,26 @@ def read_header(path: Path) -> Header:
         fields = json.loads(file.readline(_MAX_HEADER_BYTES))
         if fields.pop("format") != FORMAT:
             raise ValueError("not a table")
-        if (version := fields["version"]) > VERSION:
-            raise _NewerFormatError(version)
-        hardware = _build(Hardware, fields["conditions"]["hardware"])
-        conditions = _build(Conditions, fields["conditions"] | {"hardware": hardware})
-        space = space_from_dict(fields["space"])
-        return _build(Header, fields | {"conditions": conditions, "space": space})
+        check_version(path, "table", fields["version"], VERSION)
+        conditions = Conditions.from_dict(fields["conditions"])
+        return build(Header, fields, conditions=conditions, space=space_from_dict(fields["space"]))
 
 
 def read_records(path: Path) -> list[Record]:
     with _reading(path, line=1), _open(path) as file:
-        lines = _whole_lines(file.read()).splitlines()
+        data = file.read(MAX_BYTES + 1)
+    if len(data) > MAX_BYTES:
+        raise InputError(
+            f"{path} is over {MAX_BYTES // 2**20} MB, so no profile made it. Remove it."
+        )
     records = []
-    for number, line in enumerate(lines[1:], start=2):
+    for number, line in enumerate(_whole_lines(data).splitlines()[1:], start=2):
         if line.strip():
             with _reading(path, number):
                 fields = json.loads(line)
                 if kind := _RECORD_TYPES.get(fields["type"]):
-                    records.append(_build(kind, fields))
+                    records.append(build(kind, fields))
     return records
-
-
-def _build(kind: type[T], fields: dict[str, Any]) -> T:
-    """A later release may append fields and records that are safe to pass over."""
-    return kind(**{key: value for key, value in fields.items() if key in kind.__annotations__})
 
 
 def _open(path: Path) -> io.BufferedIOBase:
@@ -120,23 +116,11 @@ def _line(fields: dict[str, Any]) -> bytes:
     return json.dumps(fields, separators=(",", ":")).encode() + b"\n"
 
 
-class _NewerFormatError(Exception):
-    pass
-
-
 @contextmanager
 def _reading(path: Path, line: int) -> Iterator[None]:
+    remedy = "Restore it from a copy, or measure it again with `lutnas profile --force`."
     try:
-        yield
+        with undamaged(path, remedy, line):
+            yield
     except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    except _NewerFormatError as error:
-        raise InputError(
-            f"{path} has table format {error}, and this lutnas reads up to {VERSION}. "
-            "Upgrade lutnas."
-        ) from None
-    except (ValueError, TypeError, KeyError, AttributeError) as error:
-        raise InputError(
-            f"{path} is damaged at line {line} ({error}). Restore it from a copy, or measure it "
-            "again with `lutnas profile --force`."
-        ) from error
+        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error

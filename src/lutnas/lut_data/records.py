@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Literal
 
 from lutnas.conditions import Conditions
@@ -10,6 +11,10 @@ from lutnas.spaces import Space
 CSV_VERSION = 1  # of the exported rows
 
 Role = Literal["reference", "calibration", "test", "quick"]
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
 
 
 @dataclass(frozen=True)

@@ -74,7 +74,7 @@ class Store:
                 return entry.path
         conditions = header.conditions
         words = [header.name, header.space.name, f"r{header.resolution}", conditions.runtime]
-        stem = "_".join(map(safe_name, [*words, conditions.precision, _digest(header.identity)]))
+        stem = "_".join(map(safe_name, [*words, conditions.precision, digest(header.identity)]))
         path = self.folder / f"{stem}{SUFFIX}"
         while path.exists():  # damaged, or from a newer version: not ours to overwrite
             path = path.with_stem(f"{path.stem}_")
@@ -83,8 +83,8 @@ class Store:
     def writing(self, hardware: Hardware) -> AbstractContextManager[None]:
         """The sole right to add to this hardware's tables."""
         refusal = f"Another lutnas is already profiling this device ({hardware.model})"
-        return locked(self.folder / f".{_digest(hardware)}.lock", refusal)
+        return locked(self.folder / f".{digest(hardware)}.lock", refusal)
 
 
-def _digest(value: object) -> str:
+def digest(value: object) -> str:
     return hashlib.sha256(repr(value).encode()).hexdigest()[:6]

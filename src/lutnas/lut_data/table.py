@@ -2,11 +2,12 @@
 
 import math
 import shlex
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from statistics import median
-from typing import TypeVar
+from typing import TypeVar, get_args
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from lutnas.lut_data.records import (
     Interval,
     Network,
     Prior,
+    Reading,
     Record,
     Role,
     Sample,
@@ -79,6 +81,10 @@ class Table:
     @property
     def sittings(self) -> list[Sitting]:
         return self._all(Sitting)
+
+    @property
+    def readings(self) -> list[Reading]:
+        return self._all(Reading)
 
     @property
     def backend(self) -> str:
@@ -143,6 +149,14 @@ class Table:
         return [(arch, self.summary[str(arch)]) for arch in self.networks("quick")]
 
     @property
+    def timed_networks(self) -> list[tuple[Architecture, float]]:
+        """Whatever their role."""
+        if self.header.imported:
+            return self.lone_timings
+        archs = dict.fromkeys(arch for role in get_args(Role) for arch in self.networks(role))
+        return [(arch, self.summary[str(arch)]) for arch in archs]
+
+    @property
     def is_usable(self) -> bool:
         return self.header.imported or not self.lack or bool(self.lone_timings)
 
@@ -151,10 +165,14 @@ class Table:
         return sorted({self.header.resolution, *(arch.resolution for arch, _ in self.lone_timings)})
 
     def nearest_resolution(self, wanted: int) -> int:
-        return min(self.resolutions, key=lambda known: abs(math.log(known / wanted)))
+        return nearest_resolution(self.resolutions, wanted)
 
     def _all(self, kind: type[T]) -> list[T]:
         return [record for record in self.records if isinstance(record, kind)]
+
+
+def nearest_resolution(known: Iterable[int], wanted: int) -> int:
+    return min(known, key=lambda each: abs(math.log(each / wanted)))
 
 
 def profile_command(header: Header) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from lutnas.nas.chains import chain_front
+from lutnas.predictors.table import TablePredictor
 from lutnas.spaces import Architecture, Block, Choice, Skeleton, Space
 from lutnas.spaces.chain import ChainSpace
 
@@ -26,6 +27,10 @@ class Domain:
     space: Space
     resolution: int
     classes: int
+
+    @classmethod
+    def of(cls, predictor: TablePredictor) -> "Domain":
+        return cls(predictor.space, predictor.resolution, predictor.classes)
 
     @property
     def skeletons(self) -> list[Skeleton]:

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from lutnas.errors import InputError
 from lutnas.files import write_whole
+from lutnas.stored import check_version
 
 VERSION = 1
 
@@ -35,11 +36,7 @@ def read(path: Path) -> tuple[dict[str, dict[str, Tensor]], dict[str, Any]]:
                 groups.setdefault(group, {})[name] = file.get_tensor(key).clone()
     except (OSError, SafetensorError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"Cannot read {path} ({error}). Restore it from a copy.") from None
-    if facts["version"] > VERSION:
-        raise InputError(
-            f"{path} has checkpoint format {facts['version']}, and this lutnas reads up to "
-            f"{VERSION}. Upgrade lutnas."
-        )
+    check_version(path, "checkpoint", facts["version"], VERSION)
     return groups, facts
 
 

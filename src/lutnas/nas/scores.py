@@ -1,9 +1,10 @@
 """What a search maximises: a score, and an additive stand-in for the solver."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from functools import cache
 from random import Random
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -22,30 +23,49 @@ _MACS_A_SCORE = 10e9  # bounds the images that a large subnet is shown
 _FEWEST_IMAGES = 64
 
 
-class Score(NamedTuple):
-    of: Callable[[Architecture], float]
+@dataclass(frozen=True)
+class Score:
+    """`known` holds every network that it has judged."""
+
+    judge: Callable[[Architecture], float]
     stand_in: PerBlock
+    known: dict[Architecture, float] = field(default_factory=dict)
+
+    def of(self, arch: Architecture) -> float:
+        if arch not in self.known:
+            self.known[arch] = self.judge(arch)
+        return self.known[arch]
 
     def ranked(self, archs: Sequence[Architecture], on_progress: OnProgress) -> list[Architecture]:
         """Best first."""
         scores = dict(zip(archs, _scored(self.of, archs, on_progress), strict=True))
         return sorted(archs, key=scores.__getitem__, reverse=True)
 
+    def estimator(self, domain: Domain) -> Callable[[Architecture], float]:
+        """The stand-in differs from the score by a constant, which the known scores settle."""
+        gaps = [score - domain.total(arch, self.stand_in) for arch, score in self.known.items()]
+        offset = float(np.mean(gaps))
+        return lambda arch: domain.total(arch, self.stand_in) + offset
 
-ZEN = Score(zen_score, additive_score)
+
+UNTRAINED_SCORES: dict[str, Callable[[Domain], Score]] = {
+    "zen": lambda domain: Score(zen_score, additive_score),
+    "macs": lambda domain: Score(
+        lambda a: a.macs(domain.classes) / 1e6, lambda b: b.graph.macs / 1e6
+    ),
+}
 
 
 def make_score(
     name: str, domain: Domain, trained: "Trained | None", on_progress: OnProgress
 ) -> Score:
-    if name == "zen":
-        return ZEN
-    if name == "macs":
-        return Score(lambda a: a.macs(domain.classes) / 1e6, lambda b: b.graph.macs / 1e6)
+    if name in UNTRAINED_SCORES:
+        return UNTRAINED_SCORES[name](domain)
     assert trained
-    of = cache(_agreement(trained) if name == "agreement" else _accuracy(trained))
-    fitted = cache(lambda: _fit_stand_in(domain, of, on_progress))
-    return Score(of, lambda block: fitted()[block])
+    judge = _agreement(trained) if name == "agreement" else _accuracy(trained)
+    fitted = cache(lambda: _fit_stand_in(domain, score.of, on_progress))
+    score: Score = Score(judge, lambda block: fitted()[block])
+    return score
 
 
 def _agreement(trained: "Trained") -> Callable[[Architecture], float]:
@@ -107,7 +127,7 @@ def _traits(blocks: Sequence[Block]) -> np.ndarray:
     )
     is_searched = np.array([block.kind == "mbconv" for block in blocks])
     own[:, 1:] = is_searched[:, None] * (own[:, 1:] - own[is_searched, 1:].mean(axis=0))
-    places = [(b.kind, b.size, b.in_channels, b.out_channels, b.stride) for b in blocks]
+    places = [block.place for block in blocks]
     at = np.array([[place == each for each in dict.fromkeys(places)] for place in places])
     return np.hstack([own, 0.7 * (at[:, :, None] * own[:, None, :]).reshape(len(blocks), -1)])
 

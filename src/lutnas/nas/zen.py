@@ -14,7 +14,6 @@ NORM_EPSILON = 1e-3
 _SQUARED_SLOPE = {"none": 1.0, "relu": 0.5, "hswish": 0.3585}
 
 
-@cache
 def zen_score(arch: Architecture) -> float:
     """How much a fresh copy, without residuals or squeeze-excite, magnifies a small change."""
     import torch

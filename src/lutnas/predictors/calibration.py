@@ -96,6 +96,6 @@ def _sizes(graph: Graph) -> list[int]:
 
 def _places(blocks: Sequence[Block]) -> Floats:
     """One column for each set of blocks that take each other's place in a network."""
-    places = [(b.kind, b.size, b.in_channels, b.out_channels, b.stride) for b in blocks]
+    places = [block.place for block in blocks]
     columns = {place: column for column, place in enumerate(dict.fromkeys(places))}
     return np.eye(len(columns))[[columns[place] for place in places]]

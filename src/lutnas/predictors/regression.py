@@ -65,9 +65,15 @@ class Regression:
         correction = np.hstack(self._basis(features)) @ self._coefficients
         return np.asarray(self.mix(features.totals) * np.exp(self._offset + correction))
 
+    @property
+    def left_out_rows(self) -> list[int]:
+        """Every row, or a fifth of many."""
+        count = len(self._measured_ms)
+        return list(range(0, count, 1 if count <= _MANY else 5))
+
     @cached_property
     def left_out_errors(self) -> Floats:
-        """Relative, from fits without them: of every row in order, or of a fifth of many rows."""
+        """Of those rows, relative, from fits without them."""
         rows = np.arange(len(self._measured_ms))
         count = len(rows) if len(rows) <= _FOLDS else 5
         errors = np.full(len(rows), np.nan)
@@ -75,7 +81,7 @@ class Regression:
             held, kept = rows[rows % count == fold], rows[rows % count != fold]
             without = Regression(self._features[kept], self._measured_ms[kept])
             errors[held] = without.predict(self._features[held]) / self._measured_ms[held] - 1
-        return np.asarray(errors[~np.isnan(errors)])
+        return np.asarray(errors[self.left_out_rows])
 
 
 def most_telling(features: Features, count: int) -> list[int]:

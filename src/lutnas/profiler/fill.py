@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
 from pathlib import Path
 
 from lutnas.lut_data import journal
-from lutnas.lut_data.records import Done, Failure, Reading, Sitting
+from lutnas.lut_data.records import Done, Failure, Reading, Sitting, now
 from lutnas.lut_data.table import Table
 from lutnas.profiler.bench import Bench, ModelError, Setup, Subject, open_bench
 from lutnas.profiler.rounds import Meter, Rounds, split_for_memory
@@ -15,10 +14,6 @@ from lutnas.spaces import Architecture, Block
 from lutnas.version import __version__
 
 NETWORK_COST = 8  # in blocks, for the time left
-
-
-def now() -> str:
-    return datetime.now(UTC).isoformat(timespec="seconds")
 
 
 def fill_table(path: Path, setup: Setup, classes: int | None, on_progress: OnProgress) -> int:

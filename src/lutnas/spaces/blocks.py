@@ -84,6 +84,11 @@ class Block:
         raise InputError(f"{key!r} is not a block. A key looks like conv-r224-i3-o16-k3-s2-relu.")
 
     @property
+    def place(self) -> tuple[Kind, int, int, int, int]:
+        """The same for blocks that can stand in for each other in a network."""
+        return self.kind, self.size, self.in_channels, self.out_channels, self.stride
+
+    @property
     def input(self) -> Shape:
         return Shape(self.in_channels, self.size)
 

@@ -45,6 +45,14 @@ class Link:
     expansions: tuple[float, ...]
     offers: dict[tuple[int, int], dict[Choice, Block | None]]
 
+    @property
+    def input_widths(self) -> list[int]:
+        return sorted({inputs for inputs, _ in self.offers})
+
+    @property
+    def output_widths(self) -> list[int]:
+        return sorted({outputs for _, outputs in self.offers})
+
 
 @dataclass(frozen=True)
 class ChainSpace(Space):

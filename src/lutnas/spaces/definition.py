@@ -2,15 +2,14 @@
 
 import os
 import re
-import tomllib
 from collections.abc import Callable, Collection
 from dataclasses import asdict
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from lutnas.errors import InputError
-from lutnas.files import read_text
+from lutnas.errors import InputError, about
+from lutnas.files import read_toml
 from lutnas.spaces.chain import ChainSpace, ChainStage, middle_width
 from lutnas.spaces.space import Head, Layer, Space, Stage
 
@@ -92,13 +91,9 @@ def _builtin(name: str) -> Space:
 
 
 def _read(path: Path) -> Space:
-    text = read_text(path)
-    try:
-        return space_from_dict({"name": path.stem, **tomllib.loads(text)})
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {error}.") from None
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+    fields = read_toml(path)
+    with about(path):
+        return space_from_dict({"name": path.stem, **fields})
 
 
 def space_from_dict(data: dict[str, Any]) -> Space:

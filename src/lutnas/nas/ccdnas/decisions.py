@@ -86,7 +86,7 @@ class Decisions:
 
     def _table(self, link: Link, cost: PerBlock) -> NDArray[np.float64]:
         """By input width, operator, expansion and output width."""
-        inputs, outputs = (sorted(set(side)) for side in zip(*link.offers, strict=True))
+        inputs, outputs = link.input_widths, link.output_widths
         table = np.zeros((len(inputs), len(OPERATORS), len(link.expansions), len(outputs)))
         for (source, width), offer in link.offers.items():
             for picks in product(

@@ -31,7 +31,7 @@ def mixed(supernet: Supernet, decisions: Decisions, logs: Tensor, images: Tensor
 def _masks(decisions: Decisions, link: Link, chances: Tensor) -> dict[str, Tensor]:
     _, expansion, width = decisions.of(link)
     source = decisions.input_of(link)
-    inputs, outputs = (sorted(set(side)) for side in zip(*link.offers, strict=True))
+    inputs, outputs = link.input_widths, link.output_widths
     of_input = chances.new_ones(1) if source is None else chances[source, : len(inputs)]
     of_pairs = torch.outer(of_input, chances[expansion, : len(link.expansions)]).flatten()
 

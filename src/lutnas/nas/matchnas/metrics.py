@@ -3,13 +3,12 @@
 import math
 
 from lutnas.images.splitting import Data
-from lutnas.nas.matchnas.run import Run
+from lutnas.nas.matchnas.run import METRICS_VERSION, Run
 from lutnas.nas.matchnas.settings import Settings
 from lutnas.nas.matchnas.state import State
 from lutnas.nas.supernet.subnets import accuracy
 from lutnas.spaces import Architecture
 
-METRICS_VERSION = 1
 _ROWS = (10, 50)  # in a short run and in a long one
 _QUICK_CALIBRATION = 400
 

@@ -1,21 +1,26 @@
 """A run's folder, and the description in its run.json. Reading that needs no torch."""
 
+import csv
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from lutnas.errors import InputError
-from lutnas.files import write_whole
+from lutnas.files import read_text, write_whole
 from lutnas.nas.additive import Domain
 from lutnas.nas.matchnas.settings import Settings
 from lutnas.spaces import Architecture
 from lutnas.spaces.definition import space_from_dict, space_to_dict
+from lutnas.stored import build, check_version, undamaged
 
 FORMAT = "lutnas-run"
 VERSION = 1
 DESCRIPTION = "run.json"
+METRICS_VERSION = 1
 FROM_RUN = "the run "
+_CURVES = ["step", "seconds", "loss", "mask_rate_percent"]
+_CURVES += ["smallest_accuracy_percent", "largest_accuracy_percent"]
 
 
 @dataclass(frozen=True)
@@ -63,6 +68,15 @@ class Run:
             archs = [size(space, resolution) for size in sizes]
         return dict(zip(("smallest", "medium", "largest"), archs, strict=True))
 
+    def read_metrics(self) -> dict[str, list[float | None]]:
+        """The numbers in metrics.csv, by column."""
+        lines = read_text(self.metrics).splitlines()
+        with undamaged(self.metrics, "Restore it from a copy."):
+            if not (rows := list(csv.DictReader(lines))):
+                raise ValueError("no rows")
+            check_version(self.metrics, "metrics", int(rows[0]["format_version"]), METRICS_VERSION)
+            return {c: [float(row[c]) if row[c] else None for row in rows] for c in _CURVES}
+
     def write(self) -> None:
         fields = {
             "format": FORMAT,
@@ -82,26 +96,22 @@ class Run:
     def read(cls, folder: Path) -> "Run":
         path = folder / DESCRIPTION
         try:
-            fields = json.loads(path.read_bytes())
-            if fields["format"] == FORMAT and fields["version"] <= VERSION:
-                space, known = space_from_dict(fields["space"]), Settings.__annotations__
-                return cls(
-                    folder,
-                    Domain(space, fields["resolution"], len(fields["classes"])),
-                    fields["classes"],
-                    Settings(**{k: v for k, v in fields["settings"].items() if k in known}),
-                    fields["data_fingerprint"],
-                    fields["request"],
-                    [Architecture.parse(text, space) for text in fields["family"]],
-                    fields["started_from"],
-                )
+            data = path.read_bytes()
         except OSError as error:
             raise InputError(
                 f"Cannot read {path}: {error.strerror}. Give the --out folder of `lutnas train`."
             ) from None
-        except (ValueError, TypeError, KeyError, AttributeError) as error:
-            raise InputError(f"{path} is damaged ({error!r}). Restore it from a copy.") from None
-        raise InputError(
-            f"{path} has format {fields['format']} {fields.get('version')}, and this lutnas reads "
-            f"up to {FORMAT} {VERSION}. Upgrade lutnas."
-        )
+        with undamaged(path, "Restore it from a copy."):
+            fields = json.loads(data)
+            if fields["format"] != FORMAT:
+                raise ValueError("not a run")
+            check_version(path, "run", fields["version"], VERSION)
+            space = space_from_dict(fields["space"])
+            return build(
+                cls,
+                fields,
+                folder=folder,
+                domain=Domain(space, fields["resolution"], len(fields["classes"])),
+                settings=build(Settings, fields["settings"]),
+                family=[Architecture.parse(text, space) for text in fields["family"]],
+            )

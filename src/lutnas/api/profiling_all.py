@@ -6,10 +6,10 @@ from dataclasses import replace
 from threading import Event, Lock
 from typing import Unpack
 
+from lutnas.api.options import Options, StrPath
 from lutnas.api.profiling import plan_table, run_profile
 from lutnas.api.results import ProfileResult
 from lutnas.api.scope import Scope
-from lutnas.api.selection import Options, StrPath
 from lutnas.api.setups import select
 from lutnas.errors import InputError, LutnasError, RunError
 from lutnas.progress import OnProgress, Progress, ignore

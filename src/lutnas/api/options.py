@@ -1,0 +1,36 @@
+"""The keywords that most calls share."""
+
+import os
+from collections.abc import Sequence
+from typing import TypedDict, TypeVar, cast
+
+T = TypeVar("T")
+
+StrPath = str | os.PathLike[str]
+
+
+class Options(TypedDict, total=False):
+    """These describe a table to be made, or choose among the stored ones. None means not given."""
+
+    space: StrPath | None
+    resolution: int | None
+    classes: int | None
+    runtime: str | None
+    runtime_version: str | None
+    threads: int | None
+    precision: str | None
+    accelerator: str | None
+    cores: str | None
+    batch: int | None
+    runner: StrPath | None
+    runtime_lib: StrPath | None
+    agent: StrPath | None
+    store: StrPath | None
+    supernet: StrPath | None
+
+
+def listed(value: T | Sequence[T] | None) -> list[T]:
+    """An argument that may be nothing, one item or several."""
+    if value is None:
+        return []
+    return list(value) if isinstance(value, list | tuple) else [cast(T, value)]

@@ -1,0 +1,98 @@
+"""What each search considered and chose, kept beside the tables for exports and the report."""
+
+import json
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from lutnas.conditions import Conditions
+from lutnas.errors import InputError
+from lutnas.files import read_text, safe_name, write_whole
+from lutnas.lut_data.records import Header
+from lutnas.lut_data.store import Store, digest
+from lutnas.stored import build, check_version, undamaged
+
+FORMAT = "lutnas-search"
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A network that was really scored. Only finalists were measured."""
+
+    arch: str
+    score: float
+    macs: int
+    params: int
+    predicted_ms: float
+    measured_ms: float | None = None
+    p50_ms: float | None = None
+    p90_ms: float | None = None
+
+
+@dataclass(frozen=True)
+class Search:
+    """On one device. `run` is relative to the store, so that a project may be moved."""
+
+    out: str
+    created: str
+    run: str | None
+    device: str
+    conditions: Conditions
+    space: str
+    resolution: int
+    classes: int
+    budget_ms: float | None
+    score_name: str
+    accuracy: float | None
+    accuracy_on: str | None
+    notes: list[str]
+    winner: Candidate
+    others: list[Candidate]
+
+    def used(self, table: Header) -> bool:
+        own = self.device, self.conditions, self.space
+        return own == (table.name, table.conditions, table.space.name)
+
+
+def relative_to_store(path: Path, store: Store) -> str:
+    with suppress(ValueError):  # on another of Windows's drives
+        return Path(os.path.relpath(path.resolve(), store.folder.resolve())).as_posix()
+    return path.resolve().as_posix()
+
+
+def write_searches(store: Store, out: Path, searches: Sequence[Search]) -> None:
+    """Like the result itself, they replace those of an earlier search into `out`."""
+    name = f"{safe_name(out.resolve().name)}_{digest(relative_to_store(out, store))}.json"
+    fields = {"format": FORMAT, "version": VERSION, "searches": list(map(asdict, searches))}
+    write_whole({store.folder / "searches" / name: json.dumps(fields).encode() + b"\n"})
+
+
+def read_searches(store: Store) -> tuple[list[Search], list[str]]:
+    """Newest first, and a complaint for each file that cannot be read."""
+    searches, complaints = [], []
+    for path in sorted(store.folder.glob("searches/[!.]*.json")):
+        try:
+            searches += _read(path)
+        except InputError as error:
+            complaints.append(str(error))
+    return sorted(searches, key=lambda search: search.created, reverse=True), complaints
+
+
+def _read(path: Path) -> list[Search]:
+    text = read_text(path)
+    with undamaged(path, "Delete it, or search again."):
+        fields = json.loads(text)
+        check_version(path, "search", fields["version"], VERSION)
+        return [
+            build(
+                Search,
+                each,
+                conditions=Conditions.from_dict(each["conditions"]),
+                winner=build(Candidate, each["winner"]),
+                others=[build(Candidate, other) for other in each["others"]],
+            )
+            for each in fields["searches"]
+        ]

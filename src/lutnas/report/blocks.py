@@ -1,0 +1,105 @@
+"""Where a network's time goes, and what each choice of block costs."""
+
+import numpy as np
+
+from lutnas.predictors.table import TablePredictor
+from lutnas.report.figures import (
+    BLUE,
+    GREY,
+    ORANGE,
+    Plot,
+    heat_map,
+    legend_above,
+    new_axes,
+    new_figure,
+)
+from lutnas.spaces import Architecture, Block, Choice
+from lutnas.spaces.chain import ChainSpace
+from lutnas.units import latency
+
+_SOURCE_COLOURS = {"measured": BLUE, "imported": GREY, "estimated": "#9dbfe3"}
+_CELLS_ACROSS = 9
+
+
+def time_by_block(predictor: TablePredictor, arch: Architecture, called: str) -> Plot:
+    blocks = arch.blocks(predictor.classes)
+    costs = [predictor.costs[block] for block in blocks.values()]
+    total_ms = predictor.latency_ms(arch)
+    time = np.array([100 * cost.latency_ms / total_ms for cost in costs])
+    macs = np.array([100 * b.graph.macs / arch.macs(predictor.classes) for b in blocks.values()])
+    choices = {
+        f"stage{number}.{index}": f" {choice}"
+        for number, stage in enumerate(arch.stages, start=1)
+        for index, choice in enumerate(stage)
+    }
+    names = [position + choices.get(position, "") for position in blocks]
+
+    figure, axes = new_axes(1 + 0.165 * len(blocks), xlabel="share of the network (%)")
+    for source, colour in _SOURCE_COLOURS.items():
+        if rows := [row for row, cost in enumerate(costs) if cost.source == source]:
+            axes.barh(rows, time[rows], color=colour, label=f"time, {source}")
+    axes.plot(macs, range(len(blocks)), "o", color=ORANGE, mec="white", mew=0.5, ms=5, label="MACs")
+    axes.set_yticks(range(len(blocks)), names, size=8.5)
+    axes.set_ylim(len(blocks) - 0.4, -0.6)
+    legend_above(figure)
+    dearest = int(np.argmax(time - macs))
+    caption = (
+        f"{called}, predicted at {latency(total_ms)}. MACs most understate {names[dearest]}: "
+        f"{time[dearest]:.0f}% of the time, for {macs[dearest]:.0f}% of the MACs."
+    )
+    return Plot("blocks", "Where the time goes", caption, figure)
+
+
+def kernel_by_expansion(predictor: TablePredictor) -> Plot:
+    stages = _stage_offers(predictor)
+    widest = max(len(stage.expansions) for stage in predictor.space.stages)
+    columns = min(max(_CELLS_ACROSS // widest, 1), len(stages))
+    rows = -(-len(stages) // columns)
+    tallest = max(len(stage.kernels) for stage in predictor.space.stages)
+    figure = new_figure(0.3 + rows * (0.5 + 0.3 * tallest))
+    all_ms = [[predictor.block_ms(block) for block in offer.values()] for offer in stages]
+    spread = max(max(np.log(max(each) / min(each)) for each in all_ms), 0.1)
+    unit, factor = ("µs", 1000) if max(map(max, all_ms)) < 1 else ("ms", 1)
+
+    def text(block: Block) -> str:
+        mark = "~" * (predictor.costs[block].source == "estimated")
+        value = factor * predictor.block_ms(block)
+        return f"{mark}{value:.0f}" if value >= 9.95 else f"{mark}{value:.2g}"
+
+    for number, (stage, offer) in enumerate(zip(predictor.space.stages, stages, strict=True), 1):
+        grid = [[offer[k, e] for e in stage.expansions] for k in stage.kernels]
+        ms = np.array([[*map(predictor.block_ms, row)] for row in grid])
+        axes = figure.add_subplot(rows, columns, number)
+        shades = 0.08 + 0.85 * np.log(ms / ms.min()) / spread
+        heat_map(axes, shades, [[*map(text, row)] for row in grid], "Blues")
+        axes.set_xticks(np.arange(ms.shape[1]) + 0.5, [f"e{e:g}" for e in stage.expansions])
+        axes.set_yticks(np.arange(ms.shape[0]) + 0.5, [f"k{kernel}" for kernel in stage.kernels])
+        axes.set_title(f"stage {number}, {grid[0][0].size} px")
+    figure.supxlabel(f"one block's cost ({unit})", size="medium")
+    plain = " with ReLU and no squeeze-excite" * isinstance(predictor.space, ChainSpace)
+    is_estimated = any(text(block)[0] == "~" for offer in stages for block in offer.values())
+    caption = (
+        f"Each stage's last block{plain}, at its widest. The darker, the dearer against the "
+        f"stage's cheapest.{' ~ marks an estimate.' * is_estimated}"
+    )
+    return Plot("heat-maps", "Kernel \N{MULTIPLICATION SIGN} expansion", caption, figure)
+
+
+def _stage_offers(predictor: TablePredictor) -> list[dict[tuple[int, float], Block]]:
+    """By kernel and expansion."""
+    space, resolution = predictor.space, predictor.resolution
+    offers: list[dict[Choice, Block]]
+    if isinstance(space, ChainSpace):
+        last = {link.stage: link.offers[max(link.offers)] for link in space.links(resolution)}
+        offers = [{c: block for c, block in offer.items() if block} for offer in last.values()]
+    else:
+        skeleton = space.skeleton(resolution, space.widths[-1], predictor.classes)
+        offers = [stage.later or stage.first for stage in skeleton.stages]
+    return [
+        {
+            (c.kernel, c.expansion): b
+            for c, b in offer.items()
+            if c.kernel and not (c.se or c.hswish)
+        }
+        for offer in offers
+    ]

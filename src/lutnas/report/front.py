@@ -1,0 +1,51 @@
+"""A search: the latency-score front, its candidates and its winner."""
+
+from collections.abc import Sequence
+
+from lutnas.lut_data.searches import Search
+from lutnas.report.figures import (
+    BLUE,
+    GREY,
+    INK,
+    ORANGE,
+    Plot,
+    legend_above,
+    new_axes,
+    plain_log_ticks,
+)
+from lutnas.units import latency
+
+
+def front_with_winner(search: Search, front: Sequence[tuple[float, float]], is_whole: bool) -> Plot:
+    """`front` has latencies and scores: of the whole space, or else of the candidates."""
+    winner = search.winner
+    figure, axes = new_axes(
+        3.7, xlabel="predicted latency (ms)", ylabel=f"{search.score_name} score"
+    )
+    axes.step(*zip(*front, strict=True), where="post", color=BLUE, linewidth=1.4, label="front")
+    if search.others:
+        points = [(other.predicted_ms, other.score) for other in search.others]
+        axes.plot(*zip(*points, strict=True), "o", color=GREY, markersize=3.5, label="scored")
+    if search.budget_ms:
+        axes.axvline(search.budget_ms, color=INK, linestyle="--", linewidth=1, label="budget")
+    axes.plot(winner.predicted_ms, winner.score, "*", color=ORANGE, markersize=13, label="winner")
+    if winner.measured_ms:
+        ends = [winner.predicted_ms, winner.measured_ms]
+        axes.plot(ends, [winner.score] * 2, color=ORANGE, linewidth=1)
+        axes.plot(ends[1], winner.score, "D", color=ORANGE, mfc="white", ms=5, label="measured")
+    if front[-1][0] > 8 * front[0][0]:
+        axes.set_xscale("log")
+        plain_log_ticks(axes.xaxis)
+    legend_above(figure, columns=5)
+    caption = (
+        "The front is the whole space's, by the score's additive stand-in. "
+        if is_whole
+        else f"The front is that of the {len(search.others) + 1} networks that the search scored. "
+    )
+    caption += f"On {search.device} the winner is predicted at {latency(winner.predicted_ms)}"
+    caption += (
+        f", and measured {latency(winner.measured_ms)}."
+        if winner.measured_ms
+        else ", and is unverified."
+    )
+    return Plot("front", f"Latency and score on {search.device}", caption, figure)

@@ -1,0 +1,38 @@
+"""The report as one HTML file, which loads nothing and runs nothing."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from lutnas.lut_data.records import now
+from lutnas.report.figures import Plot
+from lutnas.version import __version__
+
+
+@dataclass(frozen=True)
+class Section:
+    """`kind` groups sections in the contents. `code` is a string worth copying."""
+
+    kind: str
+    title: str
+    subtitle: str
+    plots: list[Plot]
+    facts: dict[str, str] = field(default_factory=dict)
+    code: str = ""
+    notes: list[str] = field(default_factory=list)
+
+
+def page(sections: Sequence[Section], notes: Sequence[str]) -> bytes:
+    templates = Environment(
+        loader=FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    html = templates.get_template("page.html").render(
+        sections=sections, notes=notes, version=__version__, date=now()[:10]
+    )
+    return html.encode(errors="replace")

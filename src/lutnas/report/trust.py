@@ -1,0 +1,94 @@
+"""How far to trust a table: its errors, and the state of the device while it was made."""
+
+from itertools import accumulate
+from statistics import median
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from lutnas.lut_data.table import Table
+from lutnas.predictors.accuracy import mape
+from lutnas.predictors.held_out import HeldOut
+from lutnas.report.figures import (
+    BLUE,
+    GREEN,
+    GREY,
+    ORANGE,
+    Plot,
+    legend_above,
+    new_axes,
+    new_figure,
+)
+
+_MOST_POINTS = 300
+_STEPS_IN_TIME = 80
+
+
+def predicted_against_measured(test: HeldOut) -> Plot:
+    by_macs, measured = test.by_macs, test.measured_ms
+    assert by_macs is not None
+    shown = slice(None, None, -(-len(measured) // _MOST_POINTS))
+    ends = np.array([0.94 * measured.min(), 1.06 * measured.max()])
+    figure, axes = new_axes(3.7, xlabel="measured (ms)", ylabel="predicted (ms)")
+    axes.fill_between(ends, 0.95 * ends, 1.05 * ends, color=GREY, alpha=0.2, lw=0, label="±5%")
+    axes.plot(ends, ends, color=GREY, linewidth=0.8)
+    axes.plot(measured[shown], by_macs[shown], "x", color=ORANGE, markersize=5, label="MACs line")
+    axes.plot(measured[shown], test.predicted_ms[shown], "o", color=BLUE, ms=4, label="table")
+    legend_above(figure)
+    caption = (
+        f"{len(measured):,} networks that the fit never saw. The table is off by "
+        f"{mape(test.predicted_ms, measured):.1f}% on average, and a line through MACs by "
+        f"{mape(by_macs, measured):.1f}%."
+    )
+    return Plot("error", "Predicted against measured", caption, figure)
+
+
+def drift_and_temperature(table: Table) -> Plot:
+    lengths = {visit.sitting: visit.at for visit in table.visits}
+    starts = dict(zip(lengths, accumulate(lengths.values(), initial=0.0), strict=False))
+    seconds = np.array([starts[visit.sitting] + visit.at for visit in table.visits])
+    slower = np.array([100 * (median(v.ms) / table.summary[v.model] - 1) for v in table.visits])
+    steps = min(_STEPS_IN_TIME, -(-len(seconds) // 12))
+    edges = np.searchsorted(seconds, np.linspace(0, seconds[-1], steps, endpoint=False))
+    moments = [each for each in np.split(np.arange(len(seconds)), edges) if len(each)]
+    times = [seconds[moment].mean() for moment in moments]
+    low, middle, high = np.array([np.percentile(slower[m], [25, 50, 75]) for m in moments]).T
+
+    temperatures = {
+        label: points
+        for label, field in [("hottest sensor", "hottest_c"), ("battery", "battery_c")]
+        if (points := _readings(table, field, starts))
+    }
+    statuses = _readings(table, "thermal_status", starts)
+    figure = new_figure(4.3 if temperatures else 3.3)
+    panels = figure.subplots(1 + bool(temperatures), sharex=True, squeeze=False)[:, 0]
+    axes: Axes = panels[0]
+    axes.axhline(0, color=GREY, linewidth=0.8)
+    axes.fill_between(times, low, high, color=BLUE, alpha=0.2, lw=0, label="middle half")
+    axes.plot(times, middle, color=BLUE, linewidth=1.2, label="median visit")
+    axes.set_ylabel("slower than undisturbed (%)" if not temperatures else "slower (%)")
+    for (label, points), colour in zip(temperatures.items(), (ORANGE, GREEN), strict=False):
+        panels[1].plot(*zip(*points, strict=True), ".-", color=colour, ms=3, label=label)
+        panels[1].set_ylabel("temperature (°C)")
+        panels[1].yaxis.set_major_locator(MaxNLocator(4))
+    panels[-1].set_xlabel("time spent timing (s)")
+    legend_above(figure, columns=2)
+    caption = (
+        f"Every visit against its own model's latency. The device was slowed for "
+        f"{table.summary.disturbed_share:.0%} of the profile, and the reference networks moved by "
+        f"{table.drift:+.1%} from its first half to its second."
+    )
+    if not temperatures:
+        caption += " It reported no temperature."
+    if worst := max((status for _, status in statuses), default=0):
+        caption += f" Android's thermal status rose to {worst:g}."
+    return Plot("drift", "Drift and temperature", caption, figure)
+
+
+def _readings(table: Table, field: str, starts: dict[int, float]) -> list[tuple[float, float]]:
+    return [
+        (starts[reading.sitting] + reading.at, getattr(reading, field))
+        for reading in table.readings
+        if reading.sitting in starts and getattr(reading, field) is not None
+    ]

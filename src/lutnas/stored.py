@@ -1,0 +1,41 @@
+"""What every stored format shares: a version, and room for later releases to add fields."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+from lutnas.errors import InputError
+
+T = TypeVar("T")
+
+
+class NewerFormatError(InputError):
+    pass
+
+
+def check_version(path: Path, format: str, version: int, newest: int) -> None:
+    if version > newest:
+        raise NewerFormatError(
+            f"{path} has {format} format {version}, and this lutnas reads up to {newest}. "
+            "Upgrade lutnas."
+        )
+
+
+def build(kind: type[T], fields: Mapping[str, Any], **parts: Any) -> T:
+    """Fields that this release does not know are passed over. `parts` are already built."""
+    known = {key: value for key, value in fields.items() if key in kind.__annotations__}
+    return kind(**known | parts)
+
+
+@contextmanager
+def undamaged(path: Path, remedy: str, line: int | None = None) -> Iterator[None]:
+    """Whatever goes wrong in taking the file apart becomes an error that names it."""
+    try:
+        yield
+    except NewerFormatError:
+        raise
+    except (ValueError, TypeError, KeyError, AttributeError, EOFError, RecursionError) as error:
+        place = f" at line {line}" if line else ""
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise InputError(f"{path} is damaged{place} ({cause}). {remedy}") from error
