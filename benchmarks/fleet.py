@@ -2,6 +2,7 @@
 
 The sites are three runtimes on this computer, each with 3,000 Fashion-MNIST images in six classes.
 Run `profile`, then `train` (twice, to use two cores), then `measure` with nothing else running.
+`example` is the fleet file of docs/fleets.md with the first two sites, through the command line.
 """
 
 import argparse
@@ -17,6 +18,7 @@ from unittest.mock import patch
 
 import torch
 from harness import RESULTS, print_table, step, wait_for_quiet
+from harness import lutnas as command
 from PIL import Image
 
 import lutnas
@@ -75,13 +77,28 @@ def largest(own, site, on_progress):
     return best_within(own.target.domain, score.stand_in, own.target.limits()), score
 
 
-def train(ablation: str, seed: int, budgets: dict[str, float], steps: int) -> list[dict]:
-    lines = [f"steps = {steps}", f"finetune_steps = {steps}", f"seed = {seed}"]
-    lines += [f'ablation = "{ablation}"'] * (ablation != "largest")
+def write_fleet(name: str, lines: list[str], budgets: dict[str, float]) -> Path:
     for site, budget in budgets.items():
         fields = {"device": site, "latency": budget, "data": site, "test": site}
         lines += ["[[sites]]", *(f"{key} = {json.dumps(value)}" for key, value in fields.items())]
-    (file := FOLDER / f"{ablation}-{seed}.toml").write_text("\n".join(lines))
+    (file := FOLDER / f"{name}.toml").write_text("\n".join(lines))
+    return file
+
+
+def example() -> list[dict]:
+    file = write_fleet("example", ["steps = 300"], dict.fromkeys(list(SITES)[:2], 2))
+    ran = command("fleet/lut_data", "customize", file, "--out", file.with_suffix(""))
+    return [
+        {key: each["devices"][0][key] for key in ("device", "accuracy", "measured_ms")}
+        | {"run s": ran["seconds"]}
+        for each in ran["output"]
+    ]
+
+
+def train(ablation: str, seed: int, budgets: dict[str, float], steps: int) -> list[dict]:
+    lines = [f"steps = {steps}", f"finetune_steps = {steps}", f"seed = {seed}"]
+    lines += [f'ablation = "{ablation}"'] * (ablation != "largest")
+    file = write_fleet(f"{ablation}-{seed}", lines, budgets)
     out = file.with_suffix("")
     if ablation == "largest" and (FOLDER / "none-0").exists():  # the same search, chosen otherwise
         shutil.copytree(FOLDER / "none-0", out, dirs_exist_ok=True)
@@ -100,9 +117,9 @@ def measure(site: str, files: list[str]) -> list[float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("phase", choices=["profile", "train", "measure"])
+    parser.add_argument("phase", choices=["profile", "train", "measure", "example"])
     parser.add_argument("folder", type=Path, help="Fashion-MNIST")
-    parser.add_argument("--steps", type=int, default=200, help="of search, and of fine-tuning")
+    parser.add_argument("--steps", type=int, default=600, help="of search, and of fine-tuning")
     arguments = parser.parse_args()
     torch.set_num_threads(1)
     tables = {site: step(f"fleet-table-{site}", partial(profile, site)) for site in SITES}
@@ -110,6 +127,8 @@ def main() -> None:
         return print_table([{"site": site, **figures} for site, figures in tables.items()])
     budgets, runs = {site: table["budget ms"] for site, table in tables.items()}, {}
     step("fleet-images", partial(write_images, arguments.folder))
+    if arguments.phase == "example":
+        return print_table(step("fleet-example", example))
     for ablation, seed in RUNS:
         with suppress(lutnas.RunError), locked(FOLDER / f".{ablation}-{seed}.lock", "Taken"):
             work = partial(train, ablation, seed, budgets, arguments.steps)

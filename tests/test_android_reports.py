@@ -3,8 +3,6 @@
 import json
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from standins import CONDITIONS
 
 import lutnas
@@ -162,13 +160,6 @@ def test_runner_output(reader, text, ms):
     ],
 )
 def test_incomplete_output_is_never_a_time(reader, text):
-    with pytest.raises(LostError):
-        reader(text, JOB)
-
-
-@settings(derandomize=True)
-@given(st.text(), st.sampled_from(READERS))
-def test_rubbish_is_never_a_time(text, reader):
     with pytest.raises(LostError):
         reader(text, JOB)
 

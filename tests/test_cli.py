@@ -1,15 +1,19 @@
 import json
+import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 from standins import LARGE_ARCH, TINY, write_table
 
 import lutnas
+from lutnas.cli.parser import parse
 
 ROOT = Path(__file__).parents[1]
 COMMANDS = ["demo", "devices", "profile", "predict", "measure", "validate", "search", "export"]
-COMMANDS += ["import", "train", "evaluate", "customize"]
+COMMANDS += ["import", "train", "evaluate", "customize", "report", "completion"]
 
 
 @pytest.mark.parametrize(
@@ -45,6 +49,15 @@ COMMANDS += ["import", "train", "evaluate", "customize"]
         ("search --device cpu --latency 3 --out junk.onnx", "is a file, not a folder"),
         ("search --macs 9M --pareto", "exactly one --device"),
         ("export --device standin --csv lut_data", "is a folder"),
+        ("export networks --yaml a.yaml", "one table's blocks"),
+        ("export --features", "Give one --device"),
+        ("export --resolution 8", "No usable table in lut_data fits"),
+        ("report --device toaster", "Unknown device"),
+        ("report --device cpu", "run: lutnas profile --device cpu"),
+        ("report --out report.png", "add --plots"),
+        ("report --plots junk.onnx", "is a file, not a folder"),
+        ("report --arch tiny/r224/w1/k9e2/k3e2", "allowed: 3, 5"),
+        ("report --supernet gone", "Give the --out folder of `lutnas train`"),
     ],
 )
 def test_bad_input_gets_a_short_message_and_changes_nothing(cli, store, command, message):
@@ -64,11 +77,40 @@ def test_help_has_an_example(cli, command):
     assert f"example:\n  lutnas {command}" in cli(command, "--help").out
 
 
+@pytest.mark.parametrize("command", COMMANDS)
+def test_the_example_in_the_help_parses(cli, command):
+    example = cli(command, "--help").out.rpartition("lutnas ")[2].partition(">")[0]
+    assert parse(example.split()).command == command
+
+
+@pytest.mark.parametrize(
+    ("typed", "offers"),
+    [
+        ("lutnas rep", {"report"}),
+        ("lutnas export --device st", {"standin"}),
+        ("lutnas export sa", {"samples"}),
+        ("lutnas profile --space fb", {"fbnetv2", "fbnetv2-cifar"}),
+        ("lutnas search --stat", {"--statistic"}),
+    ],
+)
+def test_bash_completes(cli, store, typed, offers):
+    write_table(store, space=TINY)
+    script = f"""{cli("completion", "bash").out}
+        COMP_LINE='{typed}' COMP_POINT={len(typed)} COMP_TYPE=9
+        $(complete -p lutnas | sed 's/.*-F //') 2>/dev/null
+        echo "${{COMPREPLY[@]}}"
+    """
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    words = subprocess.check_output(["bash", "-c", script], env=os.environ | {"PATH": path})
+    assert set(words.decode().split()) == offers
+
+
 def test_demo_runs_the_whole_loop(cli):
     ran = cli("demo", "--space", TINY, "--resolution", 16, "--steps", 20)
     assert ran.status == 0, ran.err
     assert all(word in ran.out for word in ("MACs line", "Retest", "measured", "360 test images"))
     assert Path("lutnas-demo/best/model.onnx").exists()
+    assert "Validation accuracy" in Path("lutnas-demo/report.html").read_text("utf-8")
     assert Path("lutnas-demo/cpu.csv").read_text().startswith("device,runtime,block")
 
 

@@ -23,6 +23,7 @@ from standins import (
 )
 
 import lutnas
+from lutnas.api import customizing, finding
 from lutnas.images.collection import Images
 from lutnas.nas.additive import Domain
 from lutnas.nas.ccdnas import rounds
@@ -199,6 +200,19 @@ def test_the_winner_is_measured_where_the_device_is_attached(fleet):
     assert (here.devices[0].measured_ms > 0, away.devices[0].measured_ms) == (True, None)
 
 
+def test_a_site_that_misses_its_budget_costs_no_other_its_model(fleet, monkeypatch):
+    def find_winner(targets, *others):
+        if targets[0].name == "fast_one":
+            raise lutnas.RunError("It missed.")
+        return finding.find_winner(targets, *others)
+
+    monkeypatch.setattr(customizing, "find_winner", find_winner)
+    with pytest.raises(lutnas.RunError, match=r"Site 1 \(fast_one\): It missed"):
+        lutnas.customize(fleet, out="fleet")
+    assert [path.parent.name for path in Path("fleet").glob("*/result.json")] == ["slow"]
+    assert set(lutnas.dataframe(rows="candidates").search) == {"fleet/slow"}
+
+
 def processes(fleet, out, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = server.getsockname()[1]
@@ -249,6 +263,8 @@ def test_two_processes_agree_with_one_though_a_site_dies_on_the_way(fleet, monke
     ("old", "new", "message"),
     [
         ("steps = 20", "stpes = 20", "unknown key 'stpes'"),
+        ('"1s"', "1s", "latency = 1s\nText goes in straight single quotes"),
+        ("photos/b", r"C:\Users\b", "Text goes in straight single quotes"),
         ("steps = 20", "steps = '20'", "steps is '20'"),
         ('device = "slow"', 'device = "slow"\nbudget = 1', "site 2 (slow): unknown key 'budget'"),
         ('"slow"', '"cpu"', "Site 2 (cpu): No table of cpu fits"),

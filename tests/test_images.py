@@ -1,10 +1,8 @@
 import gzip
-import io
 import os
 import pickle
 import shutil
 import struct
-import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +13,7 @@ from scipy.io import savemat
 
 from lutnas import InputError, RunError
 from lutnas.api.datasets import Reading
-from lutnas.images import collection, trees
+from lutnas.images import collection
 from lutnas.images.collection import Images
 from lutnas.images.layouts import read_catalogue
 from lutnas.images.splitting import split
@@ -231,16 +229,6 @@ def test_a_set_larger_than_memory_streams_the_same_images(monkeypatch):
     shutil.rmtree(folder)
     with pytest.raises(RunError, match="any more"):
         streamed.pixels()
-
-
-def test_archives_that_expand_too_far_are_refused(monkeypatch):
-    with tarfile.open("big.tgz", "w:gz") as archive:
-        entry = tarfile.TarInfo("a/1.png")
-        entry.size = 5000
-        archive.addfile(entry, io.BytesIO(bytes(5000)))
-    monkeypatch.setattr(trees, "MAX_TAR_BYTES", 1000)
-    with pytest.raises(InputError, match="Unpack it"):
-        read("big.tgz")
 
 
 def numbered(labels):

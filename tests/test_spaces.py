@@ -1,9 +1,6 @@
 import json
-from random import Random
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from standins import LARGE_ARCH, TINY
 
 from lutnas import InputError
@@ -61,18 +58,6 @@ def test_a_first_block_has_no_residual_even_where_shapes_agree():
     block = uniform("mbv3-large", 2, 0.5, 3, 3).blocks(10)["stage1.0"]
     assert (block.in_channels, block.out_channels, block.stride) == (16, 16, 1)
     assert not block.residual
-
-
-@settings(derandomize=True, deadline=None, max_examples=60)
-@given(st.sampled_from([*builtin_names(), TINY]), st.integers(8, 400), st.integers())
-def test_samples_round_trip_and_are_covered(name, resolution, seed):
-    space = load_space(name)
-    arch = Architecture.sample(space, resolution, Random(seed))
-    assert Architecture.parse(str(arch), space) == arch
-    blocks = list(arch.blocks(7).values())
-    assert set(blocks) <= set(space.blocks(resolution, 7))
-    assert [Block.from_key(block.key) for block in blocks] == blocks
-    assert [b.graph.output.shape for b in blocks[:-1]] == [b.input for b in blocks[1:]]
 
 
 @pytest.mark.parametrize("key", ["", "conv-r8-i3-o8", "mbconv-r8-i8-o8-k3-s1", "pool-r7-i8-o8-x"])

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from lutnas.api.predicting import device_features, predict
     from lutnas.api.profiling import profile
     from lutnas.api.profiling_all import profile_all
-    from lutnas.api.reporting import report
+    from lutnas.api.reporting import write_report
     from lutnas.api.results import (
         AttachedDevice,
         BlockCost,
@@ -77,10 +77,10 @@ __all__ = [
     "predict",
     "profile",
     "profile_all",
-    "report",
     "search",
     "train",
     "validate",
+    "write_report",
 ]
 
 _HOMES = {
@@ -97,10 +97,10 @@ _HOMES = {
     "predict": "api.predicting",
     "profile": "api.profiling",
     "profile_all": "api.profiling_all",
-    "report": "api.reporting",
     "search": "api.searching",
     "train": "api.training",
     "validate": "api.validating",
+    "write_report": "api.reporting",
 }
 
 if not TYPE_CHECKING:

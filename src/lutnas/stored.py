@@ -17,8 +17,7 @@ class NewerFormatError(InputError):
 def check_version(path: Path, format: str, version: int, newest: int) -> None:
     if version > newest:
         raise NewerFormatError(
-            f"{path} has {format} format {version}, and this lutnas reads up to {newest}. "
-            "Upgrade lutnas."
+            f"{path} has {format} {version}, and this lutnas reads up to {newest}. Upgrade lutnas."
         )
 
 

@@ -11,7 +11,7 @@ from PIL import Image
 from lutnas.api.exporting import export
 from lutnas.api.options import Options
 from lutnas.api.profiling import profile
-from lutnas.api.reporting import report
+from lutnas.api.reporting import write_report
 from lutnas.api.results import ProfileResult, SearchResult, TrainResult
 from lutnas.api.searching import search
 from lutnas.api.training import train
@@ -53,7 +53,7 @@ def demo(folder: Path, space: str, resolution: int, steps: int, on_progress: OnP
     best = folder / "best"
     winner = search("cpu", budget_ms, data=digits, out=best, on_progress=on_progress, **options)
     export("cpu", csv=folder / "cpu.csv", **options)
-    page = report("cpu", out=folder / "report.html", on_progress=on_progress, **options)
+    page = write_report("cpu", out=folder / "report.html", on_progress=on_progress, **options)
     return Demo(training, table, winner, best, folder / "cpu.csv", page.path)
 
 

@@ -30,7 +30,7 @@ Writer = Callable[[], Section]
 MOST_SEARCHES = 12
 
 
-def report(
+def write_report(
     device: StrPath | Sequence[StrPath] | None = None,
     *,
     out: StrPath = "report.html",

@@ -190,7 +190,7 @@ def _features(arguments: Namespace, file: str | None) -> Outcome:
 
 
 def _report(arguments: Namespace, on_progress: OnProgress) -> Outcome:
-    result = lutnas.report(
+    result = lutnas.write_report(
         arguments.device,
         out=arguments.out,
         all_tables=arguments.all,

@@ -16,6 +16,7 @@ from lutnas.errors import InputError
 
 MAX_FILE_BYTES = 2**30  # once expanded
 MAX_TAR_BYTES = 4 * 2**30  # a tar has no index, so it is held in memory
+MAX_ZIP_EXPANSION = 100  # times its size, where that is also more than a tar may hold
 MAX_FILES = 5_000_000
 _CLUTTER = ("__MACOSX", "Thumbs.db", "desktop.ini", "@eaDir")
 _UTF8_FLAG = 0x800
@@ -59,14 +60,17 @@ def gunzipped(data: bytes) -> bytes:
     return _read_all(partial(gzip.open, io.BytesIO(data))) if data[:2] == b"\x1f\x8b" else data
 
 
-def _read_all(opener: Callable[[], IO[bytes] | gzip.GzipFile]) -> bytes:
-    chunks: list[bytes] = []
+def _read_file(path: Path) -> bytes:
+    return _read_all(partial(io.FileIO, path), path.stat().st_size)
+
+
+def _read_all(opener: Callable[[], IO[bytes] | gzip.GzipFile], stated_size: int = 0) -> bytes:
+    data = io.BytesIO()
     with opener() as file:
-        while chunk := file.read(2**22):
-            chunks.append(chunk)
-            if len(chunks) * 2**22 > MAX_FILE_BYTES:
-                raise ValueError(f"larger than {MAX_FILE_BYTES // 2**20} MB")
-    return b"".join(chunks)
+        while max(stated_size, data.tell()) <= MAX_FILE_BYTES:
+            if not data.write(file.read(2**22)):
+                return data.getvalue()
+    raise ValueError(f"larger than {MAX_FILE_BYTES // 2**20} MB")
 
 
 def _is_clutter(part: str) -> bool:
@@ -88,18 +92,18 @@ def _folder(root: Path) -> Iterator[tuple[str, Reader]]:
         for name in names:
             path = Path(folder, name)
             if path.is_file() or path.is_symlink():  # a pipe would block
-                yield (
-                    path.relative_to(root).as_posix(),
-                    partial(_read_all, partial(io.FileIO, path)),
-                )
+                yield path.relative_to(root).as_posix(), partial(_read_file, path)
 
 
 def _zip(path: Path) -> Iterator[tuple[str, Reader]]:
     archive = zipfile.ZipFile(path)  # open for as long as its readers live
+    most = max(MAX_TAR_BYTES, MAX_ZIP_EXPANSION * path.stat().st_size)
+    if sum(entry.file_size for entry in archive.infolist()) > most:
+        raise InputError(f"{path} expands to over {MAX_ZIP_EXPANSION} times its size. Unpack it.")
     for entry in archive.infolist():
         name = _zip_name(entry).replace("\\", "/").removeprefix("./")
         if not name.endswith("/"):
-            yield name, partial(_read_all, partial(archive.open, entry))
+            yield name, partial(_read_all, partial(archive.open, entry), entry.file_size)
 
 
 def _zip_name(entry: zipfile.ZipInfo) -> str:

@@ -71,7 +71,7 @@ def read_header(path: Path) -> Header:
         fields = json.loads(file.readline(_MAX_HEADER_BYTES))
         if fields.pop("format") != FORMAT:
             raise ValueError("not a table")
-        check_version(path, "table", fields["version"], VERSION)
+        check_version(path, "table format", fields["version"], VERSION)
         conditions = Conditions.from_dict(fields["conditions"])
         return build(Header, fields, conditions=conditions, space=space_from_dict(fields["space"]))
 

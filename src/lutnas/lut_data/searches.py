@@ -85,7 +85,7 @@ def _read(path: Path) -> list[Search]:
     text = read_text(path)
     with undamaged(path, "Delete it, or search again."):
         fields = json.loads(text)
-        check_version(path, "search", fields["version"], VERSION)
+        check_version(path, "search format", fields["version"], VERSION)
         return [
             build(
                 Search,

@@ -36,7 +36,7 @@ def read(path: Path) -> tuple[dict[str, dict[str, Tensor]], dict[str, Any]]:
                 groups.setdefault(group, {})[name] = file.get_tensor(key).clone()
     except (OSError, SafetensorError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"Cannot read {path} ({error}). Restore it from a copy.") from None
-    check_version(path, "checkpoint", facts["version"], VERSION)
+    check_version(path, "checkpoint format", facts["version"], VERSION)
     return groups, facts
 
 

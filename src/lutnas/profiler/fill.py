@@ -8,7 +8,8 @@ from lutnas.lut_data import journal
 from lutnas.lut_data.records import Done, Failure, Reading, Sitting, now
 from lutnas.lut_data.table import Table
 from lutnas.profiler.bench import Bench, ModelError, Setup, Subject, open_bench
-from lutnas.profiler.rounds import Meter, Rounds, split_for_memory
+from lutnas.profiler.memory import split_for_memory
+from lutnas.profiler.rounds import Meter, Rounds
 from lutnas.progress import OnProgress
 from lutnas.spaces import Architecture, Block
 from lutnas.version import __version__

@@ -4,17 +4,14 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from random import Random
 from statistics import median
 from time import monotonic
 
-from lutnas.conditions import Conditions
 from lutnas.lut_data.records import Visit
 from lutnas.lut_data.summary import Timing, summarise
 from lutnas.profiler.bench import Bench, Request, Subject
 from lutnas.progress import OnProgress, Progress
-from lutnas.runtimes import get_runtime
 
 MIN_VISITS = 12
 MIN_CALM_VISITS = 8
@@ -50,24 +47,6 @@ def _vague(subject: Subject, timing: Timing, stretch: int) -> bool:
         timing.calm_visits * stretch < MIN_CALM_VISITS
         or timing.uncertainty > EFFORT[subject.kind].uncertainty
     )
-
-
-def split_for_memory(
-    subjects: Sequence[Subject], conditions: Conditions, memory_bytes: int
-) -> list[list[Subject]]:
-    """Equal groups that can each be loaded at once."""
-    needed = sum(_footprint(subject, conditions) for subject in subjects)
-    groups = min(math.ceil(needed / memory_bytes), len(subjects))
-    return [list(subjects[start::groups]) for start in range(groups)]
-
-
-def _footprint(subject: Subject, conditions: Conditions) -> float:
-    graph = subject.source
-    if isinstance(graph, Path):
-        return 1 + 2 * graph.stat().st_size
-    weights = graph.params * get_runtime(conditions.runtime).copies
-    maps = 2 * conditions.batch * max(node.source.elements for node in graph.nodes)
-    return (weights + maps) * (1.5 if conditions.precision == "int8" else 4)
 
 
 @dataclass

@@ -10,7 +10,8 @@ from lutnas.lut_data.records import Visit
 from lutnas.lut_data.summary import Summary, summarise
 from lutnas.lut_data.table import Table
 from lutnas.profiler.bench import Bench, Subject
-from lutnas.profiler.rounds import Meter, Rounds, split_for_memory
+from lutnas.profiler.memory import split_for_memory
+from lutnas.profiler.rounds import Meter, Rounds
 from lutnas.progress import Progress
 
 MIN_SECONDS = 2.5

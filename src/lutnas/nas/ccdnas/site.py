@@ -32,7 +32,8 @@ from lutnas.spaces import Architecture
 
 LATENCY_SAMPLES = 64
 _WEIGHT_DECAY = 3e-5
-_SHIFT = 1 / 16
+_SHIFT = 1 / 32
+_LABEL_SMOOTHING = 0.1
 _BASELINE_RATE = 0.2
 _HISTORY_ROWS = 60
 
@@ -102,7 +103,7 @@ class Site:
             rng = np.random.default_rng([settings.seed, self.own.number, settings.steps + step])
             images, labels = self._batch(rng)
             optimiser.zero_grad()
-            torch.autograd.backward(functional.cross_entropy(self.supernet(arch, images), labels))
+            torch.autograd.backward(_cross_entropy(self.supernet(arch, images), labels))
             step_at_rate(optimiser, settings.learning_rate * ramped_cosine(step, steps))
             after_step()
 
@@ -129,11 +130,9 @@ class Site:
     def _task_loss(self, logs: Tensor, picks: Picks, images: Tensor, labels: Tensor) -> Tensor:
         """A sampled path passes no gradient to the probabilities, so a score function does."""
         if self.settings.supernet == "mixed":
-            return functional.cross_entropy(
-                mixed(self.supernet, self.decisions, logs, images), labels
-            )
+            return _cross_entropy(mixed(self.supernet, self.decisions, logs, images), labels)
         arch = self.decisions.architecture(picks[0])
-        loss = functional.cross_entropy(self.supernet(arch, images), labels)
+        loss = _cross_entropy(self.supernet(arch, images), labels)
         baseline = self._carried.get("baseline", loss.detach())
         self._carried["baseline"] = baseline.lerp(loss.detach(), _BASELINE_RATE)
         return loss + (loss.detach() - baseline) * log_probabilities(logs, picks)[0]
@@ -143,3 +142,7 @@ class Site:
         chosen = images[rng.integers(len(images), size=self.settings.batch)]
         view = views.weak(views.to_tensor(chosen.pixels(), device), rng, self.settings.flip, _SHIFT)
         return views.normalised(view), torch.as_tensor(chosen.labels, device=device)
+
+
+def _cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+    return functional.cross_entropy(logits, labels, label_smoothing=_LABEL_SMOOTHING)

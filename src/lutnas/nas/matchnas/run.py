@@ -74,7 +74,9 @@ class Run:
         with undamaged(self.metrics, "Restore it from a copy."):
             if not (rows := list(csv.DictReader(lines))):
                 raise ValueError("no rows")
-            check_version(self.metrics, "metrics", int(rows[0]["format_version"]), METRICS_VERSION)
+            check_version(
+                self.metrics, "metrics format", int(rows[0]["format_version"]), METRICS_VERSION
+            )
             return {c: [float(row[c]) if row[c] else None for row in rows] for c in _CURVES}
 
     def write(self) -> None:
@@ -105,7 +107,7 @@ class Run:
             fields = json.loads(data)
             if fields["format"] != FORMAT:
                 raise ValueError("not a run")
-            check_version(path, "run", fields["version"], VERSION)
+            check_version(path, f"format {FORMAT}", fields["version"], VERSION)
             space = space_from_dict(fields["space"])
             return build(
                 cls,

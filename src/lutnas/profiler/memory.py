@@ -1,0 +1,38 @@
+"""How many models fit in a device's memory at once."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+from lutnas.conditions import Conditions
+from lutnas.errors import InputError
+from lutnas.profiler.bench import Subject
+from lutnas.runtimes import get_runtime
+
+MAX_PARAMS = 400_000_000  # ONNX and LiteRT files end at 2 GB
+MAX_MODEL_BYTES = 32 * 2**30
+
+
+def split_for_memory(
+    subjects: Sequence[Subject], conditions: Conditions, memory_bytes: int
+) -> list[list[Subject]]:
+    """Equal groups that can each be loaded at once."""
+    needed = sum(_footprint(subject, conditions) for subject in subjects)
+    groups = min(math.ceil(needed / memory_bytes), len(subjects))
+    return [list(subjects[start::groups]) for start in range(groups)]
+
+
+def _footprint(subject: Subject, conditions: Conditions) -> float:
+    graph = subject.source
+    if isinstance(graph, Path):
+        return 1 + 2 * graph.stat().st_size
+    weights = graph.params * get_runtime(conditions.runtime).copies
+    maps = 2 * conditions.batch * max(node.source.elements for node in graph.nodes)
+    needed = (weights + maps) * (1.5 if conditions.precision == "int8" else 4)
+    if graph.params > MAX_PARAMS or needed > MAX_MODEL_BYTES:
+        raise InputError(
+            f"{subject.key} has {graph.params / 1e6:,.0f} M parameters and needs "
+            f"{needed / 2**30:,.0f} GB; the limits are {MAX_PARAMS / 1e6:.0f} M and "
+            f"{MAX_MODEL_BYTES // 2**30} GB. Narrow the space, or lower --resolution or --batch."
+        )
+    return needed
