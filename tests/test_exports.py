@@ -1,5 +1,6 @@
 import io
 import json
+import os
 import re
 import shutil
 from dataclasses import replace
@@ -8,7 +9,7 @@ from random import Random
 
 import pandas as pd
 import pytest
-from standins import CONDITIONS, DATA, TINY, network_ms, rewrite, write_table
+from standins import CONDITIONS, DATA, FEW, TINY, network_ms, rewrite, start, write_table
 
 import lutnas
 from lutnas.api.rows import KINDS
@@ -50,6 +51,13 @@ def test_the_networks_give_the_profiles_own_errors(first_profile, profiled):
         assert 100 * (test[column] / test.measured_ms - 1).abs().mean() == pytest.approx(error)
     predictions = lutnas.predict("cpu", networks.arch)
     assert list(networks.predicted_ms) == pytest.approx([p.latency_ms for p in predictions])
+
+
+def test_exported_networks_can_be_imported(profiled):
+    rows = lutnas.export("cpu", rows="networks", csv="networks.csv")
+    lutnas.import_table("networks.csv", "copy", classes=10)
+    copied = lutnas.dataframe("copy", rows="networks")
+    assert list(copied.measured_ms) == [row["measured_ms"] for row in rows]
 
 
 def test_the_samples_are_every_timed_call_with_the_reading_before_it(profiled):
@@ -134,6 +142,19 @@ def test_a_users_names_stay_text_in_every_export(cli, store, rows):
     lutnas.search("=cmd()", 3, out="@here")
     assert not re.search(r"(^|,)\"?[=@]", cli("export", rows).out, re.MULTILINE)
     assert set(lutnas.dataframe(rows=rows).device) == {"=cmd()"}
+
+
+def test_redirected_csv_is_utf_8_under_a_windows_code_page(store):
+    write_table(store, "手机", FEW, 16)
+    process = start("export", env=os.environ | {"PYTHONIOENCODING": "cp1252"}, text=False)
+    assert set(pd.read_csv(io.BytesIO(process.communicate()[0])).device) == {"手机"}
+
+
+def test_the_documented_dataframe_example_runs(profiled, first_profile, capsys):
+    page = (Path(__file__).parents[1] / "docs/reports.md").read_text("utf-8")
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {"lutnas": lutnas})
+    error = float(re.search(r"cpu +(\S+)", capsys.readouterr().out)[1])
+    assert 100 * error == pytest.approx(first_profile[0].mape, abs=0.001)
 
 
 def test_a_search_of_format_1_opens_whole_and_a_newer_one_is_refused_by_name(cli, store):

@@ -75,7 +75,7 @@ def fleet(store):
 
 def edit(path, old, new):
     assert old in path.read_text()
-    path.write_text(path.read_text().replace(old, new))
+    path.write_text(path.read_text().replace(old, new), "utf-8")
 
 
 def shared(folder):
@@ -263,8 +263,9 @@ def test_two_processes_agree_with_one_though_a_site_dies_on_the_way(fleet, monke
     ("old", "new", "message"),
     [
         ("steps = 20", "stpes = 20", "unknown key 'stpes'"),
-        ('"1s"', "1s", "latency = 1s\nText goes in straight single quotes"),
-        ("photos/b", r"C:\Users\b", "Text goes in straight single quotes"),
+        ('"1s"', "1s", "latency = 1s\nWrite key = value"),
+        ("photos/b", r"C:\Users\b", "straight single quotes"),
+        ("steps = 20", "steps\xa0= 20", "no-break space"),
         ("steps = 20", "steps = '20'", "steps is '20'"),
         ('device = "slow"', 'device = "slow"\nbudget = 1', "site 2 (slow): unknown key 'budget'"),
         ('"slow"', '"cpu"', "Site 2 (cpu): No table of cpu fits"),

@@ -75,6 +75,15 @@ def test_once_for_alls_yaml_has_its_names_and_comes_back_as_a_plain_sum(cli, sto
     assert "was imported" in cli("validate", "--device", "note10").err
 
 
+@pytest.mark.parametrize(("old", "new"), [("\n  ", "\n\t"), (": ", ":\xa0")])
+def test_yaml_as_editors_leave_it_gives_the_same_table(store, old, new):
+    write_table(store, space=TINY)
+    lutnas.export("standin", yaml="plain.yaml")
+    Path("edited.yaml").write_text(Path("plain.yaml").read_text().replace(old, new), "utf-8")
+    plain, edited = (lutnas.import_table(f"{name}.yaml", name)[0] for name in ("plain", "edited"))
+    assert (edited.blocks, edited.slowest_ms) == (plain.blocks, plain.slowest_ms)
+
+
 def test_a_folder_of_yaml_files_is_stored_whole_or_not_at_all(cli, store, tmp_path):
     for resolution in (160, 224):
         write_table(tmp_path / "theirs", space="ofa-mbv3", resolution=resolution)

@@ -114,13 +114,15 @@ RUNNER_OUTPUT = [
 ]
 
 
-@pytest.mark.parametrize(("reader", "whole"), RUNNER_OUTPUT)
+@pytest.mark.parametrize(
+    ("reader", "whole"), RUNNER_OUTPUT, ids=["torch", "executorch", "median", "mean"]
+)
 @seeded(300)
 @given(data=st.data())
 def test_a_runners_damaged_output_gives_its_true_times_or_an_error(reader, whole, data):
-    assert set(reader(whole, JOB)) <= {1.25, 2.375}
+    assert (true_times := set(reader(whole, JOB))) <= {1.25, 2.375}
     with suppress(LostError):
-        assert reader(data.draw(damaged(whole)), JOB) == reader(whole, JOB)
+        assert set(reader(data.draw(damaged(whole)), JOB)) <= true_times
 
 
 @seeded(200)

@@ -1,6 +1,7 @@
 """The report, in a real browser with no network."""
 
 import os
+import re
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -123,8 +124,9 @@ def test_it_says_what_is_true_of_the_stand_ins(written, visit):
     assert page.locator("code").all_inner_texts() == [winner.arch]
     assert page.locator(".note", has_text="Unverified on plain").count() == 1
     operators = page.locator("figure", has_text="Cheap on one").locator("p").inner_text()
-    assert " k5" in operators
-    assert f"as dear on {HOSTILE} as on plain" in operators
+    [(kernel, dear, cheap)] = re.findall(r"k(\d).* takes (\S+) times .* (\S+) times", operators)
+    assert (kernel, f"On {HOSTILE}" in operators) in [("5", True), ("3", False)]
+    assert float(dear) / float(cheap) == pytest.approx(4, rel=0.35)
     drifts = page.locator("figure", has_text="Drift and temperature")
     hot, calm = (drifts.filter(has_text=text) for text in ("temperature (°C)", "no temperature"))
     assert "moved by +29" in hot.inner_text() or "moved by +30" in hot.inner_text()

@@ -13,6 +13,11 @@ from lutnas.errors import InputError, RunError
 
 MAX_TEXT_BYTES = 256 * 2**20
 MAX_TOML_BYTES = 2**20
+_TOML_SLIPS = [
+    ("```", "Remove the Markdown fence."),
+    ("\xa0", "It holds a no-break space, as pasted from a web page. Type a plain one."),
+    ("", r"Write key = value, with text in straight single quotes, as in 'C:\photos' or '2ms'."),
+]
 
 
 def read_text(path: Path, most_bytes: int = MAX_TEXT_BYTES) -> str:
@@ -36,8 +41,8 @@ def read_toml(path: Path) -> dict[str, Any]:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         number = re.search(r"at line (\d+)", str(error))
-        line = text.split("\n")[int(number[1]) - 1 if number else -1].strip()[:200]
-        advice = "Text goes in straight single quotes, as in 'C:\\photos' or '2ms'."
+        line = text.split("\n")[int(number[1]) - 1 if number else -1][:200]
+        advice = next(words for sign, words in _TOML_SLIPS if sign in line)
         raise InputError(f"{path} is not valid TOML: {error}.\n  {line}\n{advice}") from None
 
 

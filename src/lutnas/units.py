@@ -53,4 +53,7 @@ def check_choice(name: str, value: str, allowed: list[str]) -> None:
 
 def check_range(name: str, value: int, lowest: int, highest: int) -> None:
     if type(value) is not int or not lowest <= value <= highest:
-        raise InputError(f"{name} is {value!r}. Give a whole number from {lowest} to {highest}.")
+        bare = ", without quotes" * isinstance(value, str)
+        raise InputError(
+            f"{name} is {value!r}. Give a whole number from {lowest} to {highest}{bare}."
+        )

@@ -4,6 +4,7 @@ import os
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterator
+from io import TextIOWrapper
 from pathlib import Path
 from typing import Any
 
@@ -29,8 +30,10 @@ def run(arguments: Namespace) -> None:
         is_long = isinstance(result, list) and len(result) > 1000  # indenting is ten times slower
         print(to_json(result, indent=None if is_long else 2))
     else:
-        encoding = sys.stdout.encoding
-        print(show().rstrip("\n").encode(encoding, "backslashreplace").decode(encoding))
+        if isinstance(sys.stdout, TextIOWrapper):  # Windows would redirect CSV in its code page
+            encoding = "utf-8" if arguments.command == "export" else None
+            sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
+        print(show().rstrip("\n"))
 
 
 def _options(arguments: Namespace) -> dict[str, Any]:

@@ -54,6 +54,8 @@ class Importer:
         sheet = Sheet.parse(text, path, keys=("arch", "block"), value="latency_ms")
         if not sheet.rows:
             raise InputError(f"{path} has a header and no rows. Check that it was saved whole.")
+        if _whole_number(sheet.rows[0], "format_version") > CSV_VERSION:
+            raise InputError(f"{path} has a format newer than {CSV_VERSION}. Upgrade lutnas.")
         if "arch" in sheet.columns and "block" in sheet.columns:
             raise InputError(f"{path} has both an arch and a block column. Remove one.")
         if "block" in sheet.columns:
@@ -89,8 +91,6 @@ class Importer:
 
     def _block_table(self, rows: list[tuple[Row, float]], sheet: Sheet, path: Path) -> Draft:
         first, timings, blocks = rows[0][0], [], []
-        if _whole_number(first, "format_version") > CSV_VERSION:
-            raise InputError(f"{path} has a format newer than {CSV_VERSION}. Upgrade lutnas.")
         for row, ms in rows:
             with about(row.place):
                 blocks.append(block := Block.from_key(row.cells["block"].lower()))

@@ -54,6 +54,7 @@ def resolution_and_classes(entries: Iterable[Entry], path: Path) -> tuple[int, i
 def parse(text: str, path: Path) -> list[Entry]:
     if len(text) > MAX_CHARACTERS:
         raise InputError(f"{path} is too large to be a lookup table. Check the path.")
+    text = text.replace("\xa0", " ").expandtabs(2)  # as editors leave them; no name holds either
     try:
         root = yaml.compose(text, yaml.SafeLoader)  # nodes keep their lines, and build nothing
     except (yaml.YAMLError, RecursionError) as error:

@@ -14,6 +14,7 @@ from lutnas.errors import InputError
 MAX_ROWS = 200_000
 _HEADER_WITHIN = 50  # rows from the top
 _ALIASES = {"architecture": "arch", "latencyms": "latency_ms"}
+_MEASURED = "measured_ms"  # the latency in our own export of networks
 _NUMBER = re.compile(r"\+?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?")
 _COULD_BE_THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 
@@ -36,6 +37,8 @@ class Sheet:
             lines = _lines(text, delimiter, path)
             for number, cells in lines:
                 columns = list(map(_column_name, cells))
+                if value not in columns:
+                    columns = [value if name == _MEASURED else name for name in columns]
                 if value in columns and any(key in columns for key in keys):
                     return cls(columns, list(_rows(lines, columns, path)), delimiter)
                 if number > _HEADER_WITHIN:

@@ -26,7 +26,7 @@ from urllib.parse import unquote
 
 class Server:
     def __init__(self, session_script: str, settings: dict[str, Any]) -> None:
-        if settings["cores"] != "any":
+        if settings["cores"] != "any" and hasattr(os, "sched_setaffinity"):  # else refused earlier
             os.sched_setaffinity(0, map(int, settings["cores"].split(",")))
         self._open = runpy.run_path(session_script)["Session"]
         self._settings = settings

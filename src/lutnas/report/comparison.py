@@ -1,6 +1,7 @@
 """Several tables of one space and resolution, side by side."""
 
 from collections.abc import Mapping
+from itertools import combinations
 
 import numpy as np
 
@@ -60,22 +61,27 @@ def cheap_and_dear(predictors: Mapping[str, TablePredictor]) -> Plot:
     ticks = np.arange(len(columns)) + 0.5
     axes.set_xticks(ticks, map(shortened, labels), rotation=30, ha="right", rotation_mode="anchor")
 
-    widest = int(np.ptp(shown, axis=1).argmax())
-    dear, cheap = labels[shown[widest].argmax()], labels[shown[widest].argmin()]
     caption = (
         "An operator's cost against what the device's overall speed would suggest: red is dear, "
         "blue is cheap, and ~ marks an estimate. "
-    )
-    if (ratio := np.exp(np.ptp(shown[widest]))) < 1.1:
-        caption += "No operator differs by a tenth, so they would choose much the same networks."
-    else:
-        operator = _described(operators[rows[widest]])
-        caption += (
-            f"In those terms, {operator} is {ratio:.1f} times as dear on {dear} as on {cheap}."
-        )
+    ) + _widest_gap([operators[row] for row in rows], ms[np.ix_(rows, columns)], labels)
     if len(predictors) > len(columns):
         caption += f" These are the {len(columns)} least typical of {len(predictors)} tables."
     return Plot("operators", "Cheap on one, dear on another", caption, figure)
+
+
+def _widest_gap(operators: list[Block], ms: np.ndarray, labels: list[str]) -> str:
+    """Of the two tables that disagree most."""
+    pairs = combinations(range(len(labels)), 2)
+    base, other = max(pairs, key=lambda pair: np.ptp(np.log(ms[:, pair[1]] / ms[:, pair[0]])))
+    ratios = ms[:, other] / ms[:, base]
+    if ratios.max() < 1.1 * ratios.min():
+        return "They agree within a tenth, and so would choose much the same networks."
+    dear, cheap = (_described(operators[row]) for row in (ratios.argmax(), ratios.argmin()))
+    return (
+        f"On {labels[other]}, {dear} takes {ratios.max():.2g} times as long as on {labels[base]}, "
+        f"and {cheap} {ratios.min():.2g} times."
+    )
 
 
 def _most_unlike(operators: list[Block], logs: np.ndarray, matters: np.ndarray) -> list[int]:

@@ -47,7 +47,7 @@ def clusters(cpuinfo: str, frequencies: str) -> list[Cluster]:
 
 
 def health(thermal: str, battery: str) -> Health:
-    """From `dumpsys thermalservice` and `dumpsys battery`."""
+    """From `dumpsys thermalservice` and `dumpsys battery`. Only whole lines count."""
     # The cached temperatures, which come first, can be 20 degrees off.
     current = re.search(r"^Current temperatures from HAL:\s*?\n((?:[ \t]+.*\n?)*)", thermal, re.M)
     temperatures = []
@@ -55,12 +55,12 @@ def health(thermal: str, battery: str) -> Health:
         with suppress(ValueError):
             if math.isfinite(degrees := float(value)) and 0 < degrees < 150:
                 temperatures.append(degrees)
-    tenths = _whole_number(r"^ +temperature: (-?\d+)\s*$", battery)
+    tenths = _whole_number(r"^ +temperature: (-?\d+)\s*\n", battery)
     return Health(
-        thermal_status=_whole_number(r"^Thermal Status: (\d+)\s*$", thermal),
+        thermal_status=_whole_number(r"^Thermal Status: (\d+)\s*\n", thermal),
         hottest_c=max(temperatures, default=None),
         battery_c=tenths / 10 if tenths else None,
-        battery_percent=_whole_number(r"^ +level: (\d+)\s*$", battery),
+        battery_percent=_whole_number(r"^ +level: (\d+)\s*\n", battery),
     )
 
 

@@ -86,9 +86,14 @@ def _benchmark_model(job: Job) -> str:
 
 def read_benchmark_model(text: str, job: Job) -> list[float]:
     """One figure a run: the median, or in old builds the mean. The warm-up's line comes first."""
-    summaries = re.findall(r"\bcount=\d+ .*", text)
+    summaries = re.findall(r"\bcount=\d+ .*\n?", text)
     last = summaries[1] if len(summaries) == 2 else ""
-    patterns = (rf" median=({_NUMBER})", rf" avg=({_NUMBER})", rf" curr=({_NUMBER})\(all same\)")
+    # Each must be followed by more, or a number that was cut off would read as a short time.
+    patterns = (
+        rf" median=({_NUMBER})[ \r\n]",
+        rf" avg=({_NUMBER}) std=\S+\s*$",
+        rf" curr=({_NUMBER})\(all same\)",
+    )
     found = next(filter(None, (re.search(pattern, last) for pattern in patterns)), None)
     return _checked([float(found[1]) / 1000] if found else [], 1, text)
 
