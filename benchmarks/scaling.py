@@ -30,7 +30,7 @@ def write_images(folder: Path, source: Path, count: int) -> Path:
 def table(folder: Path, scale: int, images: Path) -> dict[str, list]:
     """mbv3-large, with ten times as many expansions."""
     text = (Path(definition.__file__).parent / "builtin/mbv3-large.toml").read_text()
-    expansions = [3, 4, 6] if scale == 1 else [2 + n / 2 for n in range(3 * scale)]
+    expansions = [3, 4, 6] if scale == 1 else [(20 + 4 * n) / 10 for n in range(3 * scale)]
     (space := folder / "wide.toml").write_text(text.replace("[3, 4, 6]", str(expansions)))
     write_table(folder, "one", space, 64)
     device = ["--device", "one"]

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from harness import print_table, step
 
-from lutnas.api.datasets import Reading
+from lutnas.api.datasets import ImageReader
 from lutnas.api.finding import find_winner
 from lutnas.lut_data.table import Table
 from lutnas.nas import scores
@@ -37,7 +37,7 @@ def main() -> None:
     torch.set_num_threads(1)
     trained = Trained.read(run := Run.read(arguments.run))
     domain = run.domain
-    test = Reading(domain.resolution, ignore).for_testing(arguments.test, run.classes)
+    test = ImageReader(domain.resolution, ignore).for_testing(arguments.test, run.classes)
     table = TablePredictor(Table.read(arguments.table), domain.classes)
     ends = [table.latency_ms(end(table.block_ms)) for end in (domain.least, domain.most)]
     budgets = np.geomspace(*ends, 7)[1:-1]

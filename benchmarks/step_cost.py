@@ -9,7 +9,7 @@ import torch
 from harness import print_table
 from torch import fx, nn
 
-from lutnas.api.datasets import Reading
+from lutnas.api.datasets import ImageReader
 from lutnas.images.splitting import split
 from lutnas.nas.additive import Domain
 from lutnas.nas.matchnas.presets import settings_for
@@ -42,7 +42,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="Fashion-MNIST")
     torch.set_num_threads(1)
     classes, settings = list("0123456789"), settings_for("laptop", {"warmup_steps": 0}, 250, 10_000)
-    images = Reading(32, ignore).for_testing(parser.parse_args().folder, classes)
+    images = ImageReader(32, ignore).for_testing(parser.parse_args().folder, classes)
     data = split(images, 250, None, np.random.default_rng(0))
     supernet = Supernet(Domain(load_space("mbv3-compact"), 32, 10))
     run = Run(Path(), supernet.domain, classes, settings, "", {}, [], None)

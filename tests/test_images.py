@@ -12,7 +12,7 @@ from PIL import Image
 from scipy.io import savemat
 
 from lutnas import InputError, RunError
-from lutnas.api.datasets import Reading
+from lutnas.api.datasets import ImageReader
 from lutnas.images import collection
 from lutnas.images.collection import Images
 from lutnas.images.layouts import read_catalogue
@@ -26,9 +26,9 @@ NAMES = ["cat", "ant", "bee"]
 
 
 def read(path, split="train", resolution=32):
-    reading = Reading(resolution, ignore)
-    images, classes = reading.for_training(Path(path), read_catalogue(Path(path), split))
-    return images, [classes[label] if label >= 0 else None for label in images.labels], reading
+    reader = ImageReader(resolution, ignore)
+    images, classes = reader.for_training(Path(path), read_catalogue(Path(path), split))
+    return images, [classes[label] if label >= 0 else None for label in images.labels], reader
 
 
 def write(name, content):
@@ -179,13 +179,13 @@ def test_a_real_folder_gives_what_is_an_image_and_lists_the_rest(zipped):
         write(f"photos/{name}", "")
 
     path = shutil.make_archive("all", "zip", ".", "photos") if zipped else "photos"
-    images, labels, reading = read(path, resolution=8)
+    images, labels, reader = read(path, resolution=8)
     assert labels == ["Café au lait", *"bbbbbb", None]
     upright, *others = images.pixels().astype(int)
     assert upright[:3].max() < 20 < 235 < upright[5:].min()
     colours = [(255, 0, 0)] * 3 + [(255,) * 3, (90,) * 3, (90,) * 3, (255, 0, 0)]
     assert np.abs(np.array(others) - np.array(colours)[:, None, None]).max() <= 3
-    assert [Path(each.file).name for each in reading.skipped] == [
+    assert [Path(each.file).name for each in reader.skipped] == [
         "cut.jpg",
         "notes.txt",
         "zero.png",
@@ -200,15 +200,15 @@ def test_train_and_test_folders_are_splits_and_links_do_not_loop():
     assert (len(read("set")[0]), len(read("set", "test")[0])) == (9, 3)
     write_classes(Path("set/val"), 2)
     write("set/loose.png", PIXELS[0])
-    reading = Reading(8, ignore)
-    assert len(reading.for_testing(Path("set"), list(COLOURS), "validation")) == 6
-    assert len(reading.unlabelled(Path("set"))) == 10
+    reader = ImageReader(8, ignore)
+    assert len(reader.for_testing(Path("set"), list(COLOURS), "validation")) == 6
+    assert len(reader.unlabelled(Path("set"))) == 10
 
 
 def test_training_images_are_never_taken_for_test_images():
     write_classes(Path("set/train"), 1)
     with pytest.raises(InputError, match="only its training split"):
-        Reading(8, ignore).for_testing(Path("set"), list(COLOURS))
+        ImageReader(8, ignore).for_testing(Path("set"), list(COLOURS))
 
 
 def test_a_wrapping_folder_is_no_class_but_a_lone_class_is():
@@ -216,7 +216,7 @@ def test_a_wrapping_folder_is_no_class_but_a_lone_class_is():
     write("set/README.txt", "")
     assert read("set")[1] == list(COLOURS)
     write("one/blue/1.png", PIXELS[0])
-    assert Reading(8, ignore).for_testing(Path("one"), ["red", "blue"]).labels.tolist() == [1]
+    assert ImageReader(8, ignore).for_testing(Path("one"), ["red", "blue"]).labels.tolist() == [1]
 
 
 def test_a_set_larger_than_memory_streams_the_same_images(monkeypatch):

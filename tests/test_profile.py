@@ -13,9 +13,9 @@ from lutnas.lut_data.table import Table
 from lutnas.profiler.bench import Subject
 from lutnas.profiler.local import LocalEngine
 from lutnas.profiler.plan import plan_networks
-from lutnas.profiler.rounds import MAX_VISITS, MIN_VISITS, Meter, Rounds
+from lutnas.profiler.rounds import MAX_VISITS, MIN_VISITS, Rounds
 from lutnas.profiler.spot import Spot, time_now
-from lutnas.progress import ignore
+from lutnas.progress import Meter, ignore
 from lutnas.spaces import Architecture, load_space
 
 PROFILE = ("profile", "--device", "cpu", "--space", TINY, "--resolution", 48, "--json")

@@ -3,7 +3,7 @@ import pytest
 from standins import visits_of
 
 from lutnas.lut_data.records import Visit
-from lutnas.lut_data.summary import call_percentiles, retest_errors, summarise
+from lutnas.lut_data.summary import retest_errors, summarise
 
 TRUTH = {f"model{number}": 1 + number / 7 for number in range(30)}
 
@@ -40,7 +40,7 @@ def test_retest_shows_drift():
 
 def test_percentiles_keep_the_disturbed_calls():
     visits = [Visit("a", 0, 0, [1.0] * 8), Visit("a", 0, 1, [3.0] * 2), Visit("b", 0, 2, [9.0])]
-    assert call_percentiles(visits, "a") == (1.0, 3.0)
+    assert summarise(visits).timings["a"].percentiles_ms == (1.0, 3.0)
 
 
 @pytest.mark.parametrize("ms", [[], [0.0], [-1.0], [float("nan")], [float("inf")]])

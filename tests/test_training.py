@@ -15,7 +15,7 @@ from safetensors.torch import load_file, save_file
 from standins import DATA, TINY, write_table
 
 import lutnas
-from lutnas.api.datasets import Reading
+from lutnas.api.datasets import ImageReader
 from lutnas.files import sole_writer
 from lutnas.images.splitting import split
 from lutnas.nas.matchnas import loop, presets, steps
@@ -72,7 +72,7 @@ def one_step(trained, photos, team=None, **settings):
     run = replace(
         Run.read(trained[0].run), settings=Settings(warmup_steps=0, batch=4, mu=3, **settings)
     )
-    images = Reading(16, ignore).for_testing(photos / "labelled", run.classes)
+    images = ImageReader(16, ignore).for_testing(photos / "labelled", run.classes)
     data = split(images, None, None, np.random.default_rng(0))
     spy = Spy(run.domain)
     spy.weights["classifier.linear.weight"] *= 30  # for a spread of confidences

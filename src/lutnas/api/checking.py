@@ -34,9 +34,9 @@ def setup_to_run(format: Format, own: Setup | None, tools: Tools) -> Setup | Non
 def file_accuracy(content: bytes, setup: Setup, images: Images, on_progress: OnProgress) -> float:
     """In percent."""
     runtime, batch = get_runtime(setup.conditions.runtime), setup.conditions.batch
-    axes = ["NCHW".index(axis) for axis in runtime.layout]
     right = 0
-    with tempfile.TemporaryDirectory() as folder, open_bench(setup, on_progress) as bench:
+    scratch = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)  # Windows frees files late
+    with scratch as folder, open_bench(setup, on_progress) as bench:
         (path := Path(folder, f"model{runtime.suffix}")).write_bytes(content)
         side = images[:1].pixels().shape[1]
         bench.load(Subject(path.name, "file", path, (batch, 3, side, side)))
@@ -44,7 +44,7 @@ def file_accuracy(content: bytes, setup: Setup, images: Images, on_progress: OnP
             on_progress(Progress("Testing the exported file", start / len(images)))
             chosen = images[start : start + batch]
             inputs = np.resize(plain(chosen.pixels()).numpy(), (batch, 3, side, side))
-            output = bench.compute(path.name, inputs.transpose(axes).tobytes())
+            output = bench.compute(path.name, inputs.transpose(runtime.axes).tobytes())
             guesses = np.frombuffer(output, np.float32).reshape(batch, -1).argmax(1)
             right += int((guesses[: len(chosen)] == chosen.labels).sum())
     return 100 * right / len(images)

@@ -17,7 +17,7 @@ _CLASS_FOLDERS = "Put each class's images in a folder named for the class."
 
 
 @dataclass
-class Reading:
+class ImageReader:
     resolution: int
     on_progress: OnProgress
     skipped: list[Skipped] = field(default_factory=list)
@@ -42,7 +42,7 @@ class Reading:
                 f"{path} has only its training split, which would flatter the result. Add the "
                 "test split, or give the folder of classes itself."
             )
-        others = [name for name in catalogue.classes if name not in classes]
+        others = sorted(set(catalogue.classes) - set(classes))
         images = self._load(path, catalogue, [*classes, *others])
         if (last := images.labels.max()) >= len(classes):
             raise InputError(

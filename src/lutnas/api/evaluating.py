@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from lutnas.api.datasets import Reading
-from lutnas.api.options import StrPath
+from lutnas.api.datasets import ImageReader
+from lutnas.api.options import StrPath, listed
 from lutnas.api.results import Evaluation
 from lutnas.errors import InputError
 from lutnas.images.collection import Images
@@ -24,10 +24,10 @@ def evaluate(
 ) -> list[Evaluation]:
     """On the labelled images at `data`. By default, the smallest, medium and largest subnets."""
     trained = Trained.read(described := Run.read(Path(run)))
-    names = [archs] if isinstance(archs, str) else list(archs)
+    names: list[str] = listed(archs)
     subnets = {name: named_architecture(name, described) for name in names} or described.landmarks
-    reading = Reading(described.domain.resolution, on_progress)
-    images = reading.for_testing(Path(data), described.classes)
+    reader = ImageReader(described.domain.resolution, on_progress)
+    images = reader.for_testing(Path(data), described.classes)
     return evaluations(trained, subnets, images, on_progress)
 
 

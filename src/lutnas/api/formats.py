@@ -23,7 +23,7 @@ class Format(NamedTuple):
     @classmethod
     def given(cls, options: Mapping[str, Any]) -> "Format":
         """For a search that has no device, and so no table."""
-        runtime = get_runtime(options.get("runtime", "onnxruntime"))
+        runtime = get_runtime(options.get("runtime", DEFAULT_RUNTIME["cpu"]))
         runtime.check("cpu", precision := options.get("precision", "fp32"))
         return cls(runtime.name, precision, options.get("batch", 1))
 

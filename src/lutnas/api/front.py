@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Unpack
 
+from lutnas.api.obtaining import predictor_or_profile
 from lutnas.api.options import Options, StrPath
 from lutnas.api.results import FrontPoint
 from lutnas.api.setups import select
-from lutnas.api.targets import predictor_or_profile
 from lutnas.files import check_writable, write_whole
 from lutnas.nas.additive import Domain
 from lutnas.nas.front import pareto_front

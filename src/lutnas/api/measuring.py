@@ -7,13 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
-from lutnas.api.options import Options, StrPath
+from lutnas.api.options import Options, StrPath, listed
 from lutnas.api.results import Measurement
-from lutnas.api.selection import DEFAULT_RESOLUTION, Selection
+from lutnas.api.selection import Selection
 from lutnas.api.setups import new_setup, select, setup_for
 from lutnas.errors import InputError
+from lutnas.lut_data.records import DEFAULT_RESOLUTION
 from lutnas.lut_data.store import Entry
-from lutnas.lut_data.summary import call_percentiles
 from lutnas.lut_data.table import Table
 from lutnas.profiler.bench import Subject, open_bench
 from lutnas.profiler.spot import TOLERATED_DRIFT, time_now
@@ -31,7 +31,7 @@ def measure(
     **options: Unpack[Options],
 ) -> list[Measurement]:
     """Time architectures or model files, under the conditions of the device's table, if any."""
-    items = [models] if isinstance(models, str | os.PathLike) else list(models)
+    items: list[StrPath] = listed(models)
     if not items:
         return []
     selection = _with_runtime_of_files(select(device, options), items)
@@ -62,15 +62,16 @@ def measure(
         on_progress(Progress(f"The device stayed {spot.drift:.0%} slower than in its table."))
 
     def measurement(subject: Subject) -> Measurement:
-        p50_ms, p90_ms = call_percentiles(spot.visits, subject.key)
+        timing = spot.summary.timings[subject.key]
+        p50_ms, p90_ms = timing.percentiles_ms
         is_file = isinstance(subject.source, Path)
         return Measurement(
             arch=None if is_file else subject.key,
             file=subject.key if is_file else None,
-            latency_ms=spot.summary[subject.key],
+            latency_ms=timing.latency_ms,
             p50_ms=p50_ms,
             p90_ms=p90_ms,
-            calls=sum(len(visit.ms) for visit in spot.visits if visit.model == subject.key),
+            calls=len(timing.calls_ms),
             backend=spot.backend,
             conditions=str(conditions),
         )

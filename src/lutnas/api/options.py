@@ -1,7 +1,7 @@
 """The keywords that most calls share."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import TypedDict, TypeVar, cast
 
 T = TypeVar("T")
@@ -29,8 +29,9 @@ class Options(TypedDict, total=False):
     supernet: StrPath | None
 
 
-def listed(value: T | Sequence[T] | None) -> list[T]:
+def listed(value: T | Iterable[T] | None) -> list[T]:
     """An argument that may be nothing, one item or several."""
     if value is None:
         return []
-    return list(value) if isinstance(value, list | tuple) else [cast(T, value)]
+    is_several = isinstance(value, Iterable) and not isinstance(value, str)
+    return list(cast(Iterable[T], value)) if is_several else [cast(T, value)]

@@ -10,7 +10,7 @@ import torch
 
 from lutnas.api.evaluating import named_architecture
 from lutnas.api.narrowing import budget_limits
-from lutnas.api.options import StrPath
+from lutnas.api.options import StrPath, listed
 from lutnas.errors import InputError
 from lutnas.images.catalogue import Catalogue
 from lutnas.images.decoding import shorter_side
@@ -42,7 +42,7 @@ class Request:
     def of(cls, given: dict[str, Any]) -> "Request":
         """Whatever is wrong with the options alone is refused before any image is read."""
         if narrow := given.pop("narrow", None):
-            given["narrow"] = [narrow] if isinstance(narrow, str) else list(narrow)
+            given["narrow"] = listed(narrow)
         request = cls(given)
         settings = request.settings
         check_choice("preset", request.preset, list(presets.SPACES))

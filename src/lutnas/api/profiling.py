@@ -111,7 +111,8 @@ def _is_resumable(draft: Path, header: Header) -> bool:
         begun = Table.read(draft).header
     except InputError:
         return False
-    return begun.identity == header.identity and begun.created[:10] == header.created[:10]
+    is_same = (begun.identity, begun.classes) == (header.identity, header.classes)
+    return is_same and begun.created[:10] == header.created[:10]
 
 
 def _result(predictor: TablePredictor, measured: int) -> ProfileResult:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from threading import Event, Lock
 from typing import Unpack
 
-from lutnas.api.options import Options, StrPath
+from lutnas.api.options import Options, StrPath, listed
 from lutnas.api.profiling import plan_table, run_profile
 from lutnas.api.results import ProfileResult
 from lutnas.api.scope import Scope
@@ -25,7 +25,7 @@ def profile_all(
     **options: Unpack[Options],
 ) -> list[ProfileResult]:
     """Phones side by side, then this computer. One failure does not stop the others."""
-    devices = [devices] if isinstance(devices, str) else devices
+    devices = listed(devices)
     scope = Scope(force, quick, blocks)
     selections = [select(device, options) for device in devices]
     plans = [plan_table(selection, name=None) for selection in selections]
@@ -50,7 +50,8 @@ def profile_all(
         try:
             for turn in turns:
                 futures |= {index: pool.submit(run, index) for index in turn}
-                wait(futures.values())
+                while wait(futures.values(), timeout=0.5).not_done:
+                    pass  # Windows cannot interrupt an endless wait
         finally:
             stop.set()  # after Ctrl-C, each ends at its next step and cleans up
     failures = [

@@ -10,7 +10,6 @@ from typing import NamedTuple
 from lutnas.api.gathering import Source
 from lutnas.lut_data.records import CSV_VERSION, Reading
 from lutnas.lut_data.searches import Candidate
-from lutnas.lut_data.summary import call_percentiles
 from lutnas.predictors.held_out import held_out
 from lutnas.predictors.table import TablePredictor
 from lutnas.spaces import Block
@@ -96,7 +95,7 @@ def _networks(source: Source) -> Iterator[Cells]:
             "resolution": arch.resolution,
         }
         if timing := table.summary.timings.get(key):
-            cells["p50_ms"], cells["p90_ms"] = call_percentiles(table.visits, key)
+            cells["p50_ms"], cells["p90_ms"] = timing.percentiles_ms
             cells |= {"spread_ms": timing.spread * measured_ms, "visits": timing.visits}
         yield cells
 

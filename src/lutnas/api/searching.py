@@ -132,13 +132,15 @@ def _open(
     """The run, and the images to test its winner on."""
     run = Run.read(Path(folder))
 
-    from lutnas.api.datasets import Reading
+    from lutnas.api.datasets import ImageReader
     from lutnas.nas.matchnas.trained import Trained
 
     trained = Trained.read(run)
     if data is None:
         return trained, trained.validation
-    return trained, Reading(run.domain.resolution, on_progress).for_testing(Path(data), run.classes)
+    return trained, ImageReader(run.domain.resolution, on_progress).for_testing(
+        Path(data), run.classes
+    )
 
 
 def _pair_up(

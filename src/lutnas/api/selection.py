@@ -1,7 +1,6 @@
 """From a device's name and options to one stored table, or to the conditions of a new one."""
 
 import os
-import shlex
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -14,7 +13,7 @@ from lutnas.conditions import Conditions, Hardware
 from lutnas.devices.android.names import aliases, short_name
 from lutnas.errors import InputError
 from lutnas.lut_data import journal
-from lutnas.lut_data.records import Header
+from lutnas.lut_data.records import DEFAULT_CLASSES, DEFAULT_RESOLUTION, DEFAULT_SPACE, Header
 from lutnas.lut_data.store import SUFFIX, Entry, Store
 from lutnas.lut_data.table import nearest_resolution
 from lutnas.nas.additive import Domain
@@ -22,13 +21,11 @@ from lutnas.nas.matchnas.run import Run
 from lutnas.predictors.table import TablePredictor
 from lutnas.profiler.engine import Engine, Tools
 from lutnas.runtimes import get_runtime
+from lutnas.shell import command
 from lutnas.spaces import Family, Space, builtin_names, load_space
 from lutnas.spaces.space import RESOLUTIONS
 from lutnas.units import check_range
 
-DEFAULT_SPACE = "mbv3-large"
-DEFAULT_RESOLUTION = 224
-DEFAULT_CLASSES = 1000
 _RANGES = {
     "resolution": (RESOLUTIONS[0], RESOLUTIONS[-1]),
     "classes": (1, 100_000),
@@ -242,12 +239,7 @@ class Selection:
         options = {"device": self.name, "space": space, "resolution": self.resolution}
         if self.run_folder:
             options = {"device": self.name, "supernet": self.run_folder}
-        words = [
-            f"--{key.replace('_', '-')} {shlex.quote(str(value))}"
-            for key, value in (options | self.conditions).items()
-            if value is not None
-        ]
-        return " ".join(["lutnas profile", *words])
+        return command("profile", options | self.conditions)
 
     def unknown_device(self) -> InputError:
         entries, unreadable = self.store.listing

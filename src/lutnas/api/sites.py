@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
-from lutnas.api.datasets import Reading
+from lutnas.api.datasets import ImageReader
 from lutnas.api.fleet_file import Fleet, SitePlan
 from lutnas.api.options import Options, StrPath
 from lutnas.api.selection import Selection
@@ -62,7 +62,7 @@ def prepare(
     if odd := [key for other in team.gather(common) for key in common if other[key] != common[key]]:
         raise InputError(f"The processes differ in {odd[0]}. Set it alike in every fleet file.")
     plans = fleet.sites[team.rank :: team.size]
-    reading, selections, own = Reading(fleet.resolution, on_progress), [], []
+    reader, selections, own = ImageReader(fleet.resolution, on_progress), [], []
     with together(team):
         for plan in plans:
             with plan.named_in_errors():
@@ -72,7 +72,7 @@ def prepare(
                 )
                 selection.required()
                 selections.append(selection)
-                own.append(reading.for_training(plan.data, read_catalogue(plan.data, "train")))
+                own.append(reader.for_training(plan.data, read_catalogue(plan.data, "train")))
     classes = sorted(
         {name for part in team.gather([n for _, names in own for n in names]) for name in part}
     )
@@ -81,7 +81,7 @@ def prepare(
         with plan.named_in_errors():
             images = images[images.labels != UNLABELLED]
             images = replace(images, labels=np.searchsorted(classes, names)[images.labels])
-            test = reading.for_testing(plan.test, classes) if plan.test else None
+            test = reader.for_testing(plan.test, classes) if plan.test else None
             data = split(images, None, test, np.random.default_rng(fleet.settings.seed))
             if not len(data.validation):
                 raise InputError("It has too few images to hold any out. Give others as `test`.")

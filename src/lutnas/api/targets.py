@@ -5,22 +5,17 @@ from dataclasses import dataclass, field
 from statistics import median
 from typing import NamedTuple
 
-from lutnas import devices
-from lutnas.api.profiling import plan_table, run_profile
-from lutnas.api.scope import Scope
+from lutnas.api.obtaining import exact_setup, predictor_or_profile
 from lutnas.api.selection import Selection
-from lutnas.api.setups import setup_for
-from lutnas.conditions import IMPORTED, UNKNOWN
+from lutnas.conditions import UNKNOWN
 from lutnas.errors import InputError, LutnasError, RunError
-from lutnas.lut_data.records import Header
-from lutnas.lut_data.summary import call_percentiles
 from lutnas.lut_data.table import Table
 from lutnas.nas.additive import Domain, Limit
 from lutnas.predictors.table import TablePredictor
 from lutnas.profiler.bench import Setup, Subject, open_bench
 from lutnas.profiler.fill import fill_table
 from lutnas.profiler.spot import time_now
-from lutnas.progress import OnProgress, Progress
+from lutnas.progress import OnProgress
 from lutnas.spaces import Architecture
 
 MARGIN = (0.05, 0.08)  # twice the table's retest error, kept within these
@@ -57,7 +52,7 @@ class Target:
         predictor = predictor_or_profile(selection, on_progress)
         table = predictor.table
         setup, because = (
-            _verifier(table.header, selection) if verify else (None, "measuring was turned off")
+            exact_setup(table.header, selection) if verify else (None, "measuring was turned off")
         )
         if statistic == "p90" and table.backend == "GPU delegate":
             raise InputError("benchmark_model tells no single calls. Leave out --statistic p90.")
@@ -121,7 +116,7 @@ class Target:
         self.drift = spot.drift
         for arch in finalists:
             latency_ms = spot.summary[str(arch)]
-            p50_ms, p90_ms = call_percentiles(spot.visits, str(arch))
+            p50_ms, p90_ms = spot.summary.timings[str(arch)].percentiles_ms
             # A device that is quicker now than in its table may not stay so.
             usual_ms = latency_ms / min(1 + spot.drift, 1)
             judged_ms = max(p90_ms, usual_ms) if self.statistic == "p90" else usual_ms
@@ -180,53 +175,3 @@ class Target:
         if not self.setup:
             return self.predictor.latency_with_high_end(self.budget_ms / self._tail)
         return self.budget_ms / (1 + self.margin * with_margin) / (self._surprise or self._tail)
-
-
-def _verifier(header: Header, selection: Selection) -> tuple[Setup | None, str | None]:
-    """Where to measure finalists under the table's very conditions, or why that cannot be."""
-    wanted = header.conditions
-    if wanted.hardware.kind == IMPORTED:
-        return None, "its table was imported"
-    try:
-        if not devices.find_matching(wanted.hardware, selection.unit):
-            return None, f"no attached device is {wanted.hardware}"
-    except RunError as error:
-        return None, str(error).rstrip(".")
-    try:
-        setup = setup_for(header, selection)
-    except InputError as error:
-        if selection.tools.runner or selection.tools.runtime_lib:
-            raise
-        return None, str(error).rstrip(".")
-    if setup.conditions != wanted:
-        return None, f"{wanted.runtime} {wanted.runtime_version} is not installed"
-    return setup, None
-
-
-def predictor_or_profile(selection: Selection, on_progress: OnProgress) -> TablePredictor:
-    """Measure what is missing where the device is attached, and estimate it where it is not."""
-    if entry := selection.stored():
-        table = Table.read(entry.path)
-        if not table.is_usable and (setup := _verifier(entry.header, selection)[0]):
-            on_progress(Progress(f"Measuring what the table {entry.header.name} lacks."))
-            with selection.store.writing(setup.device.hardware):
-                if not table.planned:
-                    Scope().write_plan(table.path, selection.store)
-                fill_table(table.path, setup, selection.classes, on_progress)
-            table = Table.read(entry.path)
-        return TablePredictor(table, selection.classes)
-    if (
-        selection.named
-        and not selection.only_on
-        and not any(
-            devices.find_matching(entry.header.conditions.hardware, selection.unit)
-            for entry in selection.named
-        )
-    ):
-        return selection.predictor()
-    setup, header = plan_table(selection, name=None)
-    on_progress(Progress(f"No table of {selection.name} fits, so it is profiled first."))
-    result = run_profile(selection, setup, header, Scope(), on_progress)
-    for note in result.notes:
-        on_progress(Progress(note))
-    return TablePredictor(Table.read(result.path), selection.classes)

@@ -8,7 +8,7 @@ from typing import Any, TypedDict, Unpack
 
 import numpy as np
 
-from lutnas.api.datasets import Reading
+from lutnas.api.datasets import ImageReader
 from lutnas.api.evaluating import evaluations
 from lutnas.api.options import StrPath
 from lutnas.api.planning import Request
@@ -83,15 +83,15 @@ def train(
 
     with join_team() as team:
         on_progress = on_progress if team.leads else ignore
-        reading = Reading(resolution, on_progress)
-        images, classes = reading.for_training(Path(data), catalogue)
+        reader = ImageReader(resolution, on_progress)
+        images, classes = reader.for_training(Path(data), catalogue)
         if unlabelled is not None:
-            others = reading.unlabelled(Path(unlabelled))
+            others = reader.unlabelled(Path(unlabelled))
             images += others[~np.isin(others.digests, images.digests)]
         held_out = (
             None
             if validation is None
-            else reading.for_testing(Path(validation), classes, "validation")
+            else reader.for_testing(Path(validation), classes, "validation")
         )
         parts = split(images, labels, held_out, np.random.default_rng(request.settings.seed))
         if absent := len(classes) - len(set(parts.validation.labels)):
@@ -109,7 +109,7 @@ def train(
             elif team.leads:
                 run = request.new_run(folder, space, resolution, classes, parts, store, on_progress)
                 forecast = begin(run, parts, team, on_progress)
-                if rows := [each._asdict() for each in reading.skipped]:
+                if rows := [each._asdict() for each in reader.skipped]:
                     write_whole({run.skipped: to_csv(rows).encode(errors="backslashreplace")})
             team.wait()
             state = train_to_end(run := Run.read(folder), parts, team, forecast, on_progress)
@@ -130,6 +130,6 @@ def train(
         seconds=state.seconds,
         labelled=len(parts.labelled),
         unlabelled=len(parts.pool) - len(parts.labelled),
-        skipped=[each.file for each in reading.skipped],
+        skipped=[each.file for each in reader.skipped],
         subnets=evaluations(trained, run.landmarks, parts.validation) if can_validate else [],
     )

@@ -22,8 +22,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         _drop_output()
         return 1
     except OSError as error:
-        _drop_output()
-        return _fail(RunError(f"{error}. Check the disk's space and permissions."), False)
+        if is_about_output := error.filename is None:
+            _drop_output()
+        failure = RunError(f"{error}. Check the disk's space and permissions.")
+        return _fail(failure, arguments.json and not is_about_output)
     except KeyboardInterrupt:
         print("Interrupted. Finished work is kept: run it again to go on.", file=sys.stderr)
         return 130

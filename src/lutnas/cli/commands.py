@@ -119,10 +119,8 @@ def _validate(arguments: Namespace, on_progress: OnProgress) -> Outcome:
 def _search(arguments: Namespace, on_progress: OnProgress) -> Outcome:
     latencies = [" ".join(words) for words in arguments.latency]
     budgets = [budget for budget in (*latencies, arguments.macs, arguments.params) if budget]
-    default = Path(
-        "best", safe_name("-".join([*(Path(d).stem for d in arguments.device), *budgets]))
-    )
-    out = Path(arguments.out or default)
+    names = [Path(d).stem if d.endswith(".jsonl") else d for d in arguments.device]
+    out = Path(arguments.out or Path("best", safe_name("-".join([*names, *budgets]))))
     front_file = None
     if arguments.pareto is not None:
         if len(arguments.device) != 1:
@@ -188,7 +186,9 @@ def _features(arguments: Namespace, file: str | None) -> Outcome:
     if len(arguments.device or []) != 1 or arguments.all or arguments.rows != "blocks":
         raise InputError("--features are one table's blocks. Give one --device, and no other rows.")
     rows = list(map(vars, lutnas.device_features(arguments.device[0], **_options(arguments))))
-    write_whole({Path(file): to_csv(rows).encode()} if file else {})
+    if file:
+        check_writable(Path(file))
+        write_whole({Path(file): to_csv(rows).encode()})
     return rows, lambda: f"Wrote {len(rows)} blocks to {file}." if file else to_csv(rows)
 
 

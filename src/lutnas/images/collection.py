@@ -1,5 +1,6 @@
 """Images ready to be batched: in memory, or decoded as they are asked for."""
 
+import math
 import zlib
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -75,7 +76,7 @@ def load(
 ) -> tuple[Images, list[Skipped]]:
     """Every image is decoded once now, so that none fails in the middle of a run."""
     shape = (resolution, resolution, 3)
-    fits = len(items) * np.prod(shape) <= MEMORY_BYTES
+    fits = len(items) * math.prod(shape) <= MEMORY_BYTES
     held = np.empty((len(items) if fits else 0, *shape), np.uint8)
     digests, skipped = {}, []
     for start in range(0, len(items), _CHUNK):

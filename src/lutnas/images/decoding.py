@@ -11,7 +11,7 @@ from lutnas.images.catalogue import Item, Pixels
 MAX_JPEG_PIXELS = 300_000_000
 _JPEG_START = b"\xff\xd8\xff"
 _WHITES = (1, 255, 4095, 65535)  # such a file does not say how many of its bits it uses
-_FORMATS = ("PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF")  # none starts a program
+FORMATS = ("PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF")  # none starts a program
 
 
 class UnreadableError(Exception):
@@ -43,7 +43,7 @@ def _open(item: Item) -> Image.Image:
         return Image.fromarray(item.source)
     data = item.source()
     if not data.startswith(_JPEG_START):
-        return Image.open(io.BytesIO(data), formats=_FORMATS)
+        return Image.open(io.BytesIO(data), formats=FORMATS)
     # Pillow's own limit would refuse a phone's 200 MP photo, which is never decoded at full size.
     image = JpegImageFile(io.BytesIO(data))
     if image.width * image.height > MAX_JPEG_PIXELS:

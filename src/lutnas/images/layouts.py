@@ -1,14 +1,16 @@
 """From a path to a catalogue, whichever way the images are laid out."""
 
-import mimetypes
 import pickle
 import zlib
 from dataclasses import replace
 from pathlib import Path
 
+from PIL import Image
+
 from lutnas.errors import InputError
 from lutnas.images import published
 from lutnas.images.catalogue import Catalogue, Item, Purpose
+from lutnas.images.decoding import FORMATS
 from lutnas.images.trees import Tree, inside, open_tree
 
 _TRAIN, _TEST, _VALIDATION = (
@@ -81,5 +83,7 @@ def _top_folders(tree: Tree) -> list[str]:
 
 
 def _has_loose_images(tree: Tree) -> bool:
-    kinds = (mimetypes.guess_type(name)[0] or "" for name in tree if "/" not in name)
-    return any(kind.startswith("image/") for kind in kinds)
+    formats = (
+        Image.registered_extensions().get(Path(n).suffix.lower()) for n in tree if "/" not in n
+    )
+    return any(each in ("JPEG", *FORMATS) for each in formats)

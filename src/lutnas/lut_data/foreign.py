@@ -10,7 +10,7 @@ from lutnas.conditions import IMPORTED, UNKNOWN, Conditions, Hardware
 from lutnas.errors import InputError, about
 from lutnas.files import read_text
 from lutnas.lut_data import ofa
-from lutnas.lut_data.records import CSV_VERSION, Given, Header, Interval, Record
+from lutnas.lut_data.records import CSV_VERSION, DEFAULT_CLASSES, Given, Header, Interval, Record
 from lutnas.lut_data.sheets import Row, Sheet
 from lutnas.spaces import Architecture, Block, Family, Space
 from lutnas.spaces.chain import ChainSpace
@@ -131,7 +131,9 @@ class Importer:
                     "20 do well."
                 )
             resolution = max(arch.resolution for arch, _ in timed)
-            header = self._header(spaces[name], resolution, self.classes or 1000, rows[0][0])
+            header = self._header(
+                spaces[name], resolution, self.classes or DEFAULT_CLASSES, rows[0][0]
+            )
             drafts.append((header, [Given(str(arch), ms) for arch, ms in timed]))
         return drafts
 

@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, get_args
 
@@ -68,12 +69,17 @@ def sync(path: Path) -> None:
 
 def read_header(path: Path) -> Header:
     with _reading(path, line=1), _open(path) as file:
-        fields = json.loads(file.readline(_MAX_HEADER_BYTES))
-        if fields.pop("format") != FORMAT:
-            raise ValueError("not a table")
-        check_version(path, "table format", fields["version"], VERSION)
-        conditions = Conditions.from_dict(fields["conditions"])
-        return build(Header, fields, conditions=conditions, space=space_from_dict(fields["space"]))
+        return _header(path, file.readline(_MAX_HEADER_BYTES))
+
+
+@lru_cache(maxsize=1024)  # a fleet lists the store once for each of its sites
+def _header(path: Path, line: bytes) -> Header:
+    fields = json.loads(line)
+    if fields["format"] != FORMAT:
+        raise ValueError("not a table")
+    check_version(path, "table format", fields["version"], VERSION)
+    conditions = Conditions.from_dict(fields["conditions"])
+    return build(Header, fields, conditions=conditions, space=space_from_dict(fields["space"]))
 
 
 def read_records(path: Path) -> list[Record]:

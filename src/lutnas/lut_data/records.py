@@ -9,6 +9,9 @@ from lutnas.conditions import Conditions
 from lutnas.spaces import Space
 
 CSV_VERSION = 1  # of the exported rows
+DEFAULT_SPACE = "mbv3-large"
+DEFAULT_RESOLUTION = 224
+DEFAULT_CLASSES = 1000
 
 Role = Literal["reference", "calibration", "test", "quick"]
 

@@ -30,6 +30,13 @@ class Timing:
     spread: float
     visits: int
     calm_visits: int
+    calls_ms: list[float]  # every one, disturbed or not
+
+    @property
+    def percentiles_ms(self) -> tuple[float, float]:
+        """The median and the 90th."""
+        p50, p90 = np.percentile(self.calls_ms, [50, 90])
+        return float(p50), float(p90)
 
     @property
     def uncertainty(self) -> float:
@@ -75,7 +82,9 @@ def summarise(visits: Sequence[Visit]) -> Summary:
         steady = np.sort((times - pace)[_calmest(members, pace)])
         low, high = _quartiles(steady)
         calm = int((pace[members] <= DISTURBED).sum())
-        timings[name] = Timing(float(np.exp(_midmean(steady))), high - low, len(members), calm)
+        calls_ms = [call for index in members.tolist() for call in visits[index].ms]
+        latency_ms = float(np.exp(_midmean(steady)))
+        timings[name] = Timing(latency_ms, high - low, len(members), calm, calls_ms)
     return Summary(timings, float(np.average(pace > DISTURBED, weights=duration)))
 
 
@@ -88,13 +97,6 @@ def retest_errors(visits: Sequence[Visit], models: Iterable[str]) -> Floats:
     late = summarise([v for each in by_sitting.values() for v in each[len(each) // 2 :]])
     both = early.timings.keys() & late.timings.keys()
     return np.array([late[model] / early[model] - 1 for model in models if model in both])
-
-
-def call_percentiles(visits: Iterable[Visit], model: str) -> tuple[float, float]:
-    """The median and 90th percentile of all timed calls, disturbed or not."""
-    calls = [call for visit in visits if visit.model == model for call in visit.ms]
-    p50, p90 = np.percentile(calls, [50, 90])
-    return float(p50), float(p90)
 
 
 def _separate(models: NDArray[np.int64], times: Floats) -> tuple[Floats, dict[int, float]]:

@@ -1,7 +1,6 @@
 """A table in memory. Every figure derives from its records."""
 
 import math
-import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,6 +13,9 @@ import numpy as np
 from lutnas.conditions import UNKNOWN, join_backends
 from lutnas.lut_data import journal
 from lutnas.lut_data.records import (
+    DEFAULT_CLASSES,
+    DEFAULT_RESOLUTION,
+    DEFAULT_SPACE,
     Done,
     Given,
     Header,
@@ -28,6 +30,7 @@ from lutnas.lut_data.records import (
     Visit,
 )
 from lutnas.lut_data.summary import Floats, Summary, retest_errors, summarise
+from lutnas.shell import command
 from lutnas.spaces import Architecture
 
 T = TypeVar("T")
@@ -181,9 +184,9 @@ def profile_command(header: Header) -> str:
     on_phone = conditions.hardware.kind == "android"
     options = {
         "device": (header.name, None),
-        "space": (header.space.name, "mbv3-large"),
-        "resolution": (header.resolution, 224),
-        "classes": (header.classes, 1000),
+        "space": (header.space.name, DEFAULT_SPACE),
+        "resolution": (header.resolution, DEFAULT_RESOLUTION),
+        "classes": (header.classes, DEFAULT_CLASSES),
         "runtime": (conditions.runtime, UNKNOWN),
         "threads": (conditions.threads, 1),
         "accelerator": (conditions.accelerator, "cpu" if on_phone else conditions.accelerator),
@@ -191,8 +194,9 @@ def profile_command(header: Header) -> str:
         "precision": (conditions.precision, "fp32"),
         "batch": (conditions.batch, 1),
     }
-    words = [f"--{k} {shlex.quote(str(v))}" for k, (v, default) in options.items() if v != default]
-    if conditions.runtime_version.startswith("sha256-") and conditions.accelerator == "cpu":
-        # A hash stands for the user's own library, or for a runner, which is remembered.
-        words += ["--runtime-lib YOUR_LIBRARY"] * (conditions.runtime in ("litert", "onnxruntime"))
-    return " ".join(["lutnas profile", *words])
+    given = {key: value for key, (value, default) in options.items() if value != default}
+    # A hash stands for the user's own library, or for a runner, which is remembered.
+    is_own = conditions.runtime_version.startswith("sha256-") and conditions.accelerator == "cpu"
+    if is_own and conditions.runtime in ("litert", "onnxruntime"):
+        given["runtime_lib"] = "YOUR_LIBRARY"
+    return command("profile", given)

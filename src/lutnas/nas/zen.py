@@ -35,10 +35,9 @@ def zen_score(arch: Architecture) -> float:
         log_scale = 0.0
         for node, conv in layers:
             weight = normal(node.weight_shape, node.name)
-            groups = conv.channels if conv.depthwise else 1
             for index, source in enumerate(maps):
                 raw = functional.conv2d(
-                    source, weight, None, conv.stride, conv.kernel // 2, 1, groups
+                    source, weight, None, conv.stride, conv.padding, 1, conv.groups
                 )
                 mean, variance = torch.zeros(conv.channels), torch.zeros(conv.channels)
                 # With momentum 1 the running statistics are this batch's.
@@ -68,7 +67,7 @@ def additive_score(block: Block) -> float:
 
 
 def _unpadded_share(node: Node, conv: Conv) -> float:
-    size, reach = node.source.size, conv.kernel // 2
+    size, reach = node.source.size, conv.padding
     centres = range(0, size, conv.stride)
     taps = sum(min(centre + reach, size - 1) - max(centre - reach, 0) + 1 for centre in centres)
     return (taps / (len(centres) * conv.kernel)) ** 2

@@ -9,7 +9,7 @@ import numpy as np
 
 from lutnas.errors import InputError
 from lutnas.lut_data.records import Role
-from lutnas.lut_data.summary import Floats, call_percentiles
+from lutnas.lut_data.summary import Floats
 from lutnas.lut_data.table import Table, profile_command
 from lutnas.predictors.accuracy import MacsLine
 from lutnas.predictors.fit import Cost, Fit
@@ -142,7 +142,8 @@ class TablePredictor:
         """A typical network's 90th percentile over its latency, if single calls are known."""
         if self.table.header.imported:
             return None
-        tails = [call_percentiles(self.table.visits, str(a))[1] / ms for a, ms in self._timed]
+        timings = self.table.summary.timings
+        tails = [timings[str(arch)].percentiles_ms[1] / ms for arch, ms in self._timed]
         return max(1.0, float(np.median(tails)))
 
     def by_macs(self, networks: Sequence[Architecture]) -> Floats | None:

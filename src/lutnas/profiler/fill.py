@@ -1,20 +1,20 @@
 """Measuring whatever a table plans and lacks, and appending it round by round."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from lutnas.lut_data import journal
-from lutnas.lut_data.records import Done, Failure, Reading, Sitting, now
+from lutnas.lut_data.records import Done, Failure, Reading, Sitting, Visit, now
 from lutnas.lut_data.table import Table
 from lutnas.profiler.bench import Bench, ModelError, Setup, Subject, open_bench
 from lutnas.profiler.memory import split_for_memory
-from lutnas.profiler.rounds import Meter, Rounds
-from lutnas.progress import OnProgress
+from lutnas.profiler.rounds import Rounds
+from lutnas.progress import Meter, OnProgress
 from lutnas.spaces import Architecture, Block
 from lutnas.version import __version__
 
 NETWORK_COST = 8  # in blocks, for the time left
+RECENT_SITTINGS = 4  # that tell a new one what a calm pace is; all would take quadratic time
 
 
 def fill_table(path: Path, setup: Setup, classes: int | None, on_progress: OnProgress) -> int:
@@ -40,11 +40,14 @@ def fill_table(path: Path, setup: Setup, classes: int | None, on_progress: OnPro
     if groups:
         costs = [len(g) * (NETWORK_COST if g[0].kind == "network" else 1) for g in groups]
         with open_bench(setup, on_progress) as bench:
-            meter = Meter(on_progress)
+            meter, made = Meter(on_progress), list[list[Visit]]()
             try:
                 for group, cost in zip(groups, costs, strict=True):
                     rounds = Rounds(bench, group, references, meter, cost / sum(costs))
-                    _record_sitting(Table.read(path), bench, rounds, group)
+                    number = len(table.sittings) + len(made)
+                    recent = [visit for visits in made[-RECENT_SITTINGS:] for visit in visits]
+                    earlier = [*table.visits, *recent]
+                    made.append(_record_sitting(path, number, bench, rounds, group, earlier))
             except ModelError as error:
                 journal.append(path, [Failure(error.key, error.cause)])
                 raise
@@ -64,13 +67,20 @@ def _wanted_blocks(table: Table, classes: int | None) -> list[Block]:
     )
 
 
-def _record_sitting(table: Table, bench: Bench, rounds: Rounds, group: Sequence[Subject]) -> None:
-    number = len(table.sittings)
-    journal.append(
-        table.path, [Sitting(number, now(), bench.backend, bench.device.system, __version__)]
-    )
-    for visits in rounds.run(number, earlier=table.visits):
+def _record_sitting(
+    path: Path,
+    number: int,
+    bench: Bench,
+    rounds: Rounds,
+    group: list[Subject],
+    earlier: list[Visit],
+) -> list[Visit]:
+    journal.append(path, [Sitting(number, now(), bench.backend, bench.device.system, __version__)])
+    made = []
+    for visits in rounds.run(number, earlier):
         health = bench.take_health()
         readings = [Reading(number, visits[0].at, *health)] if health else []
-        journal.append(table.path, [*readings, *visits])
-    journal.append(table.path, [Done(subject.key) for subject in group])
+        journal.append(path, [*readings, *visits])
+        made += visits
+    journal.append(path, [Done(subject.key) for subject in group])
+    return made

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from random import Random
 from statistics import median
 from time import monotonic
@@ -11,7 +11,7 @@ from time import monotonic
 from lutnas.lut_data.records import Visit
 from lutnas.lut_data.summary import Timing, summarise
 from lutnas.profiler.bench import Bench, Request, Subject
-from lutnas.progress import OnProgress, Progress
+from lutnas.progress import Meter
 
 MIN_VISITS = 12
 MIN_CALM_VISITS = 8
@@ -47,21 +47,6 @@ def _vague(subject: Subject, timing: Timing, stretch: int) -> bool:
         timing.calm_visits * stretch < MIN_CALM_VISITS
         or timing.uncertainty > EFFORT[subject.kind].uncertainty
     )
-
-
-@dataclass
-class Meter:
-    """Turns shares of the work into progress with time left."""
-
-    on_progress: OnProgress
-    done: float = 0.0
-    started: float = field(default_factory=monotonic)
-
-    def advance(self, message: str, share: float) -> None:
-        self.done = min(self.done + share, 1.0)
-        elapsed = monotonic() - self.started
-        left = elapsed * (1 / self.done - 1) if self.done > 0.03 else None
-        self.on_progress(Progress(message, self.done, left))
 
 
 class Rounds:

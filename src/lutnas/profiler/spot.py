@@ -11,8 +11,8 @@ from lutnas.lut_data.summary import Summary, summarise
 from lutnas.lut_data.table import Table
 from lutnas.profiler.bench import Bench, Subject
 from lutnas.profiler.memory import split_for_memory
-from lutnas.profiler.rounds import Meter, Rounds
-from lutnas.progress import Progress
+from lutnas.profiler.rounds import Rounds
+from lutnas.progress import Meter, Progress
 
 MIN_SECONDS = 2.5
 TOLERATED_DRIFT = 0.03

@@ -25,6 +25,11 @@ class Runtime:
     copies: float = 2  # of the weights, in the memory of a loaded model
 
     @property
+    def axes(self) -> list[int]:
+        """The transposition from NCHW to its layout."""
+        return ["NCHW".index(axis) for axis in self.layout]
+
+    @property
     def session_script(self) -> Path:
         return Path(__file__).parent / self.package / "session.py"
 

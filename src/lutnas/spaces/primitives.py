@@ -21,7 +21,7 @@ class Shape(NamedTuple):
 
 @dataclass(frozen=True)
 class Conv:
-    """Padded by kernel // 2 on every side. It trains with batch norm or else with a bias."""
+    """It trains with batch norm, or else with a bias."""
 
     channels: int
     kernel: int = 1
@@ -29,6 +29,15 @@ class Conv:
     depthwise: bool = False
     norm: bool = True
     activation: Activation = "none"
+
+    @property
+    def padding(self) -> int:
+        """On every side."""
+        return self.kernel // 2
+
+    @property
+    def groups(self) -> int:
+        return self.channels if self.depthwise else 1
 
 
 @dataclass(frozen=True)

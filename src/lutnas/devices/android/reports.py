@@ -22,9 +22,8 @@ class Cluster(NamedTuple):
 
 
 def properties(text: str) -> dict[str, str]:
-    """From `getprop`, or from a build.prop file."""
-    listed = re.findall(r"^\[([^\]\n]+)\]: \[(.*)\]\s*$", text, re.MULTILINE)
-    return dict(listed or re.findall(r"^([\w.-]+)=(.*?)\s*$", text, re.MULTILINE))
+    """From `getprop`."""
+    return dict(re.findall(r"^\[([^\]\n]+)\]: \[(.*)\]\s*$", text, re.MULTILINE))
 
 
 def clusters(cpuinfo: str, frequencies: str) -> list[Cluster]:

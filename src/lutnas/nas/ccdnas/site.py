@@ -54,8 +54,7 @@ class Site:
     def __init__(self, own: Holdings, decisions: Decisions, settings: Settings) -> None:
         self.own, self.decisions, self.settings = own, decisions, settings
         device = own.features.device
-        self.supernet = Supernet(decisions.domain, settings.seed)
-        self.supernet.load(self.supernet.weights, device)
+        self.supernet = Supernet(decisions.domain, settings.seed).to(device)
         with torch.random.fork_rng(devices=[]):  # every site starts from the same values
             torch.default_generator.manual_seed(settings.seed)
             sizes = own.features.shape[1], len(own.device_vector)

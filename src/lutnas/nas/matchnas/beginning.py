@@ -29,7 +29,7 @@ def begin(run: Run, data: Data, team: Team, on_progress: OnProgress) -> Forecast
         run.domain, run.classes, settings.init, settings.seed, on_progress
     )
     run = replace(run, started_from=source)
-    state = State(supernet.load(supernet.weights, team.device))
+    state = State(supernet.to(team.device))
     teacher, seconds, start = None, 0.0, source or "random weights"
     if settings.teacher:
         count = min(len(data.pool), WARMUP_BATCH * max(settings.warmup_steps // _LESSON_REPEATS, 1))

@@ -39,9 +39,8 @@ def settings_for(preset: str, given: dict[str, Any], labelled: int, pool: int) -
         defaults = {"mu": mu, "steps": _PAPER_EPOCHS * -(-pool // (asked.batch * mu))}
     else:
         is_taught = asked.teacher or given.get("init", "none") != "none"
-        has_largest = METHODS[asked.method].subnets == "largest and random"
         defaults = _LAPTOP | (_TAUGHT_RATES if is_taught else _FRESH_RATES)
-        defaults["sandwich"] = has_largest and asked.subnets > 2
+        defaults["sandwich"] = asked.trains_largest and asked.subnets > 2
     if asked.teacher:
         steps = min(_TEACHER_PASSES * pool // WARMUP_BATCH, _MOST_TEACHER_STEPS)
         defaults["warmup_steps"] = max(steps, asked.warmup_steps)

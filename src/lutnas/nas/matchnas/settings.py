@@ -64,11 +64,15 @@ class Settings:
         for name in ("threshold", "learning_rate", "warmup_learning_rate", "weight_decay", "shift"):
             if not 0 <= (value := getattr(self, name)) <= 1:
                 raise InputError(f"{name.replace('_', ' ')} is {value}. Give a number from 0 to 1.")
-        has_largest = METHODS[self.method].subnets == "largest and random"
-        if self.sandwich and not (has_largest and self.subnets > 1):
+        if self.sandwich and not (self.trains_largest and self.subnets > 1):
             raise InputError("--sandwich needs matchnas or control, and two subnets or more.")
         if self.strong_students and self.method != "matchnas":
             raise InputError("Only matchnas has students. Leave out --strong-students.")
+
+    @property
+    def trains_largest(self) -> bool:
+        """In every step, beside other subnets."""
+        return METHODS[self.method].subnets == "largest and random"
 
     @property
     def total_steps(self) -> int:

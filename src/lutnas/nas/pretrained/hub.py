@@ -47,7 +47,8 @@ def _locate(source: str) -> Path:
             if (path / name).is_file():
                 return path / name
         raise InputError(f"{source} holds no {_WEIGHTS}. Give the file of weights itself.")
-    is_local = path.suffix.lower() in _SUFFIXES or ("/" in source and path.parent.is_dir())
+    is_in_folder = "/" in source and path.parent.is_dir() and not source.startswith("timm/")
+    is_local = path.suffix.lower() in _SUFFIXES or is_in_folder
     if is_local or not _HUB_NAME.fullmatch(source):
         raise InputError(
             f"There is no file {source}. Check the path, or give a name on the Hugging Face hub, "

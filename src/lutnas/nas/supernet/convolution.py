@@ -21,8 +21,7 @@ def convolve(source: Tensor, weight: Tensor, conv: Conv) -> Tensor:
         if conv.depthwise and (conv.kernel > 3 or size < 3):
             result: Tensor = _SmallDepthwise.apply(source, weight, conv.stride)  # type: ignore[no-untyped-call]
             return result
-    groups = conv.channels if conv.depthwise else 1
-    return functional.conv2d(source, weight, None, conv.stride, conv.kernel // 2, 1, groups)
+    return functional.conv2d(source, weight, None, conv.stride, conv.padding, 1, conv.groups)
 
 
 class _SmallDepthwise(torch.autograd.Function):

@@ -50,6 +50,9 @@ class Supernet:
     def device(self) -> torch.device:
         return next(iter(self.weights.values())).device
 
+    def to(self, device: torch.device) -> "Supernet":
+        return self.load(self.weights, device)
+
     def load(self, weights: dict[str, Tensor], device: torch.device | str = "cpu") -> "Supernet":
         for name, own in self.weights.items():
             if weights[name].shape != own.shape:

@@ -111,7 +111,7 @@ class PhoneEngine:
             np.ones(model.input_shape, np.float32) if self.runner else random_input(model.graph, 1)
         )
         expected = evaluate(model, images).ravel()
-        images = images.transpose(["NCHW".index(axis) for axis in self.runtime.layout])
+        images = images.transpose(self.runtime.axes)
         timer.load(
             SELF_TEST_MODEL, ModelFile("network", model.input_shape, self.runtime.write(model))
         )

@@ -82,7 +82,7 @@ class _Writer:
 
     def padded(self, node: Node, conv: Conv, source: int) -> tuple[int, int]:
         """SAME padding starts a pixel later than PyTorch's at stride 2 on an even size."""
-        (channels, size), reach = node.source, conv.kernel // 2
+        (channels, size), reach = node.source, conv.padding
         if max((node.shape.size - 1) * conv.stride + conv.kernel - size, 0) // 2 == reach:
             return source, _SAME
         sides = np.array([[0, 0], [reach, reach - 1], [reach, reach - 1], [0, 0]], np.int32)

@@ -65,10 +65,9 @@ class _Forward:
     def operation(self, node: Node) -> None:
         match node.op:
             case Conv() as conv:
-                geometry = ([conv.stride] * 2, [conv.kernel // 2] * 2, [1, 1])
-                groups = conv.channels if conv.depthwise else 1
+                geometry = ([conv.stride] * 2, [conv.padding] * 2, [1, 1])
                 clamp = (0.0 if conv.activation == "relu" else None, None)
-                state = (*self.model.weights[node.name], *geometry, groups, *clamp)
+                state = (*self.model.weights[node.name], *geometry, conv.groups, *clamp)
                 packed = Instance(Global(_CONTEXTS, "Conv2dOpContext"), state)
                 self.call("prepacked::conv2d_clamp_run", packed)
                 if conv.activation in _ACTIVATIONS:

@@ -45,8 +45,8 @@ class _Writer:
                     f"{node.name}.raw",
                     kernel_shape=[conv.kernel] * 2,
                     strides=[conv.stride] * 2,
-                    pads=[conv.kernel // 2] * 4,
-                    group=conv.channels if conv.depthwise else 1,
+                    pads=[conv.padding] * 4,
+                    group=conv.groups,
                 )
                 return self.activation(node, conv, raw)
             case Linear():

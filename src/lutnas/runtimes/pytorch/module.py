@@ -72,9 +72,8 @@ def _layer(node: Node, model: Model) -> nn.Module:
     inputs, outputs = node.source.channels, node.shape.channels
     layer: nn.Module
     if isinstance(op := node.op, Conv):
-        groups = outputs if op.depthwise else 1
         layer = nn.Conv2d(
-            inputs, outputs, op.kernel, op.stride, op.kernel // 2, groups=groups, device="meta"
+            inputs, outputs, op.kernel, op.stride, op.padding, groups=op.groups, device="meta"
         )
     else:
         layer = nn.Linear(inputs, outputs, device="meta")
