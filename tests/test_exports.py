@@ -55,9 +55,10 @@ def test_the_networks_give_the_profiles_own_errors(first_profile, profiled):
 
 def test_exported_networks_can_be_imported(profiled):
     rows = lutnas.export("cpu", rows="networks", csv="networks.csv")
-    lutnas.import_table("networks.csv", "copy", classes=10)
+    lutnas.import_table("networks.csv", "copy")
     copied = lutnas.dataframe("copy", rows="networks")
     assert list(copied.measured_ms) == [row["measured_ms"] for row in rows]
+    assert list(copied.params) == [row["params"] for row in rows]
 
 
 def test_the_samples_are_every_timed_call_with_the_reading_before_it(profiled):
@@ -88,6 +89,25 @@ def test_a_search_replaces_the_one_in_its_folder_and_one_with_no_folder_leaves_n
         ("both", 1.5),
         ("other", 2.5),
     ]
+
+
+def test_a_search_belongs_to_its_own_table_alone(cli, two):
+    lutnas.export("a", csv="a.csv")
+    lutnas.import_table("a.csv", "a")
+    assert list(lutnas.dataframe(rows="candidates").query("is_winner").device) == [
+        "a",
+        "b, the other",
+    ]
+    two[0][0].unlink()
+    assert "the search both on a, whose table is not" in cli("export", "candidates").err
+    lutnas.search(macs="200M", out="both")
+    assert lutnas.export(rows="candidates") == []
+
+
+def test_a_resolution_finds_the_table_that_a_search_was_estimated_from(store):
+    write_table(store, space=TINY, resolution=128)
+    assert lutnas.search("standin", 3, resolution=96, out="best").input.resolution == 96
+    assert set(lutnas.dataframe(rows="candidates", resolution=96).resolution) == {96}
 
 
 def test_a_store_that_takes_no_record_still_gives_the_model(cli, store):

@@ -10,7 +10,17 @@ from xml.etree import ElementTree
 import pytest
 from PIL import Image
 from playwright.sync_api import sync_playwright
-from standins import CHAIN, CONDITIONS, FEW, TINY, block_ms, lone_block_ms, rewrite, write_table
+from standins import (
+    CHAIN,
+    CONDITIONS,
+    FEW,
+    TINY,
+    block_ms,
+    lone_block_ms,
+    rewrite,
+    scale_times,
+    write_table,
+)
 
 import lutnas
 from lutnas.lut_data import journal
@@ -40,11 +50,11 @@ def written(tmp_path_factory, trained):
     """Two stand-in devices, one hot and slow at large kernels, and a search of a real run."""
     folder = tmp_path_factory.mktemp("report")
     store, common = folder / "lut_data", {"space": TINY, "resolution": 16, "classes": 3}
-    write_table(store, "plain", **common)
+    write_table(store, "plain", lone=lambda block: block_ms(block) + 1e-5, **common)
     hot = write_table(
         store,
         HOSTILE,
-        lone=lambda block: dear_k5(block) + 0.02,
+        lone=lambda block: dear_k5(block) + 1e-5,
         whole=lambda arch: sum(map(dear_k5, arch.blocks(3).values())),
         pace=lambda moment: 1.3 if moment > 0.6 else 1,
         **common,
@@ -126,7 +136,7 @@ def test_it_says_what_is_true_of_the_stand_ins(written, visit):
     operators = page.locator("figure", has_text="Cheap on one").locator("p").inner_text()
     [(kernel, dear, cheap)] = re.findall(r"k(\d).* takes (\S+) times .* (\S+) times", operators)
     assert (kernel, f"On {HOSTILE}" in operators) in [("5", True), ("3", False)]
-    assert float(dear) / float(cheap) == pytest.approx(4, rel=0.35)
+    assert float(dear) / float(cheap) == pytest.approx(4, rel=0.1)
     drifts = page.locator("figure", has_text="Drift and temperature")
     hot, calm = (drifts.filter(has_text=text) for text in ("temperature (°C)", "no temperature"))
     assert "moved by +29" in hot.inner_text() or "moved by +30" in hot.inner_text()
@@ -172,6 +182,23 @@ def test_chains_imports_and_namesakes_are_shown_and_what_cannot_be_is_named(stor
     notes = page.inner_text("header")
     assert "junk.jsonl is damaged" in notes
     assert "The table half lacks" in notes
+
+
+def test_a_search_says_what_else_held_it_and_when_its_table_has_changed(store, visit, tmp_path):
+    path = write_table(store, space=TINY, resolution=128)
+    lutnas.search("standin", 3, macs="30M", out=tmp_path / "best")
+    text = visit(lutnas.write_report().path).inner_text("main")
+    assert "also held to 30,000,000 MACs" in text
+    assert ("has changed" in text, str(tmp_path) in text) == (False, False)
+    scale_times(path, 3)
+    assert "has changed since this search" in visit(lutnas.write_report().path).inner_text("main")
+
+
+def test_a_runs_newer_metrics_are_refused_by_name(trained):
+    metrics = shutil.copytree(trained[0].run, Path("run")) / "metrics.csv"
+    metrics.write_text(metrics.read_text().replace(",1\n", ",2\n"))
+    with pytest.raises(lutnas.InputError, match=r"metrics\.csv has metrics format 2"):
+        lutnas.write_report(supernet="run")
 
 
 def test_a_run_alone_has_its_curves_and_a_moved_one_is_named(trained, store):

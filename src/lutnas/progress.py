@@ -31,7 +31,7 @@ class Meter:
     started: float = field(default_factory=monotonic)
 
     def advance(self, message: str, share: float) -> None:
-        self.done = min(self.done + share, 1.0)
+        self.done = 1.0 if self.done + share > 1 - 1e-9 else self.done + share
         elapsed = monotonic() - self.started
         left = elapsed * (1 / self.done - 1) if self.done > 0.03 or elapsed > 30 else None
         self.on_progress(Progress(message, self.done, left))

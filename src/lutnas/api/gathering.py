@@ -1,18 +1,19 @@
 """The stored tables that an export or a report covers, each with its searches."""
 
 import os
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import TypeVar
 
 from lutnas.api.options import StrPath
 from lutnas.api.selection import Selection
 from lutnas.errors import InputError
-from lutnas.lut_data.records import Header
 from lutnas.lut_data.searches import Search, read_searches
-from lutnas.lut_data.store import Entry
-from lutnas.lut_data.table import Table, nearest_resolution
+from lutnas.lut_data.store import Entry, Store
+from lutnas.lut_data.table import Table
 from lutnas.predictors.table import TablePredictor
 
 T = TypeVar("T")
@@ -37,29 +38,37 @@ def gather(
 
     Among all, a table that cannot be used spoils no other: it is left out, and the notes say so.
     """
-    store = selection.store
+    store, takes_all = selection.store, all_tables or not devices
     searches, complaints = read_searches(store)
+    by_table = defaultdict(list)
+    for search in searches:
+        if selection.resolution in (None, search.resolution):
+            by_table[search.table.identity].append(search)
     named = [replace(selection, name=os.fspath(each), unit=os.fspath(each)) for each in devices]
+    anywhere = replace(selection, resolution=None)  # a table may serve several
     if not named:
-        entries = [
-            entry
-            for entry in store.listing.entries
-            if selection.fits(entry.header)
-            and (not entry.is_bundled or any(search.used(entry.header) for search in searches))
-        ]
-        complaints += store.listing.unreadable
+        own = (
+            e for e in store.listing.entries if not e.is_bundled or e.header.identity in by_table
+        )
+        entries = [entry for entry in own if anywhere.fits(entry.header)]
+        complaints += [*store.listing.unreadable, *_orphans(searches, store)]
     elif all_tables:
-        entries = [entry for each in named for entry in _all_that_fit(each)]
+        entries = [e for each in named for e in _all_that_fit(replace(each, resolution=None))]
     else:
         entries = [each.stored_or_nearest() for each in named]
 
     used = []
     for path, header in dict.fromkeys(entries):
-        own = [search for search in searches if _belongs(search, header, store.listing.entries)]
         try:
-            used.append(use(Source(Table.read(path), selection, own)))
+            source = Source(Table.read(path), selection, by_table[header.identity])
+            if (
+                not takes_all
+                or source.searches
+                or selection.resolution in (None, *source.table.resolutions)
+            ):
+                used.append(use(source))
         except InputError as error:
-            if named and not all_tables:
+            if not takes_all:
                 raise
             complaints.append(str(error))
     return used, [f"Left out: {complaint}" for complaint in complaints]
@@ -77,12 +86,10 @@ def _all_that_fit(selection: Selection) -> list[Entry]:
     return [e for e in selection.named if selection.fits(e.header)] or [selection.required()]
 
 
-def _belongs(search: Search, header: Header, stored: Sequence[Entry]) -> bool:
-    """A search at a resolution that has no table was estimated from the nearest one."""
-    if not search.used(header):
-        return False
-    resolutions = {
-        header.resolution,
-        *(e.header.resolution for e in stored if search.used(e.header)),
-    }
-    return nearest_resolution(resolutions, search.resolution) == header.resolution
+def _orphans(searches: Sequence[Search], store: Store) -> list[str]:
+    stored = {entry.header.identity for entry in store.listing.entries}
+    return [
+        f"the search {Path(search.out).name} on {search.table.name}, whose table is not here."
+        for search in searches
+        if search.table.identity not in stored
+    ]

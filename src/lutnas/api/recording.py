@@ -22,7 +22,9 @@ def record_search(
     targets: Sequence[Target],
     score: Score,
     on_progress: OnProgress,
+    other_limits: Sequence[str] = (),
 ) -> None:
+    is_shared = sum(target.budget_ms is not None for target in targets) > 1
     searches, created = [], now()
     for target, device in zip(targets, result.devices, strict=True):
         candidates = {str(a): _candidate(a, value, target) for a, value in score.known.items()}
@@ -31,12 +33,11 @@ def record_search(
                 out=out.as_posix(),
                 created=created,
                 run=relative_to_store(run, store) if run else None,
-                device=target.name,
-                conditions=target.predictor.table.header.conditions,
-                space=target.domain.space.name,
+                table=target.predictor.table.header,
                 resolution=target.domain.resolution,
                 classes=target.domain.classes,
                 budget_ms=target.budget_ms,
+                other_limits=[*other_limits, *["the other devices' budgets"] * is_shared],
                 score_name=result.score_name,
                 accuracy=device.accuracy,
                 accuracy_on=result.accuracy_on,

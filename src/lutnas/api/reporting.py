@@ -1,5 +1,6 @@
 """The report: tables, their searches and the runs behind those, as a page and as plots."""
 
+import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -60,9 +61,11 @@ def write_report(
     sources = [source for source, _ in usable]
     if not sources and not selection.run_folder:
         raise no_table(selection, notes)
+    labelled = _labelled(sources)
+    predictors = {label: source.predictor for label, source in labelled.items()}
     writers: list[Writer] = [
-        *_of_searches(sources, notes),
-        *_of_comparisons(predictors := _labelled(sources)),
+        *_of_searches(labelled, notes),
+        *_of_comparisons(predictors),
         *(
             partial(
                 sections.table_section,
@@ -82,13 +85,16 @@ def write_report(
             except InputError as error:  # a run that was moved, say
                 notes.append(f"Left out: {error}")
             advance()
+        if not written:
+            raise InputError("\n".join(["There is nothing to report.", *notes]))
         pictures = _pictures(written, Path(plots), format) if plots else {}
-        write_whole({Path(out): page(written, notes), **pictures})
+        unplaced = [note.replace(f"{selection.store.folder}{os.sep}", "") for note in notes]
+        write_whole({Path(out): page(written, unplaced), **pictures})
     tables = [str(source.table.header) for source in sources]
     return Report(path=Path(out), plots=list(pictures), tables=tables, notes=notes)
 
 
-def _labelled(sources: Sequence[Source]) -> dict[str, TablePredictor]:
+def _labelled(sources: Sequence[Source]) -> dict[str, Source]:
     """By name, with whatever tells tables of one name apart."""
 
     def traits(header: Header) -> list[str]:
@@ -115,15 +121,15 @@ def _labelled(sources: Sequence[Source]) -> dict[str, TablePredictor]:
         for source, row in zip(namesakes, rows, strict=True):
             label = " ".join([name, *compress(row, telling)])
             seen[label] += 1
-            labelled[f"{label} ({seen[label]})" if seen[label] > 1 else label] = source.predictor
+            labelled[f"{label} ({seen[label]})" if seen[label] > 1 else label] = source
     return labelled
 
 
-def _of_searches(sources: Iterable[Source], notes: list[str]) -> list[Writer]:
-    by_folder: dict[tuple[str, str], list[tuple[Search, Table]]] = defaultdict(list)
-    for source in sources:
+def _of_searches(labelled: dict[str, Source], notes: list[str]) -> list[Writer]:
+    by_folder: dict[tuple[str, str], list[tuple[str, Search, Table]]] = defaultdict(list)
+    for label, source in labelled.items():
         for search in source.searches:
-            by_folder[search.created, search.out].append((search, source.table))
+            by_folder[search.created, search.out].append((label, search, source.table))
     if len(by_folder) > MOST_SEARCHES:
         notes.append(f"Only the newest {MOST_SEARCHES} of {len(by_folder)} searches are shown.")
     newest = sorted(by_folder, reverse=True)[:MOST_SEARCHES]
@@ -146,12 +152,12 @@ def _of_runs(sources: Iterable[Source], selection: Selection) -> list[Writer]:
 
 
 def _run_section(folder: Path) -> Section:
+    if not folder.exists():
+        raise InputError(f"the run {folder.name} has moved. Give its folder as --supernet.")
     try:
         return sections.run_section(Run.read(folder))
-    except InputError as error:  # the page may be shared, so it names no path
-        raise InputError(
-            f"the run {folder.name} has no curves to read. Give its folder as --supernet."
-        ) from error
+    except InputError as error:  # the page may be shared, so it names no place on this computer
+        raise InputError(str(error).replace(str(folder), folder.name)) from None
 
 
 def _pictures(written: Iterable[Section], folder: Path, format: str) -> dict[Path, bytes]:

@@ -92,6 +92,7 @@ def _networks(source: Source) -> Iterator[Cells]:
             "visits": 0,
             "macs": arch.macs(classes),
             "params": arch.params(classes),
+            "classes": classes,
             "resolution": arch.resolution,
         }
         if timing := table.summary.timings.get(key):
@@ -131,6 +132,7 @@ def _candidates(source: Source) -> Iterator[Cells]:
                 "is_winner": candidate is search.winner,
                 "score_name": search.score_name,
                 "budget_ms": search.budget_ms,
+                "classes": search.classes,
                 "resolution": search.resolution,
             }
 
@@ -147,7 +149,7 @@ KINDS = {
     "networks": Kind(
         [
             *["arch", "role", "measured_ms", "predicted_ms", "held_out_ms", "macs_line_ms"],
-            *["p50_ms", "p90_ms", "spread_ms", "visits", "macs", "params"],
+            *["p50_ms", "p90_ms", "spread_ms", "visits", "macs", "params", "classes"],
         ],
         _networks,
     ),
@@ -159,6 +161,7 @@ KINDS = {
         _samples,
     ),
     "candidates": Kind(
-        ["search", "created", "budget_ms", "score_name", "is_winner", *_CANDIDATE], _candidates
+        ["search", "created", "budget_ms", "score_name", "is_winner", *_CANDIDATE, "classes"],
+        _candidates,
     ),
 }

@@ -120,9 +120,12 @@ def search(
         strategy=strategy,
         statistic=statistic,
     )
-    if folder and targets:
+    if folder:
+        others = [f"{limit.most:,.0f} {what}" for what, limit in sizes.items()]
+        others += ["the 90th percentile of its calls"] * (statistic == "p90")
+        others += ["the run's narrowed family"] * bool(family)
         run = trained.run.folder if trained else None
-        record_search(selection.store, folder, run, result, targets, judge, on_progress)
+        record_search(selection.store, folder, run, result, targets, judge, on_progress, others)
     return result
 
 

@@ -1,6 +1,7 @@
 """What the report says of a table, of several, of a search and of a run."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from lutnas.api.validating import assess
 from lutnas.lut_data.searches import Search
@@ -8,17 +9,17 @@ from lutnas.lut_data.table import Table
 from lutnas.nas.additive import Domain
 from lutnas.nas.front import pareto_front
 from lutnas.nas.matchnas.run import Run
-from lutnas.nas.points import Point, prune
 from lutnas.nas.scores import UNTRAINED_SCORES
 from lutnas.predictors.held_out import held_out
 from lutnas.predictors.table import TablePredictor
 from lutnas.report import blocks, comparison, trust
-from lutnas.report.figures import Plot
 from lutnas.report.front import front_with_winner
 from lutnas.report.page import Section
 from lutnas.report.training import training_curves
 from lutnas.spaces import Architecture
 from lutnas.units import duration, latency, percentage
+
+_UNCHANGED = 0.01  # a table that only grew predicts within this of before
 
 
 def table_section(label: str, predictor: TablePredictor, arch: Architecture | None) -> Section:
@@ -66,24 +67,37 @@ def comparison_section(predictors: Mapping[str, TablePredictor]) -> Section:
     )
 
 
-def search_section(parts: Sequence[tuple[Search, Table]]) -> Section:
-    """One search, on each of its devices."""
-    first, facts = parts[0][0], {}
-    for search, _ in parts:
+def search_section(parts: Sequence[tuple[str, Search, Table]]) -> Section:
+    """One search, on each of its devices, by their labels."""
+    first, facts, plots = parts[0][1], {}, []
+    notes = list(first.notes)
+    for label, search, table in parts:
         winner = search.winner
         budget = f" of {search.budget_ms:g} ms" if search.budget_ms else ""
         kind = "Measured" if winner.measured_ms else "Predicted"
-        where = f"{search.device}, {search.conditions.runtime} {search.conditions.precision}"
-        facts[f"{kind} on {where}"] = latency(winner.measured_ms or winner.predicted_ms) + budget
-    if first.accuracy is not None:
-        facts[f"Accuracy on {first.accuracy_on} images"] = percentage(first.accuracy)
+        facts[f"{kind} on {label}"] = latency(winner.measured_ms or winner.predicted_ms) + budget
+        if search.accuracy is not None:
+            whose = f" for {label}" * (len({each.accuracy for _, each, _ in parts}) > 1)
+            facts[f"Accuracy{whose} on {search.accuracy_on} images"] = percentage(search.accuracy)
+        predictor = TablePredictor(table, search.classes, resolution=search.resolution)
+        arch = Architecture.parse(winner.arch, predictor.space)
+        if is_outdated := abs(predictor.latency_ms(arch) / winner.predicted_ms - 1) > _UNCHANGED:
+            notes.append(
+                f"The table {label} has changed since this search, and now predicts "
+                f"{latency(predictor.latency_ms(arch))} for its winner. Search again."
+            )
+        plots += [
+            front_with_winner(
+                label, search, None if is_outdated else _whole_front(search, predictor)
+            ),
+            blocks.time_by_block(predictor, arch, f"The winner on {label}{' today' * is_outdated}"),
+        ]
     facts["MACs"] = f"{first.winner.macs / 1e6:.1f} M"
     facts["Parameters"] = f"{first.winner.params / 1e6:.2f} M"
-    plots = [plot for part in parts for plot in _search_plots(*part)]
-    subtitle = f"The winner of a search of {first.space}, {first.created[:10]}"
-    return Section(
-        "Searches", f"Search: {first.out}", subtitle, plots, facts, first.winner.arch, first.notes
-    )
+    out = Path(first.out)
+    title = f"Search: {out.name if out.is_absolute() else first.out}"  # the page may be shared
+    subtitle = f"The winner of a search of {first.table.space.name}, {first.created[:10]}"
+    return Section("Searches", title, subtitle, plots, facts, first.winner.arch, notes)
 
 
 def run_section(run: Run) -> Section:
@@ -106,20 +120,13 @@ def _range_ms(predictor: TablePredictor) -> tuple[float, float]:
     return predictor.latency_ms(domain.least(cost)), predictor.latency_ms(domain.most(cost))
 
 
-def _search_plots(search: Search, table: Table) -> list[Plot]:
-    predictor = TablePredictor(table, search.classes, resolution=search.resolution)
-    domain, candidates = Domain.of(predictor), [search.winner, *search.others]
-    archs = [Architecture.parse(each.arch, domain.space) for each in candidates]
-    if make := UNTRAINED_SCORES.get(search.score_name):
-        score = make(domain)
-        score.known.update(zip(archs, (each.score for each in candidates), strict=True))
-        estimate = score.estimator(domain)
-        whole = pareto_front(domain, predictor.block_ms, score.stand_in)
-        front = [(predictor.latency_ms(arch), estimate(arch)) for arch in whole]
-    else:
-        points = prune(Point(each.predicted_ms, each.score, ()) for each in candidates)
-        front = [(point.cost, point.score) for point in points]
-    return [
-        front_with_winner(search, front, is_whole=make is not None),
-        blocks.time_by_block(predictor, archs[0], f"The winner on {search.device}"),
-    ]
+def _whole_front(search: Search, predictor: TablePredictor) -> list[tuple[float, float]] | None:
+    """Latencies and scores, where the score's stand-in needs no trained weights."""
+    if search.score_name not in UNTRAINED_SCORES:
+        return None
+    score = UNTRAINED_SCORES[search.score_name](domain := Domain.of(predictor))
+    for each in [search.winner, *search.others]:
+        score.known[Architecture.parse(each.arch, domain.space)] = each.score
+    estimate = score.estimator(domain)
+    front = pareto_front(domain, predictor.block_ms, score.stand_in)
+    return [(predictor.latency_ms(arch), estimate(arch)) for arch in front]

@@ -118,9 +118,11 @@ class Importer:
     def _networks(self, rows: list[tuple[Row, float]], path: Path) -> list[Draft]:
         by_space: dict[str, list[tuple[Architecture, float]]] = defaultdict(list)
         spaces: dict[str, Space] = {}
+        firsts: dict[str, Row] = {}
         for row, ms in rows:
             with about(row.place):
                 name = Family.of(row.cells["arch"]).space
+                firsts.setdefault(name, row)
                 spaces[name] = spaces.get(name) or self.spaces(name)[0]
                 by_space[name].append((Architecture.parse(row.cells["arch"], spaces[name]), ms))
         drafts: list[Draft] = []
@@ -131,9 +133,12 @@ class Importer:
                     "20 do well."
                 )
             resolution = max(arch.resolution for arch, _ in timed)
-            header = self._header(
-                spaces[name], resolution, self.classes or DEFAULT_CLASSES, rows[0][0]
+            first = firsts[name]
+            is_ours = first.cells.get("classes") and first.cells.get("format_version")
+            classes = self.classes or (
+                _whole_number(first, "classes") if is_ours else DEFAULT_CLASSES
             )
+            header = self._header(spaces[name], resolution, classes, first)
             drafts.append((header, [Given(str(arch), ms) for arch, ms in timed]))
         return drafts
 

@@ -6,16 +6,13 @@ import json
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, get_args
 
-from lutnas.conditions import Conditions
 from lutnas.errors import InputError
 from lutnas.files import write_failure, write_whole
 from lutnas.lut_data.records import Header, Record
-from lutnas.spaces.definition import space_from_dict, space_to_dict
 from lutnas.stored import build, check_version, undamaged
 
 FORMAT = "lutnas-table"
@@ -30,8 +27,7 @@ def create(path: Path, header: Header) -> None:
 
 
 def serialised(header: Header, records: Iterable[Record]) -> bytes:
-    fields = {**asdict(header), "space": space_to_dict(header.space)}
-    first = _line({"format": FORMAT, "version": VERSION, **fields})
+    first = _line({"format": FORMAT, "version": VERSION, **header.to_dict()})
     return first + b"".join(map(_record_line, records))
 
 
@@ -78,8 +74,7 @@ def _header(path: Path, line: bytes) -> Header:
     if fields["format"] != FORMAT:
         raise ValueError("not a table")
     check_version(path, "table format", fields["version"], VERSION)
-    conditions = Conditions.from_dict(fields["conditions"])
-    return build(Header, fields, conditions=conditions, space=space_from_dict(fields["space"]))
+    return Header.from_dict(fields)
 
 
 def read_records(path: Path) -> list[Record]:

@@ -7,7 +7,6 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from lutnas.conditions import Conditions
 from lutnas.errors import InputError
 from lutnas.files import read_text, safe_name, write_whole
 from lutnas.lut_data.records import Header
@@ -39,22 +38,17 @@ class Search:
     out: str
     created: str
     run: str | None
-    device: str
-    conditions: Conditions
-    space: str
+    table: Header
     resolution: int
     classes: int
     budget_ms: float | None
+    other_limits: list[str]  # in words
     score_name: str
     accuracy: float | None
     accuracy_on: str | None
     notes: list[str]
     winner: Candidate
     others: list[Candidate]
-
-    def used(self, table: Header) -> bool:
-        own = self.device, self.conditions, self.space
-        return own == (table.name, table.conditions, table.space.name)
 
 
 def relative_to_store(path: Path, store: Store) -> str:
@@ -66,8 +60,13 @@ def relative_to_store(path: Path, store: Store) -> str:
 def write_searches(store: Store, out: Path, searches: Sequence[Search]) -> None:
     """Like the result itself, they replace those of an earlier search into `out`."""
     name = f"{safe_name(out.resolve().name)}_{digest(relative_to_store(out, store))}.json"
-    fields = {"format": FORMAT, "version": VERSION, "searches": list(map(asdict, searches))}
-    write_whole({store.folder / "searches" / name: json.dumps(fields).encode() + b"\n"})
+    path = store.folder / "searches" / name
+    if plain := [asdict(search) | {"table": search.table.to_dict()} for search in searches]:
+        fields = {"format": FORMAT, "version": VERSION, "searches": plain}
+        write_whole({path: json.dumps(fields).encode() + b"\n"})
+    else:
+        with suppress(OSError):
+            path.unlink()
 
 
 def read_searches(store: Store) -> tuple[list[Search], list[str]]:
@@ -90,7 +89,7 @@ def _read(path: Path) -> list[Search]:
             build(
                 Search,
                 each,
-                conditions=Conditions.from_dict(each["conditions"]),
+                table=Header.from_dict(each["table"]),
                 winner=build(Candidate, each["winner"]),
                 others=[build(Candidate, other) for other in each["others"]],
             )

@@ -1,6 +1,7 @@
 """A search: the latency-score front, its candidates and its winner."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 
 from lutnas.lut_data.searches import Search
 from lutnas.report.figures import (
@@ -16,9 +17,11 @@ from lutnas.report.figures import (
 from lutnas.units import latency
 
 
-def front_with_winner(search: Search, front: Sequence[tuple[float, float]], is_whole: bool) -> Plot:
-    """`front` has latencies and scores: of the whole space, or else of the candidates."""
-    winner = search.winner
+def front_with_winner(
+    device: str, search: Search, whole_front: Sequence[tuple[float, float]] | None
+) -> Plot:
+    """Without the whole space's latencies and scores, the front is that of the candidates."""
+    winner, front = search.winner, whole_front or _best_so_far(search)
     figure, axes = new_axes(
         3.7, xlabel="predicted latency (ms)", ylabel=f"{search.score_name} score"
     )
@@ -39,13 +42,23 @@ def front_with_winner(search: Search, front: Sequence[tuple[float, float]], is_w
     legend_above(figure, columns=5)
     caption = (
         "The front is the whole space's, by the score's additive stand-in. "
-        if is_whole
+        if whole_front
         else f"The front is that of the {len(search.others) + 1} networks that the search scored. "
     )
-    caption += f"On {search.device} the winner is predicted at {latency(winner.predicted_ms)}"
+    caption += f"On {device} the winner is predicted at {latency(winner.predicted_ms)}"
     caption += (
         f", and measured {latency(winner.measured_ms)}."
         if winner.measured_ms
         else ", and is unverified."
     )
-    return Plot("front", f"Latency and score on {search.device}", caption, figure)
+    if search.other_limits:
+        caption += f" It was also held to {' and '.join(search.other_limits)}."
+    return Plot("front", f"Latency and score on {device}", caption, figure)
+
+
+def _best_so_far(search: Search) -> list[tuple[float, float]]:
+    times, scores = zip(
+        *sorted((each.predicted_ms, each.score) for each in [search.winner, *search.others]),
+        strict=True,
+    )
+    return list(zip(times, accumulate(scores, max), strict=True))

@@ -37,7 +37,7 @@ def predicted_against_measured(test: HeldOut) -> Plot:
     axes.plot(measured[shown], test.predicted_ms[shown], "o", color=BLUE, ms=4, label="table")
     legend_above(figure)
     caption = (
-        f"{len(measured):,} networks that the fit never saw. The table is off by "
+        f"Networks that the fit never saw, {len(measured):,} in all. The table is off by "
         f"{mape(test.predicted_ms, measured):.1f}% on average, and a line through MACs by "
         f"{mape(by_macs, measured):.1f}%."
     )
@@ -77,7 +77,7 @@ def drift_and_temperature(table: Table) -> Plot:
     caption = (
         f"Every visit against its own model's latency. The device was slowed for "
         f"{table.summary.disturbed_share:.0%} of the profile, and the reference networks moved by "
-        f"{table.drift:+.1%} from its first half to its second."
+        f"{table.drift:+z.1%} from its first half to its second."
     )
     if not temperatures:
         caption += " It reported no temperature."

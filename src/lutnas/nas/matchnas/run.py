@@ -70,6 +70,8 @@ class Run:
 
     def read_metrics(self) -> dict[str, list[float | None]]:
         """The numbers in metrics.csv, by column."""
+        if not self.metrics.exists():
+            raise InputError(f"{self.folder} has no curves yet. Let `lutnas train` go on.")
         lines = read_text(self.metrics).splitlines()
         with undamaged(self.metrics, "Restore it from a copy."):
             if not (rows := list(csv.DictReader(lines))):
