@@ -67,6 +67,7 @@ def drift_and_temperature(table: Table) -> Plot:
     axes.axhline(0, color=GREY, linewidth=0.8)
     axes.fill_between(times, low, high, color=BLUE, alpha=0.2, lw=0, label="middle half")
     axes.plot(times, middle, color=BLUE, linewidth=1.2, label="median visit")
+    axes.set_ylim(min(axes.get_ylim()[0], -5), max(axes.get_ylim()[1], 10))  # calm looks calm
     axes.set_ylabel("slower than undisturbed (%)" if not temperatures else "slower (%)")
     for (label, points), colour in zip(temperatures.items(), (ORANGE, GREEN), strict=False):
         panels[1].plot(*zip(*points, strict=True), ".-", color=colour, ms=3, label=label)
