@@ -119,7 +119,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("phase", choices=["profile", "train", "measure", "example"])
     parser.add_argument("folder", type=Path, help="Fashion-MNIST")
-    parser.add_argument("--steps", type=int, default=600, help="of search, and of fine-tuning")
+    parser.add_argument("--steps", type=int, default=400, help="of search, and of fine-tuning")
     arguments = parser.parse_args()
     torch.set_num_threads(1)
     tables = {site: step(f"fleet-table-{site}", partial(profile, site)) for site in SITES}

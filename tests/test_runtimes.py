@@ -172,6 +172,16 @@ def test_int8_becomes_integer_kernels_in_onnx_runtime(tmp_path):
     assert {kind for kind in kinds if "Conv" in kind or "Gemm" in kind} == {"QLinearConv", "QGemm"}
 
 
+def test_int8_weights_cannot_overflow_the_16_bit_sums_of_x86_without_vnni():
+    import onnx
+
+    data = get_runtime("onnxruntime").write(Model.untrained(NETWORKS[1].graph(10), "int8"))
+    tensors = onnx.load_from_string(data).graph.initializer
+    weights = [onnx.numpy_helper.to_array(t) for t in tensors if t.name.endswith(".weight.q")]
+    largest = max(int(np.abs(each).max()) for each in weights if each.shape[1] > 1)
+    assert 2 * 255 * largest < 2**15
+
+
 def test_an_export_is_cached_by_its_weights(monkeypatch):
     exports = []
     monkeypatch.setattr(executorch_writer, "_export", lambda model: exports.append(1) or b"pte")

@@ -24,7 +24,7 @@ def selection_plot(
         axes.legend(
             loc="center left", bbox_to_anchor=(1, 0.5), fontsize=6, frameon=False, reverse=True
         )
-    figure.supxlabel("step")
+    figure.supxlabel("step (k: kernel, s: squeeze-excite, h: hard-swish)")
     figure.supylabel("probability")
     figure.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None})
     return svg.getvalue()

@@ -66,11 +66,11 @@ def activation_grids(model: Model) -> Mapping[str, Grid]:
     }
 
 
-def quantise(parameters: Parameters, source: Grid) -> Quantised:
+def quantise(parameters: Parameters, source: Grid, largest: int = 127) -> Quantised:
     weight, bias = parameters
     rows = weight.reshape(len(weight), -1)
     # The second bound keeps the bias inside 32 bits when a channel's weights are nearly zero.
-    peaks = np.maximum(np.abs(rows).max(axis=1) / 127, np.abs(bias) / source.scale / 2**30)
+    peaks = np.maximum(np.abs(rows).max(axis=1) / largest, np.abs(bias) / source.scale / 2**30)
     scales = np.maximum(peaks, 1e-9).astype(np.float32)
     bias_scales = scales * np.float32(source.scale)
     return Quantised(

@@ -15,6 +15,8 @@ from lutnas.spaces.primitives import INPUT, Add, Conv, Linear, Node, Pool, Scale
 IR_VERSION = 8
 OPSET = 17
 OUTPUT = "output"
+# On x86 without VNNI, a matrix product adds two terms in 16 bits: 2 * 255 * 64 just fits.
+_LARGEST_MATRIX_WEIGHT = 64
 
 
 def write(model: Model) -> bytes:
@@ -146,7 +148,9 @@ class _Int8Writer(_Writer):
         return self.emit("DequantizeLinear", [integers, *grid], f"{value}.dq")
 
     def parameters(self, node: Node) -> list[str]:
-        integers = quantise(self.model.weights[node.name], self.grids[node.inputs[0]])
+        is_depthwise = isinstance(node.op, Conv) and node.op.groups > 1
+        largest = 127 if is_depthwise else _LARGEST_MATRIX_WEIGHT
+        integers = quantise(self.model.weights[node.name], self.grids[node.inputs[0]], largest)
         return [
             self._dequantised(f"{node.name}.weight", integers.weight, integers.weight_scales),
             self._dequantised(f"{node.name}.bias", integers.bias, integers.bias_scales),
