@@ -25,7 +25,7 @@ system-packages:
 	else echo "Some tests need these Debian packages: $(DEBIAN_PACKAGES)" >&2; fi
 
 test: install system-packages
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 
 test-android: install system-packages
 	$(RIG) python -m pytest tests/android

@@ -8,6 +8,7 @@ import yaml
 from standins import LARGE_ARCH, TINY, TINY_ARCH, block_ms, network_ms, write_table
 
 import lutnas
+from lutnas.lut_data.table import Table
 from lutnas.spaces import Architecture, load_space
 
 OFA = load_space("ofa-mbv3")
@@ -154,13 +155,12 @@ def test_whole_networks_at_mixed_resolutions_are_enough_to_predict_and_search(ro
         ("Téléphone, mai\n,\n" + sheet(row="\n,,\n {} , {} ,").replace("\n", "\r\n"), "latin-1"),
     ],
 )
-def test_a_sheet_as_people_save_it_gives_the_same_table(tmp_path, text, encoding):
-    Path("clean.csv").write_text(sheet())
+def test_a_sheet_as_people_save_it_gives_the_same_table(store, text, encoding):
     Path("saved.csv").write_bytes(text.encode(encoding))
-    for name in ("clean", "saved"):
-        lutnas.import_table(f"{name}.csv", "phone", store=name)
-    assert given(tmp_path / "saved") == given(tmp_path / "clean")
-    assert len(given(tmp_path / "clean")) == 6
+    lutnas.import_table("saved.csv", "phone")
+    [path] = store.glob("*.jsonl")
+    read = [(each.model, each.ms) for each in Table.read(path).given]
+    assert read == list(zip(ARCHS, map(float, TIMES), strict=True))
 
 
 @pytest.mark.parametrize(
