@@ -43,7 +43,7 @@ def build_parser() -> ArgumentParser:
     demo.add_argument("--out", metavar="DIR", default="lutnas-demo", help="default: %(default)s")
     demo.add_argument("--space", default="mbv3-compact", help="default: %(default)s")
     demo.add_argument("--resolution", type=int, default=32, help="default: %(default)s")
-    demo.add_argument("--steps", type=int, default=200, metavar="N", help="default: %(default)s")
+    demo.add_argument("--steps", type=int, default=120, metavar="N", help="default: %(default)s")
 
     command("devices", "list attached devices and stored tables", "")
 
