@@ -32,6 +32,8 @@ def attached(store, first_profile, monkeypatch):
     def time_now(bench, subjects, table):
         archs = [Architecture.parse(subject.key, table.header.space) for subject in subjects]
         truth = {str(arch): network_ms(arch) * device["slowdown"] for arch in archs}
+        if device.get("twice_as_slow") in truth:
+            truth[device["twice_as_slow"]] *= 2
         visits = visits_of(
             truth | {"reference": 1 + device["drift"]},
             pace=lambda moment: device["tail"] if moment > 0.7 else 1,
@@ -99,6 +101,12 @@ def test_the_winner_keeps_a_margin_even_when_the_table_flatters(attached, slowdo
     attached["slowdown"] = slowdown
     [device] = lutnas.search("cpu", 3).devices
     assert 0.75 * 3 < device.measured_ms <= 3 / 1.05
+
+
+def test_what_missed_on_a_device_is_not_called_its_own_best(attached, away):
+    attached["twice_as_slow"] = favourite = lutnas.search("cpu", 3).arch
+    result = lutnas.search(["cpu", away], [3, 100])
+    assert result.devices[0].own_best == result.arch != favourite
 
 
 def test_a_lucky_moment_does_not_pass_a_slow_network(attached):

@@ -107,8 +107,10 @@ def search(
         learned = Learned(model, trained.run.classes, trained.calibration, test, kind)
     own_bests = []
     if len(targets) > 1 and any(budgets):
-        alone = (judge.ranked([winner, *propose(t.limits())[:2]], on_progress)[0] for t in targets)
-        own_bests = [(arch, judge.of(arch)) for arch in alone]
+        for target in targets:
+            rivals = [arch for arch in propose(target.limits()) if not target.turned_down(arch)]
+            alone = judge.ranked([winner, *rivals[:2]], on_progress)[0]
+            own_bests.append((alone, judge.of(alone)))
     shipment = Shipment(
         winner, domain.classes, targets, formats, learned, selection.tools, own_bests
     )

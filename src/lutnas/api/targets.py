@@ -129,6 +129,9 @@ class Target:
             return True
         return self.timed[arch].judged_ms * (1 + self.margin * with_margin) <= self.budget_ms
 
+    def turned_down(self, arch: Architecture) -> bool:
+        return arch in self.timed and not self.accepts(arch)
+
     def learn_from(self, finalists: Sequence[Architecture]) -> None:
         if self.setup:
             ratios = [self.timed[a].judged_ms / self.predictor.latency_ms(a) for a in finalists]
