@@ -77,6 +77,7 @@ def test_noise_is_reported_plainly(cli, store, first_profile, slowdown):
     result = cli(*PROFILE).json
     assert result["noisy"] == ("too noisy" in cli(*PROFILE[:-1]).out) == (slowdown > 1)
     assert result["drift"] == pytest.approx(100 * (slowdown - 1), abs=1)
+    assert ("--quick --force" in cli(*PROFILE, "--quick").out) == (slowdown > 1)
 
 
 @pytest.mark.parametrize("choices", ["[3]", "[3, 5]", "[3, 5, 7]"])

@@ -79,7 +79,7 @@ def run_profile(
             except (LutnasError, KeyboardInterrupt):
                 _remove_if_empty(path)
                 raise
-    return _result(TablePredictor(Table.read(path), selection.classes), measured)
+    return _result(TablePredictor(Table.read(path), selection.classes), measured, scope)
 
 
 def _remove_if_empty(path: Path) -> None:
@@ -115,13 +115,14 @@ def _is_resumable(draft: Path, header: Header) -> bool:
     return is_same and begun.created[:10] == header.created[:10]
 
 
-def _result(predictor: TablePredictor, measured: int) -> ProfileResult:
+def _result(predictor: TablePredictor, measured: int, scope: Scope) -> ProfileResult:
     table = predictor.table
     validation = assess(held_out(table), table.summary, table.retest_errors, drift=0.0)
     notes = [*predictor.notes, *validation.notes]
     estimated = sum(cost.source == "estimated" for cost in predictor.costs.values())
     if validation.noisy:
-        notes = [*notes, f"When it is idle, run: {profile_command(table.header)} --force"]
+        again = f"{profile_command(table.header)}{' --quick' * scope.quick} --force"
+        notes = [*notes, f"When it is idle, run: {again}"]
     domain = Domain.of(predictor)
     fastest, slowest = domain.least(predictor.block_ms), domain.most(predictor.block_ms)
     return ProfileResult(
