@@ -3,6 +3,7 @@
 The sites are three runtimes on this computer, each with 3,000 Fashion-MNIST images in six classes.
 Run `profile`, then `train` (twice, to use two cores), then `measure` with nothing else running.
 `example` is the fleet file of docs/fleets.md with the first two sites, through the command line.
+Give each choice of `--steps` and `--supernet` a $LUTNAS_RESULTS of its own.
 """
 
 import argparse
@@ -95,8 +96,11 @@ def example() -> list[dict]:
     ]
 
 
-def train(ablation: str, seed: int, budgets: dict[str, float], steps: int) -> list[dict]:
+def train(
+    ablation: str, seed: int, budgets: dict[str, float], steps: int, supernet: str
+) -> list[dict]:
     lines = [f"steps = {steps}", f"finetune_steps = {steps}", f"seed = {seed}"]
+    lines += [f'supernet = "{supernet}"']
     lines += [f'ablation = "{ablation}"'] * (ablation != "largest")
     file = write_fleet(f"{ablation}-{seed}", lines, budgets)
     out = file.with_suffix("")
@@ -120,6 +124,7 @@ def main() -> None:
     parser.add_argument("phase", choices=["profile", "train", "measure", "example"])
     parser.add_argument("folder", type=Path, help="Fashion-MNIST")
     parser.add_argument("--steps", type=int, default=400, help="of search, and of fine-tuning")
+    parser.add_argument("--supernet", choices=["sampled", "mixed"], default="sampled")
     arguments = parser.parse_args()
     torch.set_num_threads(1)
     tables = {site: step(f"fleet-table-{site}", partial(profile, site)) for site in SITES}
@@ -131,7 +136,7 @@ def main() -> None:
         return print_table(step("fleet-example", example))
     for ablation, seed in RUNS:
         with suppress(lutnas.RunError), locked(FOLDER / f".{ablation}-{seed}.lock", "Taken"):
-            work = partial(train, ablation, seed, budgets, arguments.steps)
+            work = partial(train, ablation, seed, budgets, arguments.steps, arguments.supernet)
             runs[ablation, seed] = step(f"fleet-{ablation}-{seed}", work)
     if arguments.phase == "train":
         return None
