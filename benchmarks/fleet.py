@@ -23,12 +23,12 @@ from harness import lutnas as command
 from PIL import Image
 
 import lutnas
-from lutnas.api import customizing
-from lutnas.files import locked
+from lutnas._util.files import locked
+from lutnas.api import customize
 from lutnas.images.layouts import read_catalogue
 from lutnas.nas.ccdnas.settings import ABLATIONS
-from lutnas.nas.exact import best_within
-from lutnas.nas.scores import UNTRAINED_SCORES
+from lutnas.nas.search.scores import UNTRAINED_SCORES
+from lutnas.nas.search.solver import best_within
 
 FOLDER = RESULTS / "fleet"
 STORE = FOLDER / "lut_data"
@@ -75,7 +75,7 @@ def profile(site: str) -> dict[str, float]:
 
 def largest(own, site, on_progress):
     score = UNTRAINED_SCORES["macs"](own.target.domain)
-    return best_within(own.target.domain, score.stand_in, own.target.limits()), score
+    return best_within(own.target.domain, score.surrogate, own.target.limits()), score
 
 
 def write_fleet(name: str, lines: list[str], budgets: dict[str, float]) -> Path:
@@ -106,7 +106,7 @@ def train(
     out = file.with_suffix("")
     if ablation == "largest" and (FOLDER / "none-0").exists():  # the same search, chosen otherwise
         shutil.copytree(FOLDER / "none-0", out, dirs_exist_ok=True)
-    with patch.object(customizing, "_choose", largest) if ablation == "largest" else nullcontext():
+    with patch.object(customize, "_choose", largest) if ablation == "largest" else nullcontext():
         results = lutnas.customize(file, out=out, verify=False, store=STORE)
     return [
         {"arch": r.arch, "accuracy": r.accuracy, "file": str(out / s / r.model)}

@@ -21,7 +21,7 @@ from safetensors.numpy import load_file
 
 import lutnas
 from lutnas.lut_data.table import Table
-from lutnas.nas import checkpoints
+from lutnas.nas.training import checkpoints
 
 FOLDER = RESULTS / "kills"
 WORK = FOLDER / "work"

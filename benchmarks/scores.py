@@ -14,17 +14,17 @@ import numpy as np
 import torch
 from harness import print_table, step
 
-from lutnas.api.datasets import ImageReader
-from lutnas.api.finding import find_winner
+from lutnas.images.reader import ImageReader
 from lutnas.lut_data.table import Table
-from lutnas.nas import scores
-from lutnas.nas.additive import Limit
 from lutnas.nas.matchnas.run import Run
 from lutnas.nas.matchnas.trained import Trained
-from lutnas.nas.strategies import STRATEGIES
+from lutnas.nas.search import scores
+from lutnas.nas.search.strategies import STRATEGIES
+from lutnas.nas.search.verify import find_winner
 from lutnas.nas.supernet.subnets import accuracy
 from lutnas.predictors.table import TablePredictor
 from lutnas.progress import ignore
+from lutnas.spaces import Limit
 
 SEARCHES = [("zen", "random"), *((name, "exact") for name in scores.NAMES)]
 
@@ -47,7 +47,7 @@ def main() -> None:
 
         def propose(budget: float, none: list[Limit]) -> list:
             return STRATEGIES[strategy](
-                domain, [Limit(table.block_ms, budget)], score.stand_in, rng
+                domain, [Limit(table.block_ms, budget)], score.surrogate, rng
             )
 
         winners = [find_winner([], partial(propose, budget), score, ignore) for budget in budgets]

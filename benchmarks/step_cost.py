@@ -9,19 +9,18 @@ import torch
 from harness import print_table
 from torch import fx, nn
 
-from lutnas.api.datasets import ImageReader
-from lutnas.images.splitting import split
-from lutnas.nas.additive import Domain
+from lutnas.images.reader import ImageReader
+from lutnas.images.split import split
 from lutnas.nas.matchnas.presets import settings_for
 from lutnas.nas.matchnas.run import Run
 from lutnas.nas.matchnas.steps import Steps
-from lutnas.nas.optimising import new_optimiser
 from lutnas.nas.supernet.network import Supernet
-from lutnas.nas.team import join_team
+from lutnas.nas.training.optimiser import new_optimiser
+from lutnas.nas.training.processes import join_group
 from lutnas.progress import ignore
 from lutnas.runtimes.model import Model
 from lutnas.runtimes.pytorch.module import to_module
-from lutnas.spaces import Architecture, load_space
+from lutnas.spaces import Architecture, Domain, load_space
 
 STEPS = 30
 
@@ -46,8 +45,8 @@ def main() -> None:
     data = split(images, 250, None, np.random.default_rng(0))
     supernet = Supernet(Domain(load_space("mbv3-compact"), 32, 10))
     run = Run(Path(), supernet.domain, classes, settings, "", {}, [], None)
-    with join_team() as team:
-        steps = Steps(supernet, run, data, team, None)
+    with join_group() as processes:
+        steps = Steps(supernet, run, data, processes, None)
     optimiser = new_optimiser(supernet.weights, 0)
     batch = torch.randn(settings.batch * (1 + settings.mu), 32, 32, 3).permute(0, 3, 1, 2)
     times = []

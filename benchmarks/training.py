@@ -19,7 +19,7 @@ import torch
 from harness import RESULTS, print_table, step
 
 import lutnas
-from lutnas.files import locked
+from lutnas._util.files import locked
 from lutnas.nas.matchnas.presets import DEFAULT_TEACHER
 
 FASHION = [("matchnas", s) for s in range(3)] + [("spos", s) for s in range(3)]

@@ -9,9 +9,8 @@ import numpy as np
 from harness import RESULTS, lutnas, print_table, step, wait_for_quiet
 
 from lutnas import predict
-from lutnas.nas.additive import Domain
-from lutnas.nas.zen import additive_score, zen_score
-from lutnas.spaces import Architecture, load_space
+from lutnas.nas.search.zen import additive_score, zen_score
+from lutnas.spaces import Architecture, Domain, load_space
 
 STORE = "winners"
 RANDOM_SUBNETS = 1000

@@ -11,11 +11,11 @@ import numpy as np
 from harness import RESULTS, lutnas, print_table, step, wait_for_quiet
 
 from lutnas.lut_data.table import Table
-from lutnas.nas.additive import Domain, Limit, PerBlock
-from lutnas.nas.exact import best_within
-from lutnas.nas.zen import additive_score
+from lutnas.nas.search.solver import best_within
+from lutnas.nas.search.zen import additive_score
 from lutnas.predictors.accuracy import MacsLine
 from lutnas.predictors.table import TablePredictor
+from lutnas.spaces import Domain, Limit, PerBlock
 
 STORES = {runtime: f"224-{runtime}-fp32-0" for runtime in ("onnxruntime", "litert")}
 

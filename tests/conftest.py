@@ -11,7 +11,7 @@ from standins import TINY
 
 import lutnas
 from lutnas.cli import main
-from lutnas.profiler import spot
+from lutnas.profiler import spot_check
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -28,7 +28,7 @@ def private_environment(tmp_path_factory):
         # Started as a shell's background job, we and our children would ignore Ctrl-C.
         signal.signal(signal.SIGINT, signal.default_int_handler)
         patch.setattr(tempfile, "tempdir", None)
-        patch.setattr(spot, "MIN_SECONDS", 0)
+        patch.setattr(spot_check, "MIN_SECONDS", 0)
         yield
 
 

@@ -12,7 +12,7 @@ from lutnas.conditions import Conditions, Hardware
 from lutnas.lut_data import journal
 from lutnas.lut_data.records import Done, Header, Sitting, Visit
 from lutnas.lut_data.store import Store
-from lutnas.profiler.plan import plan_networks
+from lutnas.profiler.networks import plan_networks
 from lutnas.spaces import Architecture, load_space
 
 DATA = Path(__file__).parent / "data"

@@ -7,20 +7,22 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from lutnas.errors import InputError, LutnasError, RunError
+from lutnas.progress import Progress
 from lutnas.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from lutnas.api.customizing import customize
-    from lutnas.api.evaluating import evaluate
-    from lutnas.api.exporting import dataframe, export
-    from lutnas.api.front import pareto
-    from lutnas.api.importing import import_table
-    from lutnas.api.listing import list_devices
-    from lutnas.api.measuring import measure
-    from lutnas.api.predicting import device_features, predict
-    from lutnas.api.profiling import profile
-    from lutnas.api.profiling_all import profile_all
-    from lutnas.api.reporting import write_report
+    from lutnas.api.customize import customize
+    from lutnas.api.dataframe import dataframe
+    from lutnas.api.device_features import device_features
+    from lutnas.api.evaluate import evaluate
+    from lutnas.api.export import export
+    from lutnas.api.import_table import import_table
+    from lutnas.api.list_devices import list_devices
+    from lutnas.api.measure import measure
+    from lutnas.api.pareto import pareto
+    from lutnas.api.predict import predict
+    from lutnas.api.profile import profile
+    from lutnas.api.profile_all import profile_all
     from lutnas.api.results import (
         AttachedDevice,
         BlockCost,
@@ -39,10 +41,10 @@ if TYPE_CHECKING:
         TrainResult,
         Validation,
     )
-    from lutnas.api.searching import search
-    from lutnas.api.training import train
-    from lutnas.api.validating import validate
-    from lutnas.progress import Progress
+    from lutnas.api.search import search
+    from lutnas.api.train import train
+    from lutnas.api.validate import validate
+    from lutnas.api.write_report import write_report
 
 __all__ = [
     "AttachedDevice",
@@ -83,33 +85,13 @@ __all__ = [
     "write_report",
 ]
 
-_HOMES = {
-    "Progress": "progress",
-    "customize": "api.customizing",
-    "dataframe": "api.exporting",
-    "device_features": "api.predicting",
-    "evaluate": "api.evaluating",
-    "export": "api.exporting",
-    "import_table": "api.importing",
-    "list_devices": "api.listing",
-    "measure": "api.measuring",
-    "pareto": "api.front",
-    "predict": "api.predicting",
-    "profile": "api.profiling",
-    "profile_all": "api.profiling_all",
-    "search": "api.searching",
-    "train": "api.training",
-    "validate": "api.validating",
-    "write_report": "api.reporting",
-}
-
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         """Import on first use, so that `--help` and `predict` load only what they need."""
         if name not in __all__:
             raise AttributeError(f"module 'lutnas' has no attribute {name!r}")
-        return getattr(import_module(f"lutnas.{_HOMES.get(name, 'api.results')}"), name)
+        return getattr(import_module(f"lutnas.api.{name if name.islower() else 'results'}"), name)
 
 
 def __dir__() -> list[str]:

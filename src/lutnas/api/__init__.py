@@ -1,1 +1,1 @@
-"""The workflows that join the parts. `lutnas` exports the public ones."""
+"""One file or folder for each public call. `tables` and `winner` hold what they share."""

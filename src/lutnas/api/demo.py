@@ -8,14 +8,14 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from lutnas.api.exporting import export
+from lutnas._util.files import write_whole
+from lutnas.api.export import export
 from lutnas.api.options import Options
-from lutnas.api.profiling import profile
-from lutnas.api.reporting import write_report
+from lutnas.api.profile import profile
 from lutnas.api.results import ProfileResult, SearchResult, TrainResult
-from lutnas.api.searching import search
-from lutnas.api.training import train
-from lutnas.files import write_whole
+from lutnas.api.search import search
+from lutnas.api.train import train
+from lutnas.api.write_report import write_report
 from lutnas.progress import OnProgress
 
 LABELS = 200

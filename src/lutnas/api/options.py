@@ -2,26 +2,21 @@
 
 import os
 from collections.abc import Iterable
-from typing import TypedDict, TypeVar, cast
+from typing import TypeVar, cast
+
+from lutnas.conditions import ConditionOptions
 
 T = TypeVar("T")
 
 StrPath = str | os.PathLike[str]
 
 
-class Options(TypedDict, total=False):
+class Options(ConditionOptions, total=False):
     """These describe a table to be made, or choose among the stored ones. None means not given."""
 
     space: StrPath | None
     resolution: int | None
     classes: int | None
-    runtime: str | None
-    runtime_version: str | None
-    threads: int | None
-    precision: str | None
-    accelerator: str | None
-    cores: str | None
-    batch: int | None
     runner: StrPath | None
     runtime_lib: StrPath | None
     agent: StrPath | None

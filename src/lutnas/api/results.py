@@ -194,7 +194,7 @@ class TrainResult:
 
 @dataclass(frozen=True, kw_only=True)
 class FrontPoint:
-    """Predicted latency, and the Zen-score as its additive stand-in estimates it."""
+    """Predicted latency, and the Zen-score as its additive surrogate estimates it."""
 
     arch: str
     latency_ms: float

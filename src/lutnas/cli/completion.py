@@ -1,53 +1,52 @@
-"""Shell completion, through argcomplete."""
+"""Shell completion, through Typer."""
 
-from argparse import ArgumentParser
-from collections.abc import Callable, Iterator
+import os
+from pathlib import Path
+from typing import Annotated, Literal
 
-SHELLS = ["bash", "zsh", "fish", "powershell"]
+import typer
+from typer._click.shell_completion import split_arg_string
+from typer._completion_classes import BashComplete, completion_init
+from typer._completion_shared import get_completion_script
 
+from lutnas.cli.command import Outcome
+from lutnas.progress import OnProgress
 
-def script(shell: str) -> str:
-    from argcomplete import shellcode
-
-    return shellcode(["lutnas"], shell=shell)
-
-
-def complete(parser: ArgumentParser, commands: list[ArgumentParser]) -> None:
-    """Answer the shell, and exit."""
-    from argcomplete import autocomplete
-
-    for action in (action for command in commands for action in command._actions):
-        if action.dest in _COMPLETERS:
-            vars(action)["completer"] = _COMPLETERS[action.dest]
-    autocomplete(parser, always_complete_options=False)
+_VARIABLE = "_LUTNAS_COMPLETE"
 
 
-def _devices(**_: object) -> Iterator[str]:
-    """Names alone: looking for phones would touch adb."""
-    from lutnas.devices.android.names import aliases
-    from lutnas.lut_data.store import Store
+def completion(
+    on_progress: OnProgress,
+    shell: Annotated[
+        Literal["bash", "zsh", "fish", "powershell"],
+        typer.Argument(help="bash, zsh, fish or powershell."),
+    ],
+) -> Outcome:
+    """Print a shell's completion script.
 
-    yield from ["cpu", *aliases()]
-    yield from (entry.header.name for entry in Store.at(None).listing.entries)
-
-
-def _spaces(prefix: str, **_: object) -> Iterator[str]:
-    from argcomplete.completers import FilesCompleter
-
-    from lutnas.spaces import builtin_names
-
-    yield from builtin_names()
-    yield from FilesCompleter(["toml"])(prefix)
+    lutnas completion bash >> ~/.bashrc
+    """
+    script = get_completion_script(prog_name="lutnas", complete_var=_VARIABLE, shell=shell)
+    return Outcome({"script": script}, lambda: script)
 
 
-def _runtimes(**_: object) -> Iterator[str]:
-    from lutnas.runtimes import RUNTIMES
+def typed_words() -> list[str]:
+    """What the shell wants completed, if anything."""
+    names = ("COMP_WORDS", "COMP_LINE", "_TYPER_COMPLETE_ARGS")
+    return [word for name in names for word in os.environ.get(name, "").split()]
 
-    yield from RUNTIMES
 
-
-_COMPLETERS: dict[str, Callable[..., Iterator[str]]] = {
-    "device": _devices,
-    "space": _spaces,
-    "runtime": _runtimes,
-}
+def prepare(app: typer.Typer) -> None:
+    """Also answers argcomplete's scripts, which release 0.1 printed and users have saved."""
+    completion_init()
+    if "_ARGCOMPLETE" in os.environ:
+        typed = os.environ["COMP_LINE"][: int(os.environ["COMP_POINT"])]
+        _, *words, last = split_arg_string(f"{typed}\0")
+        shell = BashComplete(typer.main.get_command(app), {}, "lutnas", _VARIABLE)
+        offers = [each.value for each in shell.get_completions(words, last[:-1])]
+        answer = os.environ.get("_ARGCOMPLETE_IFS", "\v").join(offers).encode()
+        if file := os.environ.get("_ARGCOMPLETE_STDOUT_FILENAME"):
+            Path(file).write_bytes(answer)
+        else:
+            os.write(8, answer)
+        raise SystemExit

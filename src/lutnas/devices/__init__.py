@@ -1,48 +1,67 @@
 """Finding a device and describing it. Nothing here knows about networks."""
 
 from lutnas.conditions import Hardware
-from lutnas.devices import local
-from lutnas.devices.android import finding, names
-from lutnas.devices.base import Device, normalise_cores
+from lutnas.devices.android.discovery import Phones
+from lutnas.devices.base import Device, Family, normalise_cores
+from lutnas.devices.local import Processors
 
-__all__ = ["Device", "attached", "find", "find_matching", "is_device_name", "normalise_cores"]
+__all__ = ["Device", "normalise_cores"]
+
+_LOCAL = Processors()
+FAMILIES: list[Family] = [_LOCAL, Phones()]  # a name goes to the first that knows it
 
 
 def is_device_name(name: str) -> bool:
     """Whether the name alone shows that it is a device's. A serial or a model code does not."""
-    return (
-        bool(local.NAME.fullmatch(name) or names.ADDRESS.fullmatch(name)) or name in names.aliases()
-    )
+    return any(family.is_table_name(name) or family.is_address(name) for family in FAMILIES)
+
+
+def is_table_name(name: str) -> bool:
+    """Whether it is a device's name that its tables go by too."""
+    return any(family.is_table_name(name) for family in FAMILIES)
+
+
+def table_name(hardware: Hardware, name: str) -> str:
+    """What the tables of such hardware are called, for a device that the user calls `name`."""
+    return family.table_name(name) if (family := _family(hardware)) else name
+
+
+def is_remote(hardware: Hardware) -> bool:
+    return _family(hardware) not in (None, _LOCAL)
+
+
+def usual_names() -> list[str]:
+    """Without looking for any device."""
+    return [name for family in FAMILIES for name in family.usual_names]
+
+
+def other_names() -> str:
+    """In words, for a message that has listed the attached ones."""
+    return " ".join(filter(None, (family.advice for family in FAMILIES)))
 
 
 def attached() -> list[Device]:
-    """This computer's processors. Phones take a survey, which touches adb."""
-    return [processor for kind in local.KINDS for processor in local.attached(kind)]
+    """This computer's processors. Other devices take a survey, which touches the network."""
+    return _LOCAL.survey()[0]
+
+
+def survey() -> tuple[list[Device], list[str]]:
+    """Every device that is ready, and a complaint for each that is not."""
+    found = [family.survey() for family in FAMILIES]
+    return [d for ready, _ in found for d in ready], [c for _, each in found for c in each]
 
 
 def find(name: str) -> Device | None:
     """None for a name that means nothing; an error, with advice, for a device that is not ready."""
-    if local.NAME.fullmatch(name):
-        return local.find(name)
-    found = finding.survey(name)
-    phone = finding.pick(name, found)
-    if not phone and (is_device_name(name) or found.problems):
-        raise finding.absent(name, found)
-    return phone
+    return next(filter(None, (family.find(name) for family in FAMILIES)), None)
 
 
 def find_matching(hardware: Hardware, name: str = "") -> Device | None:
-    """An attached device with this hardware; among several, the one called `name`.
-
-    A phone that is attached but not ready may be the one, so that is an error with advice.
-    """
-    by_name: dict[str, Device] = {}
-    if hardware.kind == "android":
-        found = finding.survey(name)
-        by_name = dict(found.phones)
-        if found.problems and all(phone.hardware != hardware for phone in by_name.values()):
-            raise finding.absent(hardware.model, found)
-    elif hardware.kind in local.KINDS:
-        by_name = {processor.name: processor for processor in local.attached(hardware.kind)}
+    """An attached device with this hardware; among several, the one called `name`."""
+    by_name = family.like(hardware, name) if (family := _family(hardware)) else {}
     matching = {key: device for key, device in by_name.items() if device.hardware == hardware}
     return matching.get(name) or next(iter(matching.values()), None)
+
+
+def _family(hardware: Hardware) -> Family | None:
+    return next((family for family in FAMILIES if hardware.kind in family.kinds), None)

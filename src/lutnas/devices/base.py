@@ -1,7 +1,8 @@
 """What every device offers, and the channel to a program that runs on one."""
 
 import re
-from typing import NamedTuple, Protocol
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Protocol
 
 from lutnas.conditions import Hardware
 from lutnas.errors import RunError
@@ -34,8 +35,20 @@ class Device(Protocol):
         """The operating system's release, which a table records but is not tied to."""
 
     @property
-    def accelerators(self) -> tuple[str, ...]:
-        """The default comes first."""
+    def accelerators(self) -> Mapping[str, str]:
+        """Each with its name among a runtime's `precisions`."""
+
+    @property
+    def is_remote(self) -> bool:
+        """Then it can be timed beside other work, and sending it images is slow."""
+
+    @property
+    def slowdowns_pass(self) -> bool:
+        """As from heat. Then timings that all fell in one are worth taking again."""
+
+    @property
+    def details(self) -> Mapping[str, Any]:
+        """What else a listing shows of it, as fields of `AttachedDevice`."""
 
     @property
     def memory_bytes(self) -> int:
@@ -49,6 +62,30 @@ class Device(Protocol):
 
     def recover(self, patience_s: float, on_progress: OnProgress) -> bool:
         """Wait for it if it is gone, and say whether it was."""
+
+
+class Family(Protocol):
+    """One sort of device, and how it is found. `devices.FAMILIES` lists them."""
+
+    kinds: tuple[str, ...]  # of hardware
+    usual_names: list[str]  # known without looking for any device
+    advice: str  # on its other names
+
+    def is_table_name(self, name: str) -> bool:
+        return name in self.usual_names
+
+    def is_address(self, name: str) -> bool:
+        return False
+
+    def table_name(self, name: str) -> str:
+        return name
+
+    def survey(self) -> tuple[list[Device], list[str]]: ...
+
+    def find(self, name: str) -> Device | None: ...
+
+    def like(self, hardware: Hardware, name: str) -> Mapping[str, Device]:
+        """Those that may have this hardware, by what singles each out."""
 
 
 class LostError(RunError):

@@ -6,16 +6,18 @@ import platform
 import re
 import subprocess
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from lutnas.conditions import Hardware
+from lutnas.devices.base import Device, Family
 from lutnas.errors import InputError
 from lutnas.progress import OnProgress
 
-NAME = re.compile(r"cpu|mps|cuda(:[0-9]{1,3})?")
-KINDS = ("cpu", "cuda", "mps")
+_NAME = re.compile(r"cpu|mps|cuda(:[0-9]{1,3})?")
 _CUDA_DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 
 
@@ -24,6 +26,7 @@ class Processor:
     name: str
     hardware: Hardware
     memory_bytes: int = 1400 * 2**20
+    is_remote = slowdowns_pass = False
 
     @property
     def unit(self) -> str:
@@ -34,8 +37,12 @@ class Processor:
         return f"{platform.system()} {platform.release().partition('-')[0]}"
 
     @property
-    def accelerators(self) -> tuple[str, ...]:
-        return ("cpu",) if self.hardware.kind == "cpu" else ("gpu",)
+    def accelerators(self) -> dict[str, str]:
+        return {"cpu" if self.hardware.kind == "cpu" else "gpu": self.hardware.kind}
+
+    @property
+    def details(self) -> dict[str, Any]:
+        return {}
 
     def choose_cores(self, cores: str | None, threads: int) -> str:
         if cores in (None, "any"):
@@ -56,18 +63,31 @@ class Processor:
         return False
 
 
-def find(name: str) -> Processor:
-    kind = name.partition(":")[0]
-    found = attached(kind)
-    for processor in found:
-        if name in (processor.name, kind):
-            return processor
-    advice = {
-        "cuda": "Check the driver with nvidia-smi, and CUDA_VISIBLE_DEVICES.",
-        "mps": "It needs a Mac with Apple silicon.",
-    }[kind]
-    names = ", ".join(processor.name for each in KINDS for processor in attached(each))
-    raise InputError(f"This computer has no {name}; it has {names}. {advice}")
+class Processors(Family):
+    def __init__(self) -> None:
+        self.kinds, self.usual_names, self.advice = ("cpu", "cuda", "mps"), ["cpu"], ""
+
+    def is_table_name(self, name: str) -> bool:
+        return bool(_NAME.fullmatch(name))
+
+    def survey(self) -> tuple[list[Device], list[str]]:
+        return [processor for kind in self.kinds for processor in attached(kind)], []
+
+    def find(self, name: str) -> Processor | None:
+        if not self.is_table_name(name):
+            return None
+        for processor in attached(kind := name.partition(":")[0]):
+            if name in (processor.name, kind):
+                return processor
+        advice = {
+            "cuda": "Check the driver with nvidia-smi, and CUDA_VISIBLE_DEVICES.",
+            "mps": "It needs a Mac with Apple silicon.",
+        }[kind]
+        names = ", ".join(processor.name for processor in self.survey()[0])
+        raise InputError(f"This computer has no {name}; it has {names}. {advice}")
+
+    def like(self, hardware: Hardware, name: str) -> Mapping[str, Device]:
+        return {processor.name: processor for processor in attached(hardware.kind)}
 
 
 @cache

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from lutnas.errors import RunError
 from lutnas.images.catalogue import Item, Pixels
-from lutnas.images.decoding import UnreadableError, decode
+from lutnas.images.decode import UnreadableError, decode
 from lutnas.progress import OnProgress, Progress
 
 Indices = NDArray[np.int64]

@@ -10,7 +10,7 @@ from PIL import Image
 from lutnas.errors import InputError
 from lutnas.images import published
 from lutnas.images.catalogue import Catalogue, Item, Purpose
-from lutnas.images.decoding import FORMATS
+from lutnas.images.decode import FORMATS
 from lutnas.images.trees import Tree, inside, open_tree
 
 _TRAIN, _TEST, _VALIDATION = (
@@ -86,4 +86,4 @@ def _has_loose_images(tree: Tree) -> bool:
     formats = (
         Image.registered_extensions().get(Path(n).suffix.lower()) for n in tree if "/" not in n
     )
-    return any(each in ("JPEG", *FORMATS) for each in formats)
+    return any(each in FORMATS for each in formats)

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from lutnas.images.catalogue import Pixels
-from lutnas.images.operations import OPERATIONS
+from lutnas.images.randaugment import OPERATIONS
 
 MEAN = (0.485, 0.456, 0.406)  # ImageNet's, which pretrained weights expect
 STD = (0.229, 0.224, 0.225)
@@ -30,7 +30,7 @@ def plain(pixels: Pixels, device: torch.device | str = "cpu") -> Tensor:
     return normalised(to_tensor(pixels, device))
 
 
-def weak(images: Tensor, rng: np.random.Generator, flip: bool, shift: float) -> Tensor:
+def weak(images: Tensor, rng: np.random.Generator, flip: bool | int, shift: float) -> Tensor:
     """A flip, and a shift by up to this share of the side into a reflected border."""
     count, _, side, _ = images.shape
     reach = int(side * shift)
@@ -43,7 +43,7 @@ def weak(images: Tensor, rng: np.random.Generator, flip: bool, shift: float) -> 
     return images.permute(0, 2, 3, 1)[picks].permute(0, 3, 1, 2)
 
 
-def strong(images: Tensor, rng: np.random.Generator, flip: bool, shift: float) -> Tensor:
+def strong(images: Tensor, rng: np.random.Generator, flip: bool | int, shift: float) -> Tensor:
     """A weak view of its own, two operations that each apply half of the time, then Cutout."""
     images, count = weak(images, rng, flip, shift), len(images)
     for _ in range(_OPERATIONS_EACH):

@@ -10,10 +10,13 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, get_args
 
+import msgspec
+
+from lutnas._util.files import write_failure, write_whole
+from lutnas._util.format_version import check_version, undamaged
 from lutnas.errors import InputError
-from lutnas.files import write_failure, write_whole
 from lutnas.lut_data.records import Header, Record
-from lutnas.stored import build, check_version, undamaged
+from lutnas.spaces.definition import read_record
 
 FORMAT = "lutnas-table"
 VERSION = 1
@@ -74,7 +77,7 @@ def _header(path: Path, line: bytes) -> Header:
     if fields["format"] != FORMAT:
         raise ValueError("not a table")
     check_version(path, "table format", fields["version"], VERSION)
-    return Header.from_dict(fields)
+    return read_record(Header, fields)
 
 
 def read_records(path: Path) -> list[Record]:
@@ -90,7 +93,7 @@ def read_records(path: Path) -> list[Record]:
             with _reading(path, number):
                 fields = json.loads(line)
                 if kind := _RECORD_TYPES.get(fields["type"]):
-                    records.append(build(kind, fields))
+                    records.append(msgspec.convert(fields, kind))
     return records
 
 

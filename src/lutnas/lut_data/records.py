@@ -1,15 +1,12 @@
 """What a table is made of: one header, then records in the order that they happened."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from typing import Any, Literal
 
 from lutnas.conditions import Conditions
 from lutnas.spaces import Space
-from lutnas.spaces.definition import space_from_dict, space_to_dict
-from lutnas.stored import build
 
 CSV_VERSION = 1  # of the exported rows
 DEFAULT_SPACE = "mbv3-large"
@@ -33,13 +30,8 @@ class Header:
     created: str
     imported: bool = False
 
-    @classmethod
-    def from_dict(cls, fields: Mapping[str, Any]) -> "Header":
-        conditions = Conditions.from_dict(fields["conditions"])
-        return build(cls, fields, conditions=conditions, space=space_from_dict(fields["space"]))
-
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self) | {"space": space_to_dict(self.space)}
+        return asdict(self) | {"space": self.space.to_dict()}
 
     @property
     def identity(self) -> tuple[str, Conditions, Space, int, bool]:

@@ -7,11 +7,12 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from lutnas._util.files import read_text, safe_name, write_whole
+from lutnas._util.format_version import check_version, undamaged
 from lutnas.errors import InputError
-from lutnas.files import read_text, safe_name, write_whole
 from lutnas.lut_data.records import Header
 from lutnas.lut_data.store import Store, digest
-from lutnas.stored import build, check_version, undamaged
+from lutnas.spaces.definition import read_record
 
 FORMAT = "lutnas-search"
 VERSION = 1
@@ -85,13 +86,4 @@ def _read(path: Path) -> list[Search]:
     with undamaged(path, "Delete it, or search again."):
         fields = json.loads(text)
         check_version(path, "search format", fields["version"], VERSION)
-        return [
-            build(
-                Search,
-                each,
-                table=Header.from_dict(each["table"]),
-                winner=build(Candidate, each["winner"]),
-                others=[build(Candidate, other) for other in each["others"]],
-            )
-            for each in fields["searches"]
-        ]
+        return read_record(list[Search], fields["searches"])

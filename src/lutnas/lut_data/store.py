@@ -8,9 +8,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from lutnas._util.files import locked, safe_name
 from lutnas.conditions import Hardware
 from lutnas.errors import InputError
-from lutnas.files import locked, safe_name
 from lutnas.lut_data import journal
 from lutnas.lut_data.records import Header
 from lutnas.lut_data.table import Table

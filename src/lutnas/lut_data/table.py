@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from enum import StrEnum
 from functools import cached_property
 from pathlib import Path
 from statistics import median
@@ -10,7 +11,8 @@ from typing import TypeVar, get_args
 
 import numpy as np
 
-from lutnas.conditions import UNKNOWN, join_backends
+from lutnas._util.shell import command
+from lutnas.conditions import defaults_on, join_backends
 from lutnas.lut_data import journal
 from lutnas.lut_data.records import (
     DEFAULT_CLASSES,
@@ -30,12 +32,23 @@ from lutnas.lut_data.records import (
     Visit,
 )
 from lutnas.lut_data.summary import Floats, Summary, retest_errors, summarise
-from lutnas.shell import command
 from lutnas.spaces import Architecture
 
 T = TypeVar("T")
 
 _QUICK_REFERENCES = 2
+
+
+class Kind(StrEnum):
+    MEASURED = "measured"  # blocks, calibrated on whole networks
+    QUICK = "quick"  # a few whole networks
+    IMPORTED_BLOCKS = "imported blocks"
+    IMPORTED_NETWORKS = "imported networks"
+    UNFINISHED = "unfinished"  # it predicts nothing yet
+
+    @property
+    def is_networks_only(self) -> bool:
+        return self in (Kind.QUICK, Kind.IMPORTED_NETWORKS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +60,22 @@ class Table:
     @classmethod
     def read(cls, path: Path) -> "Table":
         return cls(path, journal.read_header(path), journal.read_records(path))
+
+    @cached_property
+    def kind(self) -> Kind:
+        """A quick table stays so until the full profile that follows it is whole."""
+        if self.header.imported:
+            has_networks = any("/" in each.model for each in self.given)
+            return Kind.IMPORTED_NETWORKS if has_networks else Kind.IMPORTED_BLOCKS
+        if not self.lack:
+            return Kind.MEASURED
+        quick = [network.arch for network in self.planned if network.role == "quick"]
+        return Kind.QUICK if quick and self.done.issuperset(quick) else Kind.UNFINISHED
+
+    @property
+    def is_calibrated(self) -> bool:
+        """Whether whole networks stand behind its sums, here or where it was exported."""
+        return self.kind is not Kind.IMPORTED_BLOCKS or self.interval is not None
 
     @cached_property
     def visits(self) -> list[Visit]:
@@ -141,31 +170,27 @@ class Table:
         return None
 
     @cached_property
-    def lone_timings(self) -> list[tuple[Architecture, float]]:
-        """Whole networks, where they are all that there is: imported, or from a quick profile."""
-        if self.header.imported:
-            timed = (each for each in self.given if "/" in each.model)
-            return [(Architecture.parse(each.model, self.header.space), each.ms) for each in timed]
-        quick = [network.arch for network in self.planned if network.role == "quick"]
-        if not quick or not self.done.issuperset(quick) or not self.lack:
-            return []
-        return [(arch, self.summary[str(arch)]) for arch in self.networks("quick")]
+    def network_timings(self) -> list[tuple[Architecture, float]]:
+        """All that a table of networks only knows. Empty for the other kinds."""
+        if self.kind is Kind.IMPORTED_NETWORKS:
+            space = self.header.space
+            return [(Architecture.parse(each.model, space), each.ms) for each in self.given]
+        quick = self.networks("quick") if self.kind is Kind.QUICK else []
+        return [(arch, self.summary[str(arch)]) for arch in quick]
 
     @property
     def timed_networks(self) -> list[tuple[Architecture, float]]:
         """Whatever their role."""
         if self.header.imported:
-            return self.lone_timings
+            return self.network_timings
         archs = dict.fromkeys(arch for role in get_args(Role) for arch in self.networks(role))
         return [(arch, self.summary[str(arch)]) for arch in archs]
 
-    @property
-    def is_usable(self) -> bool:
-        return self.header.imported or not self.lack or bool(self.lone_timings)
-
     @cached_property
     def resolutions(self) -> list[int]:
-        return sorted({self.header.resolution, *(arch.resolution for arch, _ in self.lone_timings)})
+        return sorted(
+            {self.header.resolution, *(arch.resolution for arch, _ in self.network_timings)}
+        )
 
     def nearest_resolution(self, wanted: int) -> int:
         return nearest_resolution(self.resolutions, wanted)
@@ -181,20 +206,15 @@ def nearest_resolution(known: Iterable[int], wanted: int) -> int:
 def profile_command(header: Header) -> str:
     """The command that makes or completes this table."""
     conditions = header.conditions
-    on_phone = conditions.hardware.kind == "android"
-    options = {
-        "device": (header.name, None),
-        "space": (header.space.name, DEFAULT_SPACE),
-        "resolution": (header.resolution, DEFAULT_RESOLUTION),
-        "classes": (header.classes, DEFAULT_CLASSES),
-        "runtime": (conditions.runtime, UNKNOWN),
-        "threads": (conditions.threads, 1),
-        "accelerator": (conditions.accelerator, "cpu" if on_phone else conditions.accelerator),
-        "cores": (conditions.cores, "big" if on_phone else "any"),
-        "precision": (conditions.precision, "fp32"),
-        "batch": (conditions.batch, 1),
+    defaults = {
+        "space": DEFAULT_SPACE,
+        "resolution": DEFAULT_RESOLUTION,
+        "classes": DEFAULT_CLASSES,
     }
-    given = {key: value for key, (value, default) in options.items() if value != default}
+    defaults |= defaults_on(conditions.hardware)
+    options: dict[str, object] = {"device": header.name, "space": header.space.name}
+    options |= {"resolution": header.resolution, "classes": header.classes, **conditions.settings}
+    given = {key: value for key, value in options.items() if value != defaults.get(key)}
     # A hash stands for the user's own library, or for a runner, which is remembered.
     is_own = conditions.runtime_version.startswith("sha256-") and conditions.accelerator == "cpu"
     if is_own and conditions.runtime in ("litert", "onnxruntime"):

@@ -1,1 +1,1 @@
-"""Scores and search. Costs come in as arguments; nothing here touches a device."""
+"""Search and training. Costs come in as arguments; nothing here touches a device."""

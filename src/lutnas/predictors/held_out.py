@@ -34,7 +34,7 @@ class HeldOut(NamedTuple):
 def held_out(table: Table) -> HeldOut:
     """Its test networks. Where whole networks are all that it has, each is left out in turn."""
     predictor = TablePredictor(table, hold_out=True)
-    if table.lone_timings:
+    if table.kind.is_networks_only:
         transfer = transfer_of(table)
         rows, errors = transfer.regression.left_out_rows, transfer.regression.left_out_errors
         networks, measured_ms = [transfer.networks[row] for row in rows], transfer.measured_ms[rows]

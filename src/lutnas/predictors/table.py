@@ -10,14 +10,13 @@ import numpy as np
 from lutnas.errors import InputError
 from lutnas.lut_data.records import Role
 from lutnas.lut_data.summary import Floats
-from lutnas.lut_data.table import Table, profile_command
+from lutnas.lut_data.table import Kind, Table, profile_command
 from lutnas.predictors.accuracy import MacsLine
 from lutnas.predictors.fit import Cost, Fit
 from lutnas.predictors.summed import extended, fit_imported, fit_measured
 from lutnas.predictors.transfer import transfer_of
-from lutnas.spaces import Architecture, Block
-from lutnas.spaces.chain import ChainSpace
-from lutnas.spaces.space import StageBlocks
+from lutnas.spaces import Architecture, Block, Domain
+from lutnas.spaces.skeletons import StageBlocks
 
 FARTHEST_RESOLUTION = 2  # times a known one, or a known one over this
 RESOLUTION_DOUBT = 0.25  # added to the interval, for each unit of the ratio's logarithm
@@ -54,15 +53,17 @@ class TablePredictor:
         header = table.header
         self.table, self.space = table, header.space
         self.resolution, self.classes = resolution or header.resolution, classes or header.classes
-        if not table.is_usable:
+        if table.kind is Kind.UNFINISHED:
             raise InputError(
                 f"The table {header.name} lacks {table.lack}. To measure what is missing, run: "
                 f"{profile_command(header)}"
             )
         roles: list[Role] = ["calibration"] if hold_out else ["calibration", "test", "reference"]
-        self._timed = table.lone_timings or [
-            (arch, table.summary[str(arch)]) for role in roles for arch in table.networks(role)
-        ]
+        self._timed = table.network_timings
+        if table.kind is Kind.MEASURED:
+            self._timed = [
+                (a, table.summary[str(a)]) for role in roles for a in table.networks(role)
+            ]
         try:
             fit = self._with_classifier(self._fit())
         except InputError as error:
@@ -73,6 +74,22 @@ class TablePredictor:
             ) from None
         self.costs, self.half_width, self.doubt_ms = fit.costs, fit.half_width, fit.doubt_ms
         self._estimated = {block for block, cost in fit.costs.items() if cost.source == "estimated"}
+
+    @property
+    def domain(self) -> Domain:
+        return Domain(self.space, self.resolution, self.classes)
+
+    @cached_property
+    def fastest(self) -> Architecture:
+        return self.domain.least(self.block_ms)
+
+    @cached_property
+    def slowest(self) -> Architecture:
+        return self.domain.most(self.block_ms)
+
+    @property
+    def range_ms(self) -> tuple[float, float]:
+        return self.latency_ms(self.fastest), self.latency_ms(self.slowest)
 
     def block_ms(self, block: Block) -> float:
         return self.costs[block].latency_ms
@@ -121,16 +138,16 @@ class TablePredictor:
     def notes(self) -> list[str]:
         """What anyone who relies on these predictions should know."""
         table, name, notes = self.table, self.table.header.name, []
-        if table.lone_timings:
+        if table.kind.is_networks_only:
             notes.append(f"{name} is predicted from {len(self._timed):,} whole networks alone.")
-        elif self.half_width is None:
+        elif not table.is_calibrated:
             notes.append(
                 f"{name} is uncalibrated: it has no whole networks, so a latency is the plain sum "
                 "of its blocks and has no interval."
             )
         if (known := table.nearest_resolution(self.resolution)) != self.resolution:
             notes.append(f"At {self.resolution} px, {name} is estimated from {known} px.")
-        elif not table.lone_timings and self._estimated - set(self.classifiers):
+        elif not table.kind.is_networks_only and self._estimated - set(self.classifiers):
             counts = f"{len(self._estimated):,} of the {len(self.costs):,}"
             notes.append(f"On {name}, {counts} blocks are estimated.")
         if self.doubt_ms:
@@ -160,9 +177,9 @@ class TablePredictor:
         if distance > math.log(FARTHEST_RESOLUTION) + 1e-9:
             known = table.nearest_resolution(self.resolution)
             raise InputError(f"that is too far from its {known} px to estimate")
-        if table.lone_timings:
+        if table.kind.is_networks_only:
             fit = transfer_of(table).fit(self.resolution)
-        elif header.imported:
+        elif table.kind is Kind.IMPORTED_BLOCKS:
             fit = fit_imported(table)
         else:
             fit = fit_measured(table, [arch for arch, _ in self._timed])
@@ -189,12 +206,10 @@ class TablePredictor:
 
     @cached_property
     def _by_spelling(self) -> dict[tuple[str, str, str], tuple[float, list[_StageCosts]]]:
-        if isinstance(self.space, ChainSpace):
-            return {}
         return {
             (self.space.name, f"r{self.resolution}", f"w{skeleton.width:g}"): (
                 sum(self.costs[block].latency_ms for block in skeleton.fixed),
                 [_StageCosts(stage, self.block_ms) for stage in skeleton.stages],
             )
-            for skeleton in self.space.skeletons(self.resolution, self.classes)
+            for skeleton in self.domain.layout.skeletons
         }

@@ -63,8 +63,8 @@ def networks_to_time(
 class Transfer:
     def __init__(self, table: Table) -> None:
         self._table, header = table, table.header
-        self.networks = [arch for arch, _ in table.lone_timings]
-        self.measured_ms = np.array([ms for _, ms in table.lone_timings])
+        self.networks = [arch for arch, _ in table.network_timings]
+        self.measured_ms = np.array([ms for _, ms in table.network_timings])
         self._describe = Describer(header.space, header.classes, table.priors)
         self.regression = Regression(self._describe(self.networks), self.measured_ms)
 

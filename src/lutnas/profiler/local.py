@@ -13,13 +13,13 @@ from functools import cache
 from importlib import metadata
 from pathlib import Path
 
-from lutnas import home
+from lutnas._util import home
+from lutnas._util.files import write_failure
 from lutnas.conditions import Conditions
 from lutnas.devices import Device
 from lutnas.devices.base import LostError
 from lutnas.devices.pipe import Pipe
 from lutnas.errors import InputError, RunError
-from lutnas.files import write_failure
 from lutnas.profiler.engine import RefusedError, Timer, Tools
 from lutnas.profiler.worker import Worker
 from lutnas.runtimes import Runtime
@@ -56,9 +56,9 @@ class LocalEngine:
         """The registry has said all that there is to refuse."""
 
     def start(self, device: Device, conditions: Conditions) -> Timer:
-        settings = {name: getattr(conditions, name) for name in ("threads", "cores", "batch")}
+        settings = conditions.settings | {"device": device.name}
         scripts = [Path(__file__).with_name("serve.py"), self.runtime.session_script]
-        command = [self.python, *map(str, scripts), json.dumps(settings | {"device": device.name})]
+        command = [self.python, *map(str, scripts), json.dumps(settings)]
         try:
             return Worker(Pipe(command), _Folder(), self.runtime.suffix)
         except (RefusedError, LostError, OSError) as error:

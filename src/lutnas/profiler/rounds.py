@@ -115,8 +115,8 @@ class Rounds:
     def _wants_more(self, key: str, made: int, timing: Timing, late: bool) -> bool:
         if made < self._fewest:
             return True
-        if timing.calm_visits == 0 and self._bench.conditions.hardware.kind == "android":
-            return made < 2 * self._most  # a phone's slowdown tends to pass, so it is all redone
+        if timing.calm_visits == 0 and self._bench.device.slowdowns_pass:
+            return made < 2 * self._most
         return not late and made < self._most and _vague(self._subjects[key], timing, self._stretch)
 
     def _visit(self, requests: Sequence[Request], sitting: int) -> list[Visit]:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from lutnas._util.units import latency
 from lutnas.predictors.table import TablePredictor
 from lutnas.report.figures import (
     BLUE,
@@ -13,9 +14,7 @@ from lutnas.report.figures import (
     new_axes,
     new_figure,
 )
-from lutnas.spaces import Architecture, Block, Choice
-from lutnas.spaces.chain import ChainSpace
-from lutnas.units import latency
+from lutnas.spaces import Architecture, Block
 
 _SOURCE_COLOURS = {"measured": BLUE, "imported": GREY, "estimated": "#9dbfe3"}
 _CELLS_ACROSS = 9
@@ -51,11 +50,11 @@ def time_by_block(predictor: TablePredictor, arch: Architecture, called: str) ->
 
 
 def kernel_by_expansion(predictor: TablePredictor) -> Plot:
-    stages = _stage_offers(predictor)
-    widest = max(len(stage.expansions) for stage in predictor.space.stages)
+    stages = predictor.domain.layout.grids
+    axes_of = [[sorted(set(values)) for values in zip(*offer, strict=True)] for offer in stages]
+    tallest, widest = (max(map(len, each)) for each in zip(*axes_of, strict=True))
     columns = min(max(_CELLS_ACROSS // widest, 1), len(stages))
     rows = -(-len(stages) // columns)
-    tallest = max(len(stage.kernels) for stage in predictor.space.stages)
     figure = new_figure(0.3 + rows * (0.5 + 0.3 * tallest))
     all_ms = [[predictor.block_ms(block) for block in offer.values()] for offer in stages]
     spread = max(max(np.log(max(each) / min(each)) for each in all_ms), 0.1)
@@ -66,40 +65,20 @@ def kernel_by_expansion(predictor: TablePredictor) -> Plot:
         value = factor * predictor.block_ms(block)
         return f"{mark}{value:.0f}" if value >= 9.95 else f"{mark}{value:.2g}"
 
-    for number, (stage, offer) in enumerate(zip(predictor.space.stages, stages, strict=True), 1):
-        grid = [[offer[k, e] for e in stage.expansions] for k in stage.kernels]
+    for number, ((kernels, expansions), offer) in enumerate(zip(axes_of, stages, strict=True), 1):
+        grid = [[offer[k, e] for e in expansions] for k in kernels]
         ms = np.array([[*map(predictor.block_ms, row)] for row in grid])
         axes = figure.add_subplot(rows, columns, number)
         shades = 0.08 + 0.85 * np.log(ms / ms.min()) / spread
         heat_map(axes, shades, [[*map(text, row)] for row in grid], "Blues")
-        axes.set_xticks(np.arange(ms.shape[1]) + 0.5, [f"e{e:g}" for e in stage.expansions])
-        axes.set_yticks(np.arange(ms.shape[0]) + 0.5, [f"k{kernel}" for kernel in stage.kernels])
+        axes.set_xticks(np.arange(ms.shape[1]) + 0.5, [f"e{e:g}" for e in expansions])
+        axes.set_yticks(np.arange(ms.shape[0]) + 0.5, [f"k{kernel}" for kernel in kernels])
         axes.set_title(f"stage {number}, {grid[0][0].size} px")
     figure.supxlabel(f"one block's cost ({unit})", size="medium")
-    plain = " with ReLU and no squeeze-excite" * isinstance(predictor.space, ChainSpace)
+    plain = " with ReLU and no squeeze-excite" * (not predictor.domain.layout.skeletons)
     is_estimated = any(text(block)[0] == "~" for offer in stages for block in offer.values())
     caption = (
         f"Each stage's last block{plain}, at its widest. The darker, the dearer against the "
         f"stage's cheapest.{' ~ marks an estimate.' * is_estimated}"
     )
     return Plot("heat-maps", "Kernel \N{MULTIPLICATION SIGN} expansion", caption, figure)
-
-
-def _stage_offers(predictor: TablePredictor) -> list[dict[tuple[int, float], Block]]:
-    """By kernel and expansion."""
-    space, resolution = predictor.space, predictor.resolution
-    offers: list[dict[Choice, Block]]
-    if isinstance(space, ChainSpace):
-        last = {link.stage: link.offers[max(link.offers)] for link in space.links(resolution)}
-        offers = [{c: block for c, block in offer.items() if block} for offer in last.values()]
-    else:
-        skeleton = space.skeleton(resolution, space.widths[-1], predictor.classes)
-        offers = [stage.later or stage.first for stage in skeleton.stages]
-    return [
-        {
-            (c.kernel, c.expansion): b
-            for c, b in offer.items()
-            if c.kernel and not (c.se or c.hswish)
-        }
-        for offer in offers
-    ]

@@ -5,6 +5,7 @@ from itertools import combinations
 
 import numpy as np
 
+from lutnas._util.units import latency
 from lutnas.predictors.table import TablePredictor
 from lutnas.report.figures import (
     BLUE,
@@ -15,7 +16,6 @@ from lutnas.report.figures import (
     shortened,
 )
 from lutnas.spaces import Block
-from lutnas.units import latency
 
 _OPERATORS = 10
 _DEVICES_ACROSS = 6

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from itertools import accumulate
 
+from lutnas._util.units import latency
 from lutnas.lut_data.searches import Search
 from lutnas.report.figures import (
     BLUE,
@@ -14,7 +15,6 @@ from lutnas.report.figures import (
     new_axes,
     plain_log_ticks,
 )
-from lutnas.units import latency
 
 
 def front_with_winner(
@@ -41,7 +41,7 @@ def front_with_winner(
         plain_log_ticks(axes.xaxis)
     legend_above(figure, columns=5)
     caption = (
-        "The front is the whole space's, by the score's additive stand-in. "
+        "The front is the whole space's, by the score's additive surrogate. "
         if whole_front
         else f"The front is that of the {len(search.others) + 1} networks that the search scored. "
     )

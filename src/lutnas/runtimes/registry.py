@@ -96,7 +96,7 @@ RUNTIMES = {
         ),
         Runtime(
             name="pytorch-mobile",
-            package="mobile",
+            package="pytorch_mobile",
             suffix=".ptl",
             precisions={"cpu": ("fp32",), "android": ("fp32",)},
             distributions=(),

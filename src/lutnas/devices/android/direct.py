@@ -15,7 +15,7 @@ from adb_shell.auth.keygen import keygen
 from adb_shell.auth.sign_pythonrsa import PythonRSASigner
 from adb_shell.transport.base_transport import BaseTransport
 
-from lutnas import home
+from lutnas._util import home
 from lutnas.devices.android.link import Sighting, advice
 from lutnas.devices.base import Channel, LostError
 from lutnas.errors import RunError

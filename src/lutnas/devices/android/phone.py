@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from time import monotonic, sleep
+from typing import Any
 
 from lutnas.conditions import Hardware
 from lutnas.devices.android import reports
@@ -29,7 +30,7 @@ class Phone:
     abi: str
     clusters: list[reports.Cluster]
     memory_bytes: int
-    accelerators: tuple[str, ...] = ("cpu", "gpu")
+    is_remote = slowdowns_pass = True
     _checked_at: float = field(default=-_CHECK_EVERY_S, repr=False)
     _warned_of_battery: bool = field(default=False, repr=False)
 
@@ -72,6 +73,15 @@ class Phone:
     @property
     def system(self) -> str:
         return f"Android {self.release}"
+
+    @property
+    def accelerators(self) -> dict[str, str]:
+        return {"cpu": "android", "gpu": "android gpu"}
+
+    @property
+    def details(self) -> dict[str, Any]:
+        clusters = [list(cluster.cores) for cluster in self.clusters]
+        return {"serial": self.link.serial, "soc": self.soc, "clusters": clusters}
 
     def choose_cores(self, cores: str | None, threads: int) -> str:
         cores = cores or ("big" if self.clusters else "any")

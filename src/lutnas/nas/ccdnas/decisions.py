@@ -6,9 +6,8 @@ from itertools import product
 import numpy as np
 from numpy.typing import NDArray
 
-from lutnas.nas.additive import Domain, PerBlock
-from lutnas.spaces import Architecture, Choice
-from lutnas.spaces.chain import OPERATORS, ChainSpace, Link, Operator
+from lutnas.spaces import Architecture, Choice, Domain, PerBlock
+from lutnas.spaces.links import OPERATORS, Chain, Link, Operator
 
 Picks = NDArray[np.int64]  # the last axis holds an option's index for each decision
 
@@ -17,15 +16,15 @@ class Decisions:
     """Link n has decisions 2n and 2n + 1, and the stages' widths follow the last link's."""
 
     def __init__(self, domain: Domain) -> None:
-        assert isinstance(domain.space, ChainSpace)
-        self.domain, self.space = domain, domain.space
-        self.links = self.space.links(domain.resolution)
+        chain = domain.layout
+        assert isinstance(chain, Chain)
+        self.domain, self.chain, self.links = domain, chain, chain.links
         self.options: dict[str, list[str]] = {}
         for link in self.links:
             self.options[f"{link.position} operator"] = list(map(str, OPERATORS))
             self.options[f"{link.position} expansion"] = [f"{e:g}" for e in link.expansions]
-        for number, stage in enumerate(self.space.stages, start=1):
-            self.options[f"stage{number} width"] = list(map(str, stage.widths))
+        for link in self.links:
+            self.options[f"stage{link.stage + 1} width"] = list(map(str, link.output_widths))
         self.counts = [len(options) for options in self.options.values()]
 
     def of(self, link: Link) -> tuple[int, int, int]:
@@ -39,10 +38,9 @@ class Decisions:
         return None if stage < 0 else 2 * len(self.links) + stage
 
     def architecture(self, picks: Picks) -> Architecture:
-        stages: list[list[Choice]] = [[] for _ in self.space.stages]
-        for link in self.links:
-            stages[link.stage].append(self._choice(link, *picks[list(self.of(link))]))
-        return self.domain.architecture(1, stages)
+        return self.chain.architecture(
+            self._choice(link, *picks[list(self.of(link))]) for link in self.links
+        )
 
     def log_probability(self, logs: NDArray[np.float32]) -> Callable[[Link, Choice], float]:
         """A link's share. A skip has no expansion, so it counts the likeliest."""
@@ -58,23 +56,18 @@ class Decisions:
             else:
                 total += logs[expansion].max()
             if link.is_first:
-                total += logs[width, self.space.stages[link.stage].widths.index(choice.channels)]
+                total += logs[width, link.output_widths.index(choice.channels)]
             return float(total)
 
         return share
 
     def summing(self, cost: PerBlock) -> Callable[[Picks], NDArray[np.float64]]:
         """The cost of many sets of picks at once."""
-        space, resolution = self.space, self.domain.resolution
         tables = [
             (self._table(link, cost), self.input_of(link), self.of(link)) for link in self.links
         ]
-        endings = (
-            space.ending(resolution, w, self.domain.classes) for w in space.stages[-1].widths
-        )
-        fixed = cost(space.stem_block(resolution)) + np.array(
-            [sum(map(cost, e.values())) for e in endings]
-        )
+        endings = [sum(map(cost, ending.values())) for ending in self.chain.endings.values()]
+        fixed = cost(self.chain.stem) + np.array(endings)
 
         def total(picks: Picks) -> NDArray[np.float64]:
             sums = fixed[picks[:, -1]]
@@ -97,5 +90,5 @@ class Decisions:
         return table
 
     def _choice(self, link: Link, operator: int, expansion: int, width: int) -> Choice:
-        widths = self.space.stages[link.stage].widths
+        widths = link.output_widths
         return OPERATORS[operator].choice(link.expansions[expansion], widths[width], link.is_first)

@@ -8,19 +8,22 @@ import torch
 
 from lutnas.errors import InputError
 from lutnas.nas.ccdnas.site import Site
-from lutnas.nas.optimising import refuse_divergence
-from lutnas.nas.team import Team
+from lutnas.nas.training.optimiser import refuse_divergence
+from lutnas.nas.training.processes import ProcessGroup
 from lutnas.progress import OnProgress, Progress, counter
 
 CHECKPOINT_STEPS = 50
 
 
 def search_together(
-    sites: Mapping[Path, Site], team: Team, requests: Mapping[Path, object], on_progress: OnProgress
+    sites: Mapping[Path, Site],
+    processes: ProcessGroup,
+    requests: Mapping[Path, object],
+    on_progress: OnProgress,
 ) -> None:
     """`sites` are this process's, by their folders. It goes on from their checkpoints."""
     settings = next(iter(sites.values())).settings
-    held = [each for part in team.gather([list(saved(f)) for f in sites]) for each in part]
+    held = [each for part in processes.gather([list(saved(f)) for f in sites]) for each in part]
     done = max(set.intersection(*map(set, held)), default=0)
     if not done and max(step for steps in [*held, [0]] for step in steps) > CHECKPOINT_STEPS:
         raise InputError(
@@ -37,27 +40,27 @@ def search_together(
             site.search_step(step - 1)
         is_last = step == settings.steps
         if settings.ablation != "single-device" and (step % settings.sync_every == 0 or is_last):
-            average(list(sites.values()), team)
+            average(list(sites.values()), processes)
         if step % CHECKPOINT_STEPS == 0 or is_last:
             for folder, site in sites.items():
                 refuse_divergence(site.shared.values())
                 site.save(folder / f"search-{step}.safetensors", requests[folder])
-            team.wait()  # the one before goes only when every site has this one
+            processes.wait()  # the one before goes only when every site has this one
             for earlier in (p for f in sites for at, p in saved(f).items() if at != step):
                 earlier.unlink()
         advance()
 
 
 @torch.no_grad()
-def average(sites: Sequence[Site], team: Team) -> None:
+def average(sites: Sequence[Site], processes: ProcessGroup) -> None:
     """Section III.F. Each process has as many sites as the others."""
     totals, *others = [list(site.shared.values()) for site in sites]
     for tensors in others:
         for total, tensor in zip(totals, tensors, strict=True):
             total += tensor
-    team.add_up(totals)
+    processes.add_up(totals)
     for total, *copies in zip(totals, *others, strict=True):
-        total /= len(sites) * team.size
+        total /= len(sites) * processes.size
         for copy in copies:
             copy.copy_(total)
 

@@ -1,44 +1,34 @@
 """What a fleet's search may set. The paper gives no value for any of these."""
 
-from dataclasses import dataclass
+from typing import Annotated, Literal, get_args
 
-from lutnas.errors import InputError
-from lutnas.units import check_choice, check_range
+from msgspec import Meta
 
-ABLATIONS = [
-    "none",
-    "no-dataset-features",
-    "no-device-features",
-    "no-customisation",
-    "single-device",
+from lutnas._util.toml_schema import Strict
+
+Ablation = Literal[
+    "none", "no-dataset-features", "no-device-features", "no-customisation", "single-device"
 ]
+ABLATIONS = get_args(Ablation)
+Text = Annotated[str, Meta(pattern=r"^[^\x00-\x1f\x7f]+\Z", description="text, in single quotes")]
+_Steps = Annotated[int, Meta(ge=1, le=10**7, description="a whole number from 1 to 10000000")]
+_Count = Annotated[int, Meta(ge=0, le=10**7, description="a whole number from 0 to 10000000")]
+_Weight = Annotated[float, Meta(ge=0, le=1000, description="a number from 0 to 1000")]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Settings:
-    steps: int = 300
-    finetune_steps: int = 300
-    batch: int = 64
-    sync_every: int = 1
-    supernet: str = "sampled"
-    ablation: str = "none"
-    extractor: str = "timm/resnet18.a1_in1k"
-    learning_rate: float = 3e-3
-    consistency_weight: float = 0.01  # lambda 1
-    diversity_weight: float = 0.005  # lambda 2
-    latency_weight: float = 1.0  # lambda 3
+class Settings(Strict, kw_only=True):
+    steps: _Steps = 300
+    finetune_steps: _Count = 300
+    batch: Annotated[int, Meta(ge=2, le=4096, description="a whole number from 2 to 4096")] = 64
+    sync_every: _Steps = 1
+    supernet: Annotated[Literal["sampled", "mixed"], Meta(description="sampled or mixed")] = (
+        "sampled"
+    )
+    ablation: Annotated[Ablation, Meta(description=" or ".join(ABLATIONS))] = "none"
+    extractor: Text = "timm/resnet18.a1_in1k"
+    learning_rate: Annotated[float, Meta(ge=0, le=1, description="a number from 0 to 1")] = 3e-3
+    consistency_weight: _Weight = 0.01  # lambda 1
+    diversity_weight: _Weight = 0.005  # lambda 2
+    latency_weight: _Weight = 1.0  # lambda 3
     flip: bool = True
-    seed: int = 0
-
-    def __post_init__(self) -> None:
-        for name, lowest in [("steps", 1), ("finetune_steps", 0), ("sync_every", 1), ("seed", 0)]:
-            check_range(name, getattr(self, name), lowest, 10**7)
-        check_range("batch", self.batch, 2, 4096)
-        check_choice("supernet", self.supernet, ["sampled", "mixed"])
-        check_choice("ablation", self.ablation, ABLATIONS)
-        for name in ("learning_rate", "consistency_weight", "diversity_weight", "latency_weight"):
-            most = 1 if name == "learning_rate" else 1000
-            if type(value := getattr(self, name)) not in (int, float) or not 0 <= value <= most:
-                raise InputError(f"{name} is {value!r}. Give a number from 0 to {most}.")
-        if not isinstance(self.flip, bool):
-            raise InputError(f"flip is {self.flip!r}. Write true or false.")
+    seed: _Count = 0

@@ -12,7 +12,6 @@ from torch.nn import functional
 
 from lutnas.images import views
 from lutnas.images.collection import Images
-from lutnas.nas import checkpoints
 from lutnas.nas.ccdnas.customiser import (
     RATES,
     Customiser,
@@ -23,11 +22,12 @@ from lutnas.nas.ccdnas.customiser import (
     moved_averages,
 )
 from lutnas.nas.ccdnas.decisions import Decisions, Picks
-from lutnas.nas.ccdnas.mixing import mixed
+from lutnas.nas.ccdnas.mixed_supernet import mixed
 from lutnas.nas.ccdnas.settings import Settings
-from lutnas.nas.optimising import new_optimiser, step_at_rate
-from lutnas.nas.schedule import ramped_cosine
 from lutnas.nas.supernet.network import Supernet
+from lutnas.nas.training import checkpoints
+from lutnas.nas.training.optimiser import new_optimiser, step_at_rate
+from lutnas.nas.training.schedule import ramped_cosine
 from lutnas.spaces import Architecture
 
 LATENCY_SAMPLES = 64

@@ -4,37 +4,41 @@ from time import monotonic
 
 import torch
 
-from lutnas.images.splitting import Data
-from lutnas.nas import checkpoints
+from lutnas.images.split import Data
 from lutnas.nas.matchnas import metrics
 from lutnas.nas.matchnas.forecast import Forecast
 from lutnas.nas.matchnas.run import Run
 from lutnas.nas.matchnas.state import State
 from lutnas.nas.matchnas.steps import Steps
-from lutnas.nas.optimising import new_optimiser, refuse_divergence, step_at_rate
-from lutnas.nas.supernet.sorting import sort_channels
-from lutnas.nas.team import Team
+from lutnas.nas.supernet.channel_order import sort_channels
+from lutnas.nas.training import checkpoints
+from lutnas.nas.training.optimiser import new_optimiser, refuse_divergence, step_at_rate
+from lutnas.nas.training.processes import ProcessGroup
 from lutnas.progress import OnProgress, Progress
 
 CHECKPOINT_SECONDS = 30
 
 
 def train_to_end(
-    run: Run, data: Data, team: Team, forecast: Forecast | None, on_progress: OnProgress
+    run: Run,
+    data: Data,
+    processes: ProcessGroup,
+    forecast: Forecast | None,
+    on_progress: OnProgress,
 ) -> State:
     """Only the leader has a forecast, and only it reports and writes."""
-    settings, state = run.settings, State.read(run, team.device)
+    settings, state = run.settings, State.read(run, processes.device)
     weights = state.supernet.weights
-    steps = Steps(state.supernet, run, data, team, state.lessons)
+    steps = Steps(state.supernet, run, data, processes, state.soft_labels)
     optimiser = new_optimiser(weights, settings.weight_decay)
     checkpoints.restore_optimiser(optimiser, weights, state.optimiser)
-    recent = torch.tensor(state.recent, device=team.device)
+    recent = torch.tensor(state.recent, device=processes.device)
     saved_at = ticked_at = monotonic()
 
     for step in range(state.step, settings.total_steps):
         optimiser.zero_grad()
         loss = steps.back_propagate(step)
-        team.add_up([weight.grad for weight in weights.values() if weight.grad is not None])
+        processes.add_up([weight.grad for weight in weights.values() if weight.grad is not None])
         step_at_rate(optimiser, settings.learning_rate_at(step))
         recent[0] += loss
         recent[1] += steps.mask_rate
@@ -42,7 +46,7 @@ def train_to_end(
 
         state.step = step + 1
         if state.step == settings.warmup_steps:
-            if state.lessons is None and not run.is_continued:
+            if state.soft_labels is None and not run.is_continued:
                 sort_channels(state.supernet)  # only the largest subnet has been trained so far
             optimiser = new_optimiser(weights, settings.weight_decay)
         if not forecast:

@@ -2,7 +2,7 @@
 
 import math
 
-from lutnas.images.splitting import Data
+from lutnas.images.split import Data
 from lutnas.nas.matchnas.run import METRICS_VERSION, Run
 from lutnas.nas.matchnas.settings import Settings
 from lutnas.nas.matchnas.state import State

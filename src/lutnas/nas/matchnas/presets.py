@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from lutnas.images.splitting import Data
+from lutnas.images.split import Data
 from lutnas.nas.matchnas.settings import METHODS, Settings
 from lutnas.nas.matchnas.steps import WARMUP_BATCH
-from lutnas.spaces.space import SMALL_INPUT
+from lutnas.spaces.schema import SMALL_INPUT
 
 SPACES = {"laptop": "mbv3-compact", "paper": "mbv3-large"}
 DEFAULT_TEACHER = "timm/resnet18.a1_in1k"

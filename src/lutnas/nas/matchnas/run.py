@@ -6,13 +6,12 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from lutnas._util.files import read_text, write_whole
+from lutnas._util.format_version import check_version, undamaged
 from lutnas.errors import InputError
-from lutnas.files import read_text, write_whole
-from lutnas.nas.additive import Domain
 from lutnas.nas.matchnas.settings import Settings
-from lutnas.spaces import Architecture
-from lutnas.spaces.definition import space_from_dict, space_to_dict
-from lutnas.stored import build, check_version, undamaged
+from lutnas.spaces import Architecture, Domain, Space
+from lutnas.spaces.definition import read_record
 
 FORMAT = "lutnas-run"
 VERSION = 1
@@ -21,6 +20,18 @@ METRICS_VERSION = 1
 FROM_RUN = "the run "
 _CURVES = ["step", "seconds", "loss", "mask_rate_percent"]
 _CURVES += ["smallest_accuracy_percent", "largest_accuracy_percent"]
+
+
+@dataclass(frozen=True)
+class _Stored:
+    space: Space
+    resolution: int
+    classes: list[str]
+    settings: Settings
+    data_fingerprint: str
+    request: dict[str, Any]
+    family: list[str]
+    started_from: str | None
 
 
 @dataclass(frozen=True)
@@ -64,8 +75,8 @@ class Run:
         if family := sorted(self.family, key=lambda arch: arch.macs(self.domain.classes)):
             archs = [family[0], family[len(family) // 2], family[-1]]
         else:
-            sizes = (Architecture.smallest, Architecture.medium, Architecture.largest)
-            archs = [size(space, resolution) for size in sizes]
+            smallest = Architecture.smallest(space, resolution)
+            archs = [smallest, space.medium(resolution), Architecture.largest(space, resolution)]
         return dict(zip(("smallest", "medium", "largest"), archs, strict=True))
 
     def read_metrics(self) -> dict[str, list[float | None]]:
@@ -85,7 +96,7 @@ class Run:
         fields = {
             "format": FORMAT,
             "version": VERSION,
-            "space": space_to_dict(self.domain.space),
+            "space": self.domain.space.to_dict(),
             "resolution": self.domain.resolution,
             "classes": self.classes,
             "settings": asdict(self.settings),
@@ -110,12 +121,8 @@ class Run:
             if fields["format"] != FORMAT:
                 raise ValueError("not a run")
             check_version(path, f"format {FORMAT}", fields["version"], VERSION)
-            space = space_from_dict(fields["space"])
-            return build(
-                cls,
-                fields,
-                folder=folder,
-                domain=Domain(space, fields["resolution"], len(fields["classes"])),
-                settings=build(Settings, fields["settings"]),
-                family=[Architecture.parse(text, space) for text in fields["family"]],
-            )
+            run = read_record(_Stored, fields)
+            domain = Domain(run.space, run.resolution, len(run.classes))
+            family = [Architecture.parse(text, run.space) for text in run.family]
+        described = run.classes, run.settings, run.data_fingerprint, run.request
+        return cls(folder, domain, *described, family, run.started_from)

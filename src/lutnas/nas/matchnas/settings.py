@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from lutnas._util.units import check_choice, check_range
 from lutnas.errors import InputError
-from lutnas.nas.schedule import ramped_cosine
-from lutnas.units import check_choice, check_range
+from lutnas.nas.training.schedule import ramped_cosine
 
 
 class Method(NamedTuple):
@@ -49,9 +49,9 @@ class Settings:
     learning_rate: float = 3e-4
     warmup_learning_rate: float = 3e-4
     weight_decay: float = 3e-5
-    sandwich: bool = False
-    strong_students: bool = False
-    flip: bool = True
+    sandwich: bool | int = False  # a program may have given these as 0 or 1
+    strong_students: bool | int = False
+    flip: bool | int = True
     shift: float = 1 / 8
     init: str = "auto"
     teacher: str | None = None

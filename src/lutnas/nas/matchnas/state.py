@@ -2,16 +2,23 @@
 
 from dataclasses import dataclass, field
 
+import msgspec
 import torch
 from torch import Tensor
 
-from lutnas.files import write_whole
-from lutnas.nas import checkpoints
+from lutnas._util.csv_rows import to_csv
+from lutnas._util.files import write_whole
+from lutnas._util.format_version import undamaged
 from lutnas.nas.matchnas.run import Run
 from lutnas.nas.supernet.network import Supernet
-from lutnas.tidy import to_csv
+from lutnas.nas.training import checkpoints
 
-_FACTS = ("step", "recent", "rows", "seconds")
+
+class _Facts(msgspec.Struct):
+    step: int
+    recent: list[float]
+    rows: list[dict[str, object]]
+    seconds: float
 
 
 @dataclass
@@ -20,7 +27,7 @@ class State:
 
     supernet: Supernet
     step: int = 0
-    lessons: Tensor | None = None
+    soft_labels: Tensor | None = None
     optimiser: dict[str, Tensor] = field(default_factory=dict)
     recent: list[float] = field(default_factory=lambda: [0.0, 0.0, 0.0])
     rows: list[dict[str, object]] = field(default_factory=list)
@@ -29,20 +36,21 @@ class State:
     @classmethod
     def read(cls, run: Run, device: torch.device) -> "State":
         groups, facts = checkpoints.read(run.checkpoint)
-        return cls(
-            supernet=Supernet(run.domain).load(groups["weights"], device),
-            lessons=groups.get("teacher", {}).get("lessons"),
-            optimiser=groups.get("optimiser", {}),
-            **{key: facts[key] for key in _FACTS},
-        )
+        with undamaged(run.checkpoint, "Restore it from a copy."):
+            return cls(
+                supernet=Supernet(run.domain).load(groups["weights"], device),
+                soft_labels=groups.get("teacher", {}).get("lessons"),
+                optimiser=groups.get("optimiser", {}),
+                **msgspec.structs.asdict(msgspec.convert(facts, _Facts)),
+            )
 
     def write(self, run: Run) -> None:
         groups = {"weights": self.supernet.weights}
         if self.step < run.settings.total_steps:
             groups["optimiser"] = self.optimiser
-        if self.lessons is not None and self.step < run.settings.warmup_steps:
-            groups["teacher"] = {"lessons": self.lessons}
+        if self.soft_labels is not None and self.step < run.settings.warmup_steps:
+            groups["teacher"] = {"lessons": self.soft_labels}
         if self.rows:
             write_whole({run.metrics: to_csv(self.rows).encode()})
-        facts = {key: getattr(self, key) for key in _FACTS}
+        facts = {key: getattr(self, key) for key in _Facts.__struct_fields__}
         checkpoints.write(run.checkpoint, groups, **facts)

@@ -13,11 +13,11 @@ from torch.nn import functional
 
 from lutnas.images import views
 from lutnas.images.collection import Images, Indices
-from lutnas.images.splitting import Data
+from lutnas.images.split import Data
 from lutnas.nas.matchnas.run import Run
 from lutnas.nas.matchnas.settings import METHODS
 from lutnas.nas.supernet.network import Supernet
-from lutnas.nas.team import Team
+from lutnas.nas.training.processes import ProcessGroup
 from lutnas.spaces import Architecture
 
 WARMUP_BATCH = 64
@@ -25,25 +25,25 @@ WARMUP_BATCH = 64
 
 @dataclass
 class Steps:
-    """`lessons` are the teacher's class probabilities for the first images of the pool."""
+    """`soft_labels` are the teacher's class probabilities for the first images of the pool."""
 
     supernet: Supernet
     run: Run
     data: Data
-    team: Team
-    lessons: Tensor | None
+    processes: ProcessGroup
+    soft_labels: Tensor | None
     mask_rate: Tensor | float = np.nan  # of the latest step
 
     def back_propagate(self, step: int) -> Tensor:
         """Add this process's share of the step's gradients, and return the mean loss."""
         settings = self.run.settings
-        rng = np.random.default_rng([settings.seed, step, self.team.rank])
+        rng = np.random.default_rng([settings.seed, step, self.processes.rank])
         dropout = torch.Generator().manual_seed(int(rng.integers(2**62)))
         self.mask_rate = np.nan
         phase = self._warm_up if step < settings.warmup_steps else self._match
         losses = []
         for loss in phase(step, rng, dropout):  # one subnet at a time, to save memory
-            torch.autograd.backward(loss / self.team.size)
+            torch.autograd.backward(loss / self.processes.size)
             losses.append(loss.detach())
         return torch.stack(losses).mean()
 
@@ -59,7 +59,7 @@ class Steps:
         smallest = Architecture.smallest(space, resolution)
         if step < settings.warmup_steps:
             pupil = drawn[0] if step % 2 else smallest
-            return [largest] if self.lessons is None else [largest, pupil]
+            return [largest] if self.soft_labels is None else [largest, pupil]
         match METHODS[settings.method].subnets:
             case "one":
                 return drawn[:1]
@@ -100,25 +100,27 @@ class Steps:
     def _warm_up(
         self, step: int, rng: np.random.Generator, dropout: torch.Generator
     ) -> Iterator[Tensor]:
-        """The largest subnet on the labels, or it and one other on the teacher's lessons."""
-        if self.lessons is None:
+        """The largest subnet on the labels, or it and one other on the teacher's soft labels."""
+        if self.soft_labels is None:
             chosen = self.data.labelled[self._rows(len(self.data.labelled), WARMUP_BATCH, step)]
             targets = torch.as_tensor(chosen.labels)
         else:
-            rows = self._rows(len(self.lessons), WARMUP_BATCH, step)
-            chosen, targets = self.data.pool[rows], self.lessons[rows]
-        images, targets = self._weak(self._tensor(chosen), rng), targets.to(self.team.device)
+            rows = self._rows(len(self.soft_labels), WARMUP_BATCH, step)
+            chosen, targets = self.data.pool[rows], self.soft_labels[rows]
+        images, targets = self._weak(self._tensor(chosen), rng), targets.to(self.processes.device)
         for arch in self.subnets(step):
             yield functional.cross_entropy(self._logits(arch, images, dropout), targets)
 
     def _rows(self, available: int, count: int, step: int) -> Indices:
         """This process's share of the next `count` in an endless series of shuffled epochs."""
-        places = np.arange(step * count, (step + 1) * count)[self.team.rank :: self.team.size]
+        places = np.arange(step * count, (step + 1) * count)[
+            self.processes.rank :: self.processes.size
+        ]
         seed = self.run.settings.seed
         return np.array([_epoch(available, p // available, seed)[p % available] for p in places])
 
     def _tensor(self, images: Images) -> Tensor:
-        return views.to_tensor(images.pixels(), self.team.device)
+        return views.to_tensor(images.pixels(), self.processes.device)
 
     def _weak(self, images: Tensor, rng: np.random.Generator) -> Tensor:
         settings = self.run.settings
@@ -127,7 +129,7 @@ class Steps:
     def _logits(
         self, arch: Architecture, images: Tensor, dropout: torch.Generator | None
     ) -> Tensor:
-        with mixed_precision(self.team.device):
+        with mixed_precision(self.processes.device):
             return self.supernet(arch, images, dropout).float()
 
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from lutnas.images.collection import Images
-from lutnas.images.splitting import Data
+from lutnas.images.split import Data
 from lutnas.nas.pretrained.resnet import BATCH, ResNet
 from lutnas.progress import OnProgress, Progress
 
@@ -31,7 +31,7 @@ class Teacher:
         self._resnet.features(batch)
         return (monotonic() - began) * len(self._distinct) / len(batch)
 
-    def lessons(self, classes: int, on_progress: OnProgress) -> Tensor:
+    def soft_labels(self, classes: int, on_progress: OnProgress) -> Tensor:
         """Class probabilities. An image whose label is known gets that label."""
         features = self._resnet.all_features(self._distinct, on_progress)
         features = (features - features.mean(0)) / (features.std(0) + 1e-3)

@@ -6,12 +6,12 @@ import torch
 
 from lutnas.errors import InputError
 from lutnas.images.collection import Images
-from lutnas.images.splitting import Data
-from lutnas.nas import checkpoints
+from lutnas.images.split import Data
 from lutnas.nas.matchnas.run import Run
 from lutnas.nas.matchnas.state import State
 from lutnas.nas.supernet.network import Supernet
-from lutnas.nas.team import best_device
+from lutnas.nas.training import checkpoints
+from lutnas.nas.training.processes import best_device
 
 CALIBRATION_IMAGES = 2000
 _MOST_BYTES = 100 * 2**20  # for each kind of image

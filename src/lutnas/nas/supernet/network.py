@@ -5,19 +5,17 @@ each batch, and `subnets.extract` measures a subnet's own.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from itertools import pairwise
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from lutnas.nas.additive import Domain
 from lutnas.nas.supernet.convolution import convolve
 from lutnas.runtimes.pytorch.module import ACTIVATIONS
-from lutnas.spaces import Architecture, Block, Graph
+from lutnas.spaces import Architecture, Domain, Graph
 from lutnas.spaces.blocks import lower
-from lutnas.spaces.chain import ChainSpace, widest_blocks
 from lutnas.spaces.primitives import INPUT, Add, Conv, Linear, Node, Pool, Scale
 
 NORM_EPSILON = 1e-5
@@ -36,13 +34,13 @@ class Supernet:
         self._kernels: dict[str, list[int]] = {}  # from the largest down
         generator = torch.Generator().manual_seed(seed)
         variants = defaultdict(list)
-        for position, block in _every_placement(domain):
+        for position, block in domain.layout.placements():
             for node in lower({position: block}).nodes:
                 if node.weight_shape:
                     variants[node.name].append(node)
         for name, nodes in variants.items():
             self._add_layer(name, nodes, generator)
-        for position, block in _every_placement(domain):
+        for position, block in domain.layout.placements():
             if block.residual:  # it starts as the identity, so subnets of any depth start alike
                 self.weights[f"{position}.project.scale"].zero_()
 
@@ -142,21 +140,6 @@ class Supernet:
         self._kernels[name] = sorted(kernels, reverse=True)
         for size in self._kernels[name][1:]:
             self.weights[f"{name}.to{size}"] = torch.eye(size**2)
-
-
-def _every_placement(domain: Domain) -> Iterator[tuple[str, Block]]:
-    if isinstance(space := domain.space, ChainSpace):
-        yield from Architecture.largest(space, domain.resolution).blocks(domain.classes).items()
-        for link in space.links(domain.resolution):
-            yield from ((link.position, block) for block in widest_blocks(link) if block)
-        return
-    for skeleton in domain.skeletons:
-        yield from skeleton.before.items()
-        for number, stage in enumerate(skeleton.stages, start=1):
-            for index in range(max(stage.depths)):
-                offer = stage.later if index else stage.first
-                yield from ((f"stage{number}.{index}", block) for block in offer.values())
-        yield from skeleton.after.items()
 
 
 def _leading(tensor: Tensor, dimension: int, size: int) -> Tensor:

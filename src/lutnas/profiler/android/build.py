@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from lutnas import home
+from lutnas._util import home
 from lutnas.errors import RunError
 
 ABI = "arm64-v8a"

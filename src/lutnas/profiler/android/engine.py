@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lutnas import home
+from lutnas._util import home
 from lutnas.conditions import Conditions
 from lutnas.devices import Device
 from lutnas.devices.android.phone import Phone

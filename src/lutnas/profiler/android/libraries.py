@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from http.client import HTTPException
 from pathlib import Path
 
-from lutnas import home
+from lutnas._util import home
 from lutnas.errors import InputError, RunError
 from lutnas.profiler.android.build import ABI
 

@@ -7,7 +7,7 @@ import sysconfig
 import warnings
 from importlib.metadata import version
 
-from lutnas.home import cached
+from lutnas._util.home import cached
 from lutnas.runtimes.model import Model
 
 _RECIPE = 1  # raise it whenever the same model would be exported differently

@@ -1,0 +1,127 @@
+"""Reading the text files that users bring, and writing files whole or not at all."""
+
+import os
+import re
+import tomllib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from lutnas.errors import InputError, RunError
+
+MAX_TEXT_BYTES = 256 * 2**20
+MAX_TOML_BYTES = 2**20
+_TOML_SLIPS = [
+    ("```", "Remove the Markdown fence."),
+    ("\xa0", "It holds a no-break space, as pasted from a web page. Type a plain one."),
+    ("", r"Write key = value, with text in straight single quotes, as in 'C:\photos' or '2ms'."),
+]
+
+
+def read_text(path: Path, most_bytes: int = MAX_TEXT_BYTES) -> str:
+    """The file's text, whichever common encoding and line ending it was saved with."""
+    try:
+        with path.open("rb") as file:
+            is_too_large = os.fstat(file.fileno()).st_size > most_bytes
+            data = b"" if is_too_large else file.read(most_bytes + 1)  # a pipe has no size
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    if is_too_large or len(data) > most_bytes:
+        raise InputError(
+            f"{path} is larger than {most_bytes // 2**20} MB. Check the path, or split the file."
+        )
+    return decode(data)
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path, MAX_TOML_BYTES)
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        number = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(number[1]) - 1 if number else -1][:200]
+        advice = next(words for sign, words in _TOML_SLIPS if sign in line)
+        raise InputError(f"{path} is not valid TOML: {error}.\n  {line}\n{advice}") from None
+
+
+def decode(data: bytes) -> str:
+    from bs4 import UnicodeDammit
+
+    text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+    return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+
+
+def write_whole(contents: Mapping[Path, bytes]) -> None:
+    """Write every file aside before replacing any, so a full disk leaves the old ones."""
+    drafts: dict[Path, Path] = {}
+    try:
+        for path, data in contents.items():
+            if path.exists() and not path.is_file():  # a pipe or a terminal cannot be replaced
+                path.write_bytes(data)
+                continue
+            path.parent.mkdir(parents=True, exist_ok=True)
+            drafts[path] = path.resolve().with_name(f".lutnas-{os.urandom(4).hex()}.tmp")
+            with drafts[path].open("wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+        for path, draft in drafts.items():
+            draft.replace(path.resolve())
+    except OSError as error:
+        raise write_failure(path, error) from error
+    finally:
+        for draft in drafts.values():
+            draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def locked(path: Path, refusal: str) -> Iterator[None]:
+    """Hold a lock file, which the system releases if the process dies."""
+    from filelock import FileLock, Timeout
+
+    check_writable(path)
+    lock = FileLock(path, blocking=False)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout:
+        raise RunError(f"{refusal}. Wait for it to finish, then run this again.") from None
+    except OSError as error:
+        raise write_failure(path, error) from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def sole_writer(folder: Path) -> Iterator[None]:
+    """Also clears the drafts that a killed writer left."""
+    with locked(folder / ".lock", f"Another lutnas is already writing to {folder}"):
+        for draft in folder.glob(".lutnas-*.tmp"):
+            draft.unlink(missing_ok=True)
+        yield
+
+
+def safe_name(text: str) -> str:
+    """`text` reduced to something that is one harmless part of a path on every system."""
+    return re.sub(r"[^A-Za-z0-9.]+", "-", text)[:40].strip(".-") or "unnamed"
+
+
+def check_writable(path: Path) -> None:
+    """Refuse a path that can never be a file, before minutes of work depend on it."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Give the name of a file.")
+    nearest = next(folder for folder in path.absolute().parents if folder.exists())
+    if not nearest.is_dir():
+        raise InputError(f"{nearest} is a file, not a folder. Choose another place.")
+    if not os.access(path if path.exists() else nearest, os.W_OK):
+        raise InputError(f"No permission to write {path}. Choose another place.")
+
+
+def write_failure(path: Path, error: OSError) -> RunError:
+    return RunError(
+        f"Cannot write {path}: {error.strerror or error}. Free some space or check the "
+        "permissions, then run the command again; finished work is kept."
+    )

@@ -1,0 +1,31 @@
+"""What every stored format shares: a version, and room for later releases to add fields."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from lutnas.errors import InputError
+
+
+class NewerFormatError(InputError):
+    pass
+
+
+def check_version(path: Path, format: str, version: int, newest: int) -> None:
+    if version > newest:
+        raise NewerFormatError(
+            f"{path} has {format} {version}, and this lutnas reads up to {newest}. Upgrade lutnas."
+        )
+
+
+@contextmanager
+def undamaged(path: Path, remedy: str, line: int | None = None) -> Iterator[None]:
+    """Whatever goes wrong in taking the file apart becomes an error that names it."""
+    try:
+        yield
+    except NewerFormatError:
+        raise
+    except (ValueError, TypeError, KeyError, AttributeError, EOFError, RecursionError) as error:
+        place = f" at line {line}" if line else ""
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise InputError(f"{path} is damaged{place} ({cause}). {remedy}") from error

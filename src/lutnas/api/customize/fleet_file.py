@@ -1,0 +1,117 @@
+"""The fleet's TOML file, read strictly."""
+
+import re
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from msgspec import Meta
+
+from lutnas._util.files import read_toml, safe_name
+from lutnas._util.toml_schema import Strict, validated
+from lutnas._util.units import check_range, milliseconds
+from lutnas.conditions import DEFAULTS
+from lutnas.errors import InputError, about
+from lutnas.nas.ccdnas.settings import Settings, Text
+from lutnas.spaces import Space, load_space
+from lutnas.spaces.space import RESOLUTIONS
+
+VERSION = 1
+MOST_SITES = 256
+_SITES = f"1 to {MOST_SITES} sites, each under [[sites]]"
+
+
+class _File(Strict):
+    """Beside these, it holds the `Settings`."""
+
+    sites: Annotated[
+        list[dict[str, Any]], Meta(min_length=1, max_length=MOST_SITES, description=_SITES)
+    ]
+    version: Any = VERSION
+    space: Text = "fbnetv2-cifar"
+    resolution: Any = None
+
+
+class _SiteTable(Strict):
+    """Beside these, it holds its table's conditions."""
+
+    device: Text
+    latency: Any
+    data: Text
+    name: Text | None = None
+    test: Text | None = None
+
+
+@dataclass(frozen=True)
+class SitePlan:
+    number: int
+    name: str
+    device: str
+    budget_ms: float
+    data: Path
+    test: Path | None
+    options: dict[str, Any]
+
+    @property
+    def folder_name(self) -> str:
+        return self.name if re.fullmatch(r"\w[\w.-]{0,99}", self.name) else safe_name(self.name)
+
+    def named_in_errors(self) -> AbstractContextManager[None]:
+        return about(f"Site {self.number + 1} ({self.name})")
+
+
+@dataclass(frozen=True)
+class Fleet:
+    space: Space
+    resolution: int
+    settings: Settings
+    sites: list[SitePlan]
+
+
+def read_fleet(path: Path, default_supernet: str = "sampled") -> Fleet:
+    fields = read_toml(path)
+
+    def beside(text: str) -> str:
+        """A name stays a name, unless there is such a file."""
+        return str(found) if (found := path.parent / Path(text).expanduser()).exists() else text
+
+    with about(path):
+        if (version := fields.get("version", VERSION)) != VERSION:
+            raise InputError(
+                f"it has version {version!r}, and this lutnas reads {VERSION}. Upgrade lutnas."
+            )
+        file = validated(fields, _File, beside=Settings.__struct_fields__)
+        space = load_space(
+            beside(file.space) if file.space.lower().endswith(".toml") else file.space
+        )
+        if space.trained_by != "customize":
+            raise InputError(
+                f"{space.name} has no choice of operators. Use fbnetv2 or fbnetv2-cifar."
+            )
+        resolution = fields.get("resolution", 224 if space.name == "fbnetv2" else 32)
+        check_range("resolution", resolution, RESOLUTIONS[0], RESOLUTIONS[-1])
+        settings = validated(
+            {"supernet": default_supernet, **fields}, Settings, _File.__struct_fields__
+        )
+        settings.extractor = beside(settings.extractor)
+        sites = [_site(number, table, path.parent) for number, table in enumerate(file.sites)]
+        folders = [site.folder_name.casefold() for site in sites]
+        for site in sites:
+            if folders.index(site.folder_name.casefold()) != site.number:
+                raise InputError(f"two sites are called {site.name}. Give each its own `name`.")
+    return Fleet(space, resolution, settings, sites)
+
+
+def _site(number: int, fields: dict[str, Any], folder: Path) -> SitePlan:
+    with about(f"site {number + 1} ({fields.get('name') or fields.get('device', 'no device')})"):
+        site = validated(fields, _SiteTable, beside=DEFAULTS)
+        return SitePlan(
+            number,
+            site.name or site.device.removesuffix(".jsonl"),
+            str(folder / site.device) if site.device.endswith(".jsonl") else site.device,
+            milliseconds(site.latency),
+            folder / Path(site.data).expanduser(),
+            folder / Path(site.test).expanduser() if site.test else None,
+            {key: fields[key] for key in DEFAULTS if key in fields},
+        )

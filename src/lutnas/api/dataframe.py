@@ -1,0 +1,29 @@
+"""Tables and searches for pandas."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Unpack
+
+from lutnas.api.export import Rows, export
+from lutnas.api.export.rows import KINDS
+from lutnas.api.options import Options, StrPath
+from lutnas.progress import OnProgress, ignore
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+
+def dataframe(
+    device: StrPath | Sequence[StrPath] | None = None,
+    *,
+    rows: Rows = "blocks",
+    all_tables: bool = False,
+    on_progress: OnProgress = ignore,
+    **options: Unpack[Options],
+) -> "DataFrame":
+    """The rows of `export`, for pandas. An empty cell is NaN."""
+    from pandas import DataFrame
+
+    found = export(device, rows=rows, all_tables=all_tables, on_progress=on_progress, **options)
+    nan = float("nan")
+    cells = [[nan if cell in (None, "") else cell for cell in row.values()] for row in found]
+    return DataFrame(cells, columns=KINDS[rows].columns)

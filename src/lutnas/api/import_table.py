@@ -1,0 +1,111 @@
+"""Storing latencies that were measured elsewhere."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Unpack
+
+from lutnas._util.files import write_whole
+from lutnas._util.units import check_choice
+from lutnas.api.options import Options, StrPath
+from lutnas.api.results import ImportResult
+from lutnas.api.tables.query import TableQuery, check_table_name, spaces_called
+from lutnas.errors import InputError
+from lutnas.lut_data import journal
+from lutnas.lut_data.importers.importer import Importer
+from lutnas.lut_data.records import now
+from lutnas.lut_data.store import Store
+from lutnas.lut_data.table import Kind, Table
+from lutnas.predictors.accuracy import mape
+from lutnas.predictors.held_out import held_out
+from lutnas.predictors.priors import priors_for
+from lutnas.predictors.table import TablePredictor
+from lutnas.runtimes import get_runtime
+from lutnas.spaces import Space, builtin_names, load_space
+
+
+def import_table(
+    file: StrPath, device: str, *, force: bool = False, **options: Unpack[Options]
+) -> list[ImportResult]:
+    """Our CSV, Once-for-All's YAML or a folder of them, or a CSV of `arch,latency_ms`.
+
+    The options say what the file does not, such as its runtime. Nothing is stored unless all of
+    it is sound, and an earlier import of other figures is replaced only with `force`.
+    """
+    check_table_name(device)
+    query = TableQuery.of(device, options)
+    store = query.store
+
+    def spaces(name: str | None) -> Sequence[Space]:
+        if query.spaces or name:
+            return query.spaces or spaces_called(name or "", store)
+        stored = (entry.header.space for entry in store.listing.entries)
+        return list(dict.fromkeys([*map(load_space, builtin_names()), *stored]))
+
+    importer = Importer(
+        device,
+        spaces,
+        lambda name: get_runtime(name).name,
+        query.classes,
+        query.conditions,
+        now(),
+    )
+    drafts, tables = importer.read(Path(file)), []
+    for identity, count in Counter(header.identity for header, _ in drafts).items():
+        if count > 1:
+            raise InputError(f"{file} holds two tables at {identity[3]} px. Import each apart.")
+    for header, records in drafts:
+        check_choice("precision", header.conditions.precision, ["fp32", "fp16", "int8"])
+        if query.resolution not in (None, header.resolution):
+            raise InputError(f"{file} is for {header.resolution} px. Leave out --resolution.")
+        table = Table(store.path_for(header), header, records)
+        earlier = _earlier(table, store)
+        table = replace(table, path=earlier.path) if earlier else table
+        if earlier and not force and earlier.given != table.given:
+            raise InputError(
+                f"{table.path} already holds other figures for {device}. Choose another "
+                "--device, or add --force to replace them."
+            )
+        if table.kind is Kind.IMPORTED_NETWORKS:
+            priors = priors_for(header, store, table.resolutions)
+            table = replace(table, records=[*records, *priors])
+        tables.append(table)
+    results = list(map(_described, tables))
+    write_whole({table.path: journal.serialised(table.header, table.records) for table in tables})
+    return results
+
+
+def _earlier(table: Table, store: Store) -> Table | None:
+    """The import that this one would replace. Whole networks make one table at any resolutions."""
+    if table.path.exists():
+        return Table.read(table.path)
+    for entry in store.listing.entries:
+        is_alike = (
+            replace(entry.header, resolution=table.header.resolution).identity
+            == table.header.identity
+        )
+        if (
+            is_alike
+            and (other := Table.read(entry.path)).kind is table.kind is Kind.IMPORTED_NETWORKS
+        ):
+            return other
+    return None
+
+
+def _described(table: Table) -> ImportResult:
+    predictor = TablePredictor(table)
+    test = held_out(table)
+    return ImportResult(
+        table=str(table.header),
+        path=table.path,
+        blocks=len(table.given) - len(table.network_timings),
+        networks=len(table.network_timings),
+        resolutions=table.resolutions,
+        calibrated=table.is_calibrated,
+        mape=mape(test.predicted_ms, test.measured_ms),
+        macs_baseline_mape=mape(test.by_macs, test.measured_ms),
+        fastest_ms=predictor.latency_ms(predictor.fastest),
+        slowest_ms=predictor.latency_ms(predictor.slowest),
+        notes=predictor.notes,
+    )

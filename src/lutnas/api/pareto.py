@@ -1,0 +1,53 @@
+"""The latency-score front of a device."""
+
+from pathlib import Path
+from typing import Unpack
+
+from lutnas._util.csv_rows import to_csv
+from lutnas._util.files import check_writable, write_whole
+from lutnas.api.options import Options, StrPath
+from lutnas.api.results import FrontPoint
+from lutnas.api.tables.attach import select
+from lutnas.api.tables.ensure import predictor_or_profile
+from lutnas.nas.search.scores import UNTRAINED_SCORES
+from lutnas.nas.search.solver import pareto_front
+from lutnas.progress import OnProgress, ignore
+
+ANCHORS = 12
+
+
+def pareto(
+    device: StrPath,
+    *,
+    csv: StrPath | None = None,
+    on_progress: OnProgress = ignore,
+    **options: Unpack[Options],
+) -> list[FrontPoint]:
+    """Every network that none beats on both latency and score, fastest first."""
+    if csv is not None:
+        check_writable(Path(csv))
+    query = select(device, options)
+    predictor = predictor_or_profile(query, on_progress)
+    domain = predictor.domain
+    zen = UNTRAINED_SCORES["zen"](domain)
+    front = pareto_front(domain, predictor.block_ms, zen.surrogate)
+    zen.ranked(front[:: max(1, len(front) // ANCHORS)], on_progress)
+    estimate = zen.estimator(domain)
+    points = []
+    for arch in front:
+        low_ms, high_ms = predictor.interval(latency_ms := predictor.latency_ms(arch))
+        points.append(
+            FrontPoint(
+                arch=str(arch),
+                latency_ms=latency_ms,
+                low_ms=low_ms,
+                high_ms=high_ms,
+                score=estimate(arch),
+                score_source="estimated",
+                macs=arch.macs(domain.classes),
+                params=arch.params(domain.classes),
+            )
+        )
+    if csv is not None:
+        write_whole({Path(csv): to_csv([vars(point) for point in points]).encode()})
+    return points

@@ -1,0 +1,64 @@
+"""Profiling several devices in one go."""
+
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import replace
+from threading import Event, Lock
+from typing import Unpack
+
+from lutnas.api.options import Options, StrPath, listed
+from lutnas.api.results import ProfileResult
+from lutnas.api.tables.attach import select
+from lutnas.api.tables.build import plan_table, run_profile
+from lutnas.api.tables.plan import ProfilePlan
+from lutnas.errors import InputError, LutnasError, RunError
+from lutnas.progress import OnProgress, Progress, ignore
+
+
+def profile_all(
+    devices: Sequence[StrPath],
+    *,
+    force: bool = False,
+    quick: bool = False,
+    blocks: int | None = None,
+    on_progress: OnProgress = ignore,
+    **options: Unpack[Options],
+) -> list[ProfileResult]:
+    """Remote devices side by side, then this computer. One failure does not stop the others."""
+    devices = listed(devices)
+    plan = ProfilePlan(force, quick, blocks)
+    queries = [select(device, options) for device in devices]
+    tables = [plan_table(query, name=None) for query in queries]
+    hardware = [header.conditions.hardware for _, header in tables]
+    if twice := [each for each in hardware if hardware.count(each) > 1]:
+        raise InputError(f"{twice[0]} is given twice, and one table serves both. Leave one out.")
+    stop, reporting = Event(), Lock()
+
+    def run(index: int) -> ProfileResult:
+        def report(progress: Progress) -> None:
+            if stop.is_set():
+                raise KeyboardInterrupt
+            with reporting:
+                on_progress(replace(progress, message=f"{devices[index]}: {progress.message}"))
+
+        return run_profile(queries[index], *tables[index], plan, report)
+
+    futures: dict[int, Future[ProfileResult]] = {}
+    remote = [index for index, (setup, _) in enumerate(tables) if setup.device.is_remote]
+    turns = [remote, *([index] for index in range(len(devices)) if index not in remote)]
+    with ThreadPoolExecutor(max(len(remote), 1)) as pool:
+        try:
+            for turn in turns:
+                futures |= {index: pool.submit(run, index) for index in turn}
+                while wait(futures.values(), timeout=0.5).not_done:
+                    pass  # Windows cannot interrupt an endless wait
+        finally:
+            stop.set()  # after Ctrl-C, each ends at its next step and cleans up
+    failures = [
+        f"{devices[index]}: {error}"
+        for index, future in futures.items()
+        if isinstance(error := future.exception(), LutnasError)
+    ]
+    if failures:
+        raise RunError("\n".join([*failures, "The tables of any other devices are complete."]))
+    return [futures[index].result() for index in range(len(devices))]

@@ -1,0 +1,156 @@
+"""The best network within the budgets, checked on the device and written out."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from random import Random
+from typing import TYPE_CHECKING, Literal, Unpack
+
+from lutnas._util.files import check_writable
+from lutnas._util.units import check_choice, milliseconds
+from lutnas.api.options import Options, StrPath, listed
+from lutnas.api.results import SearchResult
+from lutnas.api.tables.attach import select
+from lutnas.api.tables.query import TableQuery
+from lutnas.api.winner.budget import LatencyBudget
+from lutnas.api.winner.deliver import RESULT_FILE, Learned, Winner
+from lutnas.api.winner.model_format import ModelFormat
+from lutnas.api.winner.record import record_search
+from lutnas.errors import InputError
+from lutnas.nas.matchnas.run import Run
+from lutnas.nas.search import scores
+from lutnas.nas.search.limits import Quantity, attainable, size_limits
+from lutnas.nas.search.strategies import STRATEGIES
+from lutnas.nas.search.verify import find_winner
+from lutnas.progress import OnProgress, ignore
+from lutnas.spaces import Architecture, Limit
+
+if TYPE_CHECKING:
+    from lutnas.images.collection import Images
+    from lutnas.nas.matchnas.trained import Trained
+
+DEFAULT_TRAINED_SCORE = "agreement"
+
+
+def search(
+    device: StrPath | Sequence[StrPath] | None = None,
+    latency: Quantity | Sequence[Quantity] | None = None,
+    *,
+    macs: Quantity | None = None,
+    params: Quantity | None = None,
+    out: StrPath | None = None,
+    score: Literal["zen", "macs", "agreement", "accuracy"] | None = None,
+    data: StrPath | None = None,
+    strategy: Literal["exact", "random"] = "exact",
+    statistic: Literal["median", "p90"] = "median",
+    verify: bool = True,
+    seed: int = 0,
+    on_progress: OnProgress = ignore,
+    **options: Unpack[Options],
+) -> SearchResult:
+    """The network with the best score that meets every budget.
+
+    A bare `latency` is in milliseconds; give lists for one network that suits several devices.
+    Finalists are measured on each device that is attached, which is profiled first if it has no
+    table. With `supernet`, the winner has that run's weights, and its file is tested on the
+    labelled images at `data`. With `out`, the model and `result.json` are written to that folder.
+    """
+    names, budgets = _pair_up(listed(device), listed(latency))
+    sizes = size_limits(macs, params)
+    if not sizes and not any(budgets):
+        raise InputError("Give a budget: --latency, --macs or --params.")
+    run_folder = options.get("supernet")
+    score_name = score or ("zen" if run_folder is None else DEFAULT_TRAINED_SCORE)
+    check_choice("score", score_name, scores.NAMES)
+    check_choice("strategy", strategy, list(STRATEGIES))
+    check_choice("statistic", statistic, ["median", "p90"])
+    folder = None if out is None else Path(out)
+    if folder:
+        check_writable(folder / RESULT_FILE)
+    if run_folder is None and (data is not None or score_name not in scores.UNTRAINED_SCORES):
+        option = "--data" if data is not None else f"--score {score_name}"
+        raise InputError(f"{option} needs trained weights. Give a run as --supernet.")
+    trained, test = (None, None) if run_folder is None else _open(run_folder, data, on_progress)
+
+    targets: list[LatencyBudget] = []
+    for name, budget in zip(names, budgets, strict=True):
+        query = select(name, options)
+        if targets:
+            query = query.within(targets[0].domain)
+        targets.append(LatencyBudget.prepare(query, budget, statistic, verify, on_progress))
+    if targets:
+        domain = targets[0].domain
+        formats = [ModelFormat.of(target.predictor.table.header.conditions) for target in targets]
+    else:
+        query = TableQuery.of("", options)
+        domain, formats = query.new_domain(), [ModelFormat.given(query.conditions)]
+    limits, rng = attainable(sizes, domain), Random(seed)
+    family = trained.run.family if trained else []
+    judge = scores.make_score(score_name, domain, trained, on_progress)
+
+    def propose(latencies: list[Limit]) -> list[Architecture]:
+        if family:  # a narrowed run has trained no others
+            return [arch for arch in family if domain.fits(arch, [*limits, *latencies])]
+        return STRATEGIES[strategy](domain, [*limits, *latencies], judge.surrogate, rng)
+
+    if family and not propose([each for t in targets for each in t.limits(with_margin=False)]):
+        raise InputError(
+            f"{run_folder} trained only {len(family)} subnets, and none meets the budget. "
+            "Raise it, or train again with it as --narrow."
+        )
+    winner, learned = find_winner(targets, propose, judge, on_progress), None
+    if trained and test is not None:
+        from lutnas.nas.supernet.subnets import extract
+
+        model = extract(trained.supernet, winner, trained.calibration)
+        kind = "validation" if data is None else "test"
+        learned = Learned(model, trained.run.classes, trained.calibration, test, kind)
+    own_bests = []
+    if len(targets) > 1 and any(budgets):
+        for target in targets:
+            rivals = [arch for arch in propose(target.limits()) if not target.turned_down(arch)]
+            alone = judge.ranked([winner, *rivals[:2]], on_progress)[0]
+            own_bests.append((alone, judge.of(alone)))
+    delivery = Winner(winner, domain.classes, targets, formats, learned, query.tools, own_bests)
+    result = delivery.deliver(
+        folder,
+        on_progress,
+        score=judge.of(winner),
+        score_name=score_name,
+        strategy=strategy,
+        statistic=statistic,
+    )
+    if folder:
+        others = [f"{limit.most:,.0f} {what}" for what, limit in sizes.items()]
+        others += ["the 90th percentile of its calls"] * (statistic == "p90")
+        others += ["the run's narrowed family"] * bool(family)
+        run = trained.run.folder if trained else None
+        record_search(query.store, folder, run, result, targets, judge, on_progress, others)
+    return result
+
+
+def _open(
+    folder: StrPath, data: StrPath | None, on_progress: OnProgress
+) -> tuple["Trained", "Images"]:
+    """The run, and the images to test its winner on."""
+    run = Run.read(Path(folder))
+
+    from lutnas.images.reader import ImageReader
+    from lutnas.nas.matchnas.trained import Trained
+
+    trained = Trained.read(run)
+    if data is None:
+        return trained, trained.validation
+    return trained, ImageReader(run.domain.resolution, on_progress).for_testing(
+        Path(data), run.classes
+    )
+
+
+def _pair_up(
+    names: list[StrPath], latencies: list[Quantity]
+) -> tuple[list[StrPath], Sequence[float | None]]:
+    if latencies and len(latencies) != len(names):
+        raise InputError(
+            f"There are {len(latencies)} of --latency and {len(names)} of --device. "
+            "Give each latency budget its device."
+        )
+    return names, [milliseconds(latency) for latency in latencies] or [None] * len(names)

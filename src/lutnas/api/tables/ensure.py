@@ -1,0 +1,64 @@
+"""A device's table, measured first where it is missing and the device is attached."""
+
+from lutnas import devices
+from lutnas.api.tables.attach import setup_for
+from lutnas.api.tables.build import plan_table, run_profile
+from lutnas.api.tables.plan import ProfilePlan
+from lutnas.api.tables.query import TableQuery
+from lutnas.errors import InputError, RunError
+from lutnas.lut_data.records import Header
+from lutnas.lut_data.table import Kind, Table
+from lutnas.predictors.table import TablePredictor
+from lutnas.profiler.bench import Setup
+from lutnas.profiler.fill import fill_table
+from lutnas.progress import OnProgress, Progress
+
+
+def exact_setup(header: Header, query: TableQuery) -> tuple[Setup | None, str | None]:
+    """Where to measure under the table's very conditions, or why that cannot be."""
+    wanted = header.conditions
+    if not wanted.hardware.is_known:
+        return None, "its table was imported"
+    try:
+        if not devices.find_matching(wanted.hardware, query.unit):
+            return None, f"no attached device is {wanted.hardware}"
+    except RunError as error:
+        return None, str(error).rstrip(".")
+    try:
+        setup = setup_for(header, query)
+    except InputError as error:
+        if query.tools.runner or query.tools.runtime_lib:
+            raise
+        return None, str(error).rstrip(".")
+    if setup.conditions != wanted:
+        return None, f"{wanted.runtime} {wanted.runtime_version} is not installed"
+    return setup, None
+
+
+def predictor_or_profile(query: TableQuery, on_progress: OnProgress) -> TablePredictor:
+    """Measure what is missing where the device is attached, and estimate it where it is not."""
+    if entry := query.stored():
+        table = Table.read(entry.path)
+        if table.kind is Kind.UNFINISHED and (setup := exact_setup(entry.header, query)[0]):
+            on_progress(Progress(f"Measuring what the table {entry.header.name} lacks."))
+            with query.store.writing(setup.device.hardware):
+                if not table.planned:
+                    ProfilePlan().write_plan(table.path, query.store)
+                fill_table(table.path, setup, query.classes, on_progress)
+            table = Table.read(entry.path)
+        return TablePredictor(table, query.classes)
+    if (
+        query.named
+        and not query.only_on
+        and not any(
+            devices.find_matching(entry.header.conditions.hardware, query.unit)
+            for entry in query.named
+        )
+    ):
+        return query.predictor()
+    setup, header = plan_table(query, name=None)
+    on_progress(Progress(f"No table of {query.name} fits, so it is profiled first."))
+    result = run_profile(query, setup, header, ProfilePlan(), on_progress)
+    for note in result.notes:
+        on_progress(Progress(note))
+    return TablePredictor(Table.read(result.path), query.classes)

@@ -1,0 +1,60 @@
+"""How much of a space a profile measures, written into the table as its plan."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from lutnas._util.units import check_range
+from lutnas.errors import InputError
+from lutnas.lut_data import journal
+from lutnas.lut_data.records import Network, Record, Sample
+from lutnas.lut_data.store import Store
+from lutnas.lut_data.table import Table
+from lutnas.predictors.blocks import FEWEST_BLOCKS, worth_measuring
+from lutnas.predictors.priors import priors_for
+from lutnas.predictors.transfer import networks_to_time
+from lutnas.profiler.networks import plan_networks
+
+QUICK_NETWORKS = 20
+MOST_BLOCKS = 500  # a space with more is sampled
+
+
+@dataclass(frozen=True)
+class ProfilePlan:
+    force: bool = False
+    quick: bool = False
+    blocks: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.blocks is not None:
+            check_range("blocks", self.blocks, FEWEST_BLOCKS, 100_000)
+            if self.quick:
+                raise InputError("--quick measures no blocks. Leave out --blocks.")
+
+    def write_plan(self, path: Path, store: Store) -> None:
+        """Once timing has begun, the stored networks are final."""
+        table = Table.read(path)
+        if records := self._quick_plan(table, store) if self.quick else self._full_plan(table):
+            journal.append_whole(path, records)
+
+    def _quick_plan(self, table: Table, store: Store) -> list[Record]:
+        if table.planned:  # of a quick profile or of a full one, which is then finished
+            return []
+        header = table.header
+        priors = priors_for(header, store, [header.resolution])
+        domain = header.space, header.resolution, header.classes
+        archs = networks_to_time(*domain, priors, QUICK_NETWORKS)
+        return [*priors, *(Network(str(arch), "quick") for arch in archs)]
+
+    def _full_plan(self, table: Table) -> list[Record]:
+        header, records = table.header, list[Record]()
+        if not table.sittings or all(network.role == "quick" for network in table.planned):
+            plan = plan_networks(header.space, header.resolution)
+            records += [network for network in plan if network not in table.planned]
+        blocks = header.space.blocks(header.resolution, header.classes)
+        sampled = len(table.samples[-1].blocks) if table.samples else None
+        if self.blocks is None and sampled and (table.lack or len(blocks) > MOST_BLOCKS):
+            return records
+        count = min(self.blocks or MOST_BLOCKS, len(blocks))
+        if count != (sampled or len(blocks)):
+            records.append(Sample([block.key for block in worth_measuring(blocks, count)]))
+        return records

@@ -1,0 +1,269 @@
+"""From a device's name and options to one stored table, or to the conditions of a new one."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from lutnas import devices
+from lutnas._util.shell import command
+from lutnas._util.units import check_range
+from lutnas.api.options import Options, StrPath
+from lutnas.conditions import COUNTS, DEFAULTS, MOST_COUNT, Conditions, Hardware
+from lutnas.errors import InputError
+from lutnas.lut_data import journal
+from lutnas.lut_data.records import DEFAULT_CLASSES, DEFAULT_RESOLUTION, DEFAULT_SPACE, Header
+from lutnas.lut_data.store import SUFFIX, Entry, Store
+from lutnas.lut_data.table import nearest_resolution
+from lutnas.nas.matchnas.run import Run
+from lutnas.predictors.table import TablePredictor
+from lutnas.profiler.engine import Engine, Tools
+from lutnas.runtimes import get_runtime
+from lutnas.spaces import Domain, Family, Space, builtin_names, load_space
+from lutnas.spaces.space import RESOLUTIONS
+
+_RANGES = {
+    "resolution": (RESOLUTIONS[0], RESOLUTIONS[-1]),
+    "classes": (1, 100_000),
+    **dict.fromkeys(COUNTS, (1, MOST_COUNT)),
+}
+
+
+@dataclass(frozen=True)
+class TableQuery:
+    name: str  # of the tables
+    unit: str  # as the user gave it, which may single out one of several like devices
+    store: Store
+    spaces: tuple[Space, ...]  # several where tables hold different spaces under one name
+    resolution: int | None
+    classes: int | None
+    conditions: dict[str, Any]
+    tools: Tools
+    only_on: Hardware | None = None
+    run_folder: str | None = None  # of the supernet that gave the space, resolution and classes
+    follows: bool = False  # a new table takes the conditions of the device's other tables
+
+    @classmethod
+    def of(cls, name: StrPath, options: Options) -> "TableQuery":
+        if unknown := options.keys() - Options.__annotations__.keys():
+            raise TypeError(
+                f"Unknown option {min(unknown)!r}. Use {list(Options.__annotations__)}."
+            )
+        given: dict[str, Any] = {k: value for k, value in options.items() if value is not None}
+        for key in given.keys() & _RANGES.keys():
+            check_range(key, given[key], *_RANGES[key])
+        given |= {key: str(given[key]) for key in given.keys() & DEFAULTS.keys() - set(COUNTS)}
+        if "runtime" in given:
+            given["runtime"] = get_runtime(given["runtime"]).name
+        if "cores" in given:
+            given["cores"] = devices.normalise_cores(given["cores"])
+        for key in ("runtime_lib", "agent"):
+            if key not in given and (value := os.environ.get(f"LUTNAS_{key.upper()}")):
+                given[key] = value
+        store = Store.at(given.get("store"))
+        query = cls(
+            name=os.fspath(name),
+            unit=os.fspath(name),
+            store=store,
+            spaces=spaces_called(given["space"], store) if "space" in given else (),
+            resolution=given.get("resolution"),
+            classes=given.get("classes"),
+            conditions={key: given[key] for key in DEFAULTS if key in given},
+            tools=Tools(**{key: os.fspath(given[key]) for key in vars(Tools()) if key in given}),
+        )
+        return query._for_run(given["supernet"]) if "supernet" in given else query
+
+    def _for_run(self, folder: StrPath) -> "TableQuery":
+        domain = Run.read(Path(folder)).domain
+        pairs = {
+            "space": (self.spaces[0].name if self.spaces else None, domain.space.name),
+            "resolution": (self.resolution, domain.resolution),
+            "classes": (self.classes, domain.classes),
+        }
+        for option, (given, trained) in pairs.items():
+            if given not in (None, trained):
+                raise InputError(
+                    f"--{option} is {given}, but {folder} has {trained}. Leave it out."
+                )
+        return replace(self.within(domain), run_folder=os.fspath(folder), follows=True)
+
+    def within(self, domain: Domain) -> "TableQuery":
+        return replace(
+            self, spaces=(domain.space,), resolution=domain.resolution, classes=domain.classes
+        )
+
+    def narrowed_to(self, family: Family) -> "TableQuery":
+        """For architectures that name their own space and resolution."""
+        if self.spaces and self.spaces[0].name != family.space:
+            raise InputError(f"--space is {self.spaces[0].name}, not {family.space}. Leave it out.")
+        if self.resolution not in (None, family.resolution):
+            raise InputError(
+                f"--resolution is {self.resolution}, not {family.resolution}. Leave it out."
+            )
+        check_range("resolution", family.resolution, *_RANGES["resolution"])
+        spaces = self.spaces or spaces_called(family.space, self.store, self.named)
+        return replace(self, spaces=spaces, resolution=family.resolution)
+
+    @property
+    def named(self) -> list[Entry]:
+        """The tables that go by this name, or the one that it is the path of."""
+        named = [entry for entry in self.store.listing.entries if entry.header.name == self.name]
+        if not named and self.name.endswith(SUFFIX) and os.path.isfile(self.name):
+            return [Entry(Path(self.name), journal.read_header(Path(self.name)))]
+        return named or [
+            entry
+            for entry in self.store.listing.entries
+            if entry.header.name == devices.table_name(entry.header.conditions.hardware, self.name)
+        ]
+
+    def candidates(self) -> list[Entry]:
+        entries = [entry for entry in self.named if self.fits(entry.header)]
+        entries = _prefer(entries, lambda header: not header.imported)
+        entries = _prefer(
+            entries, lambda h: any(d.hardware == h.conditions.hardware for d in devices.attached())
+        )
+        return _prefer(entries, lambda header: self._is_installed(header.conditions))
+
+    @property
+    def names_a_device(self) -> bool:
+        return self.only_on is not None or devices.is_device_name(self.name)
+
+    def stored(self) -> Entry | None:
+        candidates = self.candidates()
+        if len(candidates) > 1:
+            raise self.ambiguous(candidates)
+        return candidates[0] if candidates else None
+
+    def nearest(self) -> Entry | None:
+        """A table that fits in all but its resolution, from which the rest may be estimated."""
+        if not (wanted := self.resolution):
+            return None
+        others = replace(self, resolution=None).candidates()
+        if len({(entry.header.conditions, entry.header.space) for entry in others}) > 1:
+            raise self.ambiguous(others)
+        by_resolution = {entry.header.resolution: entry for entry in reversed(others)}
+        return by_resolution[nearest_resolution(by_resolution, wanted)] if others else None
+
+    def stored_or_nearest(self) -> Entry:
+        return self.stored() or self.nearest() or self.required()
+
+    def predictor(self) -> TablePredictor:
+        table = self.store.read(self.stored_or_nearest().path)
+        return TablePredictor(table, self.classes, resolution=self.resolution)
+
+    def required(self) -> Entry:
+        if entry := self.stored():
+            return entry
+        if not self.named and not self.names_a_device:
+            raise self.unknown_device()
+        others = (
+            f" It has tables for other conditions:{_lines(self.named)}\n" if self.named else " "
+        )
+        raise InputError(
+            f"No table of {self.name} fits.{others}To make one, run: {self._profile_command()}"
+            + _lines(self.store.listing.unreadable)
+        )
+
+    def ambiguous(self, candidates: Sequence[Entry]) -> InputError:
+        return InputError(
+            f"Several tables of {self.name} fit:{_lines(candidates)}\nChoose one with options "
+            "such as --space, --resolution or --runtime, or give its path as --device."
+        )
+
+    def engine(self, conditions: Conditions) -> Engine:
+        from lutnas.profiler.registry import find_engine
+
+        kind = conditions.hardware.kind
+        return find_engine(kind, conditions.runtime, conditions.accelerator, self.tools)
+
+    def new_domain(self) -> Domain:
+        if len(self.spaces) > 1:
+            raise InputError(
+                f"The stored tables hold several spaces called {self.spaces[0].name}. "
+                "Give the TOML file of the one you mean as --space."
+            )
+        space = self.spaces[0] if self.spaces else load_space(DEFAULT_SPACE)
+        return Domain(space, self.resolution or DEFAULT_RESOLUTION, self.classes or DEFAULT_CLASSES)
+
+    def like(self, header: Header) -> "TableQuery":
+        """With a stored table's settings in place of the defaults."""
+        return replace(
+            self,
+            spaces=(header.space,),
+            resolution=header.resolution,
+            classes=self.classes or header.classes,
+            conditions=header.conditions.settings | self.conditions,
+        )
+
+    def following(self) -> "TableQuery":
+        """With the settings of the device's tables for other spaces, where those all agree."""
+        others = replace(self, spaces=(), resolution=None).candidates()
+        settings = [self.like(e.header).conditions for e in others if not e.header.imported]
+        agreed = settings and all(each == settings[0] for each in settings)
+        return replace(self, conditions=settings[0]) if agreed else self
+
+    def _is_installed(self, conditions: Conditions) -> bool:
+        try:
+            return self.engine(conditions).version == conditions.runtime_version
+        except InputError:
+            return False
+
+    def fits(self, header: Header) -> bool:
+        return (
+            (not self.spaces or header.space in self.spaces)
+            and self.only_on in (None, header.conditions.hardware)
+            and self.resolution in (None, header.resolution)
+            and all(getattr(header.conditions, k) == v for k, v in self.conditions.items())
+        )
+
+    def _profile_command(self) -> str:
+        space = self.spaces[0].name if self.spaces else None
+        options = {"device": self.name, "space": space, "resolution": self.resolution}
+        if self.run_folder:
+            options = {"device": self.name, "supernet": self.run_folder}
+        return command("profile", options | self.conditions)
+
+    def unknown_device(self) -> InputError:
+        entries, unreadable = self.store.listing
+        attached = ", ".join(device.name for device in devices.attached())
+        stored = ", ".join(sorted({entry.header.name for entry in entries})) or "none"
+        return InputError(
+            f"Unknown device {self.name!r}. Attached: {attached}. "
+            f"{devices.other_names()} "
+            f"Stored tables ({self.store.folder}): {stored}.{_lines(unreadable)}"
+        )
+
+
+def check_table_name(name: str) -> None:
+    if not (name.strip() and name.isprintable() and len(name) <= 100):
+        raise InputError(f"{name!r} cannot name a table. Use 1 to 100 printable characters.")
+
+
+def spaces_called(
+    name_or_path: StrPath, store: Store, also: Sequence[Entry] = ()
+) -> tuple[Space, ...]:
+    """A table carries its space, so a user's own space goes by its name once it is profiled."""
+    stored = dict.fromkeys(entry.header.space for entry in [*also, *store.listing.entries])
+    named = tuple(space for space in stored if space.name == name_or_path)
+    if named and name_or_path not in builtin_names():
+        return named
+    return (load_space(name_or_path, also_known=[space.name for space in stored]),)
+
+
+def _prefer(entries: list[Entry], test: Callable[[Header], bool]) -> list[Entry]:
+    """Among tables that no option could tell apart, keep those that pass, if any does."""
+
+    def settings(entry: Entry) -> tuple[object, ...]:
+        header = entry.header
+        return (header.space, header.resolution, *header.conditions.settings.values())
+
+    rivals = Counter(map(settings, entries))
+    passing = [e for e in entries if rivals[settings(e)] > 1 and test(e.header)]
+    covered = {settings(entry) for entry in passing}
+    return [entry for entry in entries if entry in passing or settings(entry) not in covered]
+
+
+def _lines(items: Sequence[object]) -> str:
+    return "".join(f"\n  {item}" for item in items)

@@ -1,0 +1,137 @@
+"""Training a supernet: a new run, or the rest of an interrupted one."""
+
+import os
+from collections.abc import Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any, TypedDict, Unpack
+
+import numpy as np
+
+from lutnas._util.csv_rows import to_csv
+from lutnas._util.files import check_writable, sole_writer, write_whole
+from lutnas.api.evaluate import evaluations
+from lutnas.api.options import StrPath
+from lutnas.api.results import TrainResult
+from lutnas.api.train.request import Request
+from lutnas.errors import InputError
+from lutnas.images.layouts import read_catalogue
+from lutnas.images.reader import ImageReader
+from lutnas.images.split import split
+from lutnas.nas.matchnas.loop import train_to_end
+from lutnas.nas.matchnas.run import DESCRIPTION, Run
+from lutnas.nas.matchnas.start import begin, resume
+from lutnas.nas.matchnas.trained import Trained
+from lutnas.nas.training.processes import join_group
+from lutnas.progress import OnProgress, Progress, ignore
+
+
+class Overrides(TypedDict, total=False):
+    """Of the preset. None means not given."""
+
+    space: StrPath | None
+    resolution: int | None
+    arch: str | None
+    narrow: Sequence[str] | None
+    narrow_count: int | None
+    method: str | None
+    steps: int | None
+    warmup_steps: int | None
+    batch: int | None
+    mu: int | None
+    subnets: int | None
+    threshold: float | None
+    learning_rate: float | None
+    warmup_learning_rate: float | None
+    weight_decay: float | None
+    sandwich: bool | None
+    strong_students: bool | None
+    flip: bool | None
+    shift: float | None
+    init: StrPath | None
+    teacher: StrPath | None
+    seed: int | None
+
+
+def train(
+    data: StrPath,
+    *,
+    out: StrPath,
+    unlabelled: StrPath | None = None,
+    validation: StrPath | None = None,
+    labels: int | None = None,
+    preset: str | None = None,
+    store: StrPath | None = None,
+    on_progress: OnProgress = ignore,
+    **overrides: Unpack[Overrides],
+) -> TrainResult:
+    """Train a supernet into the folder `out`. The same call resumes an interrupted run."""
+    given: dict[str, Any] = {
+        key: os.fspath(value) if isinstance(value, os.PathLike) else value
+        for key, value in {**overrides, "preset": preset}.items()
+        if value is not None
+    }
+    request, folder = Request.of(given), Path(out)
+    check_writable(folder / DESCRIPTION)
+    catalogue = read_catalogue(Path(data), "train")
+    begun = Run.read(folder) if (folder / DESCRIPTION).exists() else None
+    if begun:
+        request.refuse_unless_same(begun)
+        space, resolution = begun.domain.space, begun.domain.resolution
+    else:
+        space, resolution = request.space_and_resolution(catalogue)
+
+    with join_group() as processes:
+        on_progress = on_progress if processes.leads else ignore
+        reader = ImageReader(resolution, on_progress)
+        images, classes = reader.for_training(Path(data), catalogue)
+        if unlabelled is not None:
+            others = reader.unlabelled(Path(unlabelled))
+            images += others[~np.isin(others.digests, images.digests)]
+        held_out = (
+            None
+            if validation is None
+            else reader.for_testing(Path(validation), classes, "validation")
+        )
+        parts = split(images, labels, held_out, np.random.default_rng(request.settings.seed))
+        if absent := len(classes) - len(set(parts.validation.labels)):
+            on_progress(
+                Progress(f"{absent} of the {len(classes)} classes have no validation image.")
+            )
+        if request.settings.batch < 2 * processes.size:
+            raise InputError(
+                f"{processes.size} processes need a --batch of {2 * processes.size} or more."
+            )
+
+        with sole_writer(folder) if processes.leads else nullcontext():
+            forecast = None
+            if begun and processes.leads:
+                request.refuse_unless_same(begun, parts, classes)
+                forecast = resume(begun, parts, processes, on_progress)
+            elif processes.leads:
+                run = request.new_run(folder, space, resolution, classes, parts, store, on_progress)
+                forecast = begin(run, parts, processes, on_progress)
+                if rows := [each._asdict() for each in reader.skipped]:
+                    write_whole({run.skipped: to_csv(rows).encode(errors="backslashreplace")})
+            processes.wait()
+            state = train_to_end(run := Run.read(folder), parts, processes, forecast, on_progress)
+            processes.wait()
+
+    trained = Trained.read(run)
+    can_validate = processes.leads and len(parts.validation) > 0
+    return TrainResult(
+        run=folder,
+        space=space.name,
+        resolution=resolution,
+        classes=classes,
+        method=run.settings.method,
+        started_from=run.started_from,
+        teacher=run.settings.teacher,
+        warmup_steps=run.settings.warmup_steps,
+        steps=run.settings.steps,
+        seconds=state.seconds,
+        labelled=len(parts.labelled),
+        unlabelled=len(parts.pool) - len(parts.labelled),
+        skipped=[each.file for each in reader.skipped],
+        subnets=evaluations(trained, run.landmarks, parts.validation) if can_validate else [],
+    )

@@ -1,0 +1,127 @@
+"""From the options of `train` to the description of a run."""
+
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from random import Random
+from statistics import median
+from typing import Any
+
+import torch
+
+from lutnas._util.units import check_choice, check_range
+from lutnas.api.evaluate import named_architecture
+from lutnas.api.options import StrPath, listed
+from lutnas.api.train.narrow import budget_limits
+from lutnas.errors import InputError
+from lutnas.images.catalogue import Catalogue
+from lutnas.images.decode import shorter_side
+from lutnas.images.split import Data
+from lutnas.nas.matchnas import presets
+from lutnas.nas.matchnas.initial_weights import earlier_run
+from lutnas.nas.matchnas.narrowed_space import narrowed_family
+from lutnas.nas.matchnas.run import Run
+from lutnas.nas.matchnas.settings import Settings
+from lutnas.nas.pretrained.hub import is_obtainable
+from lutnas.progress import OnProgress, Progress
+from lutnas.spaces import Domain, Space, load_space
+from lutnas.spaces.space import RESOLUTIONS
+
+NARROW_COUNT = 200
+_BESIDE_SETTINGS = ("preset", "space", "resolution", "arch", "narrow", "narrow_count")
+
+
+@dataclass(frozen=True)
+class Request:
+    """The options that were given. A run keeps them, and resumes whatever the defaults become."""
+
+    given: dict[str, Any]
+
+    @classmethod
+    def of(cls, given: dict[str, Any]) -> "Request":
+        """Whatever is wrong with the options alone is refused before any image is read."""
+        if narrow := given.pop("narrow", None):
+            given["narrow"] = listed(narrow)
+        request = cls(given)
+        settings = request.settings
+        check_choice("preset", request.preset, list(presets.SPACES))
+        check_range("narrow count", given.get("narrow_count", NARROW_COUNT), 1, 10_000)
+        check_range("resolution", given.get("resolution", 32), RESOLUTIONS[0], RESOLUTIONS[-1])
+        if settings.method == "fixmatch" and narrow:
+            raise InputError("fixmatch trains the one network of --arch. Leave out --narrow.")
+        if "arch" in given and settings.method != "fixmatch":
+            raise InputError(
+                "--arch is the network of --method fixmatch. Add that, or leave it out."
+            )
+        if settings.teacher and not settings.warmup_steps:
+            raise InputError("A teacher teaches in the warm-up. Leave out --warmup-steps 0.")
+        return request
+
+    @property
+    def preset(self) -> str:
+        return str(self.given.get("preset") or ("paper" if torch.cuda.is_available() else "laptop"))
+
+    @property
+    def settings(self) -> Settings:
+        """Before the preset fills in the rest."""
+        return Settings(**self._overrides)
+
+    @property
+    def _overrides(self) -> dict[str, Any]:
+        own = {key: value for key, value in self.given.items() if key not in _BESIDE_SETTINGS}
+        return own | {"teacher": None} if own.get("teacher") == "none" else own
+
+    def space_and_resolution(self, catalogue: Catalogue) -> tuple[Space, int]:
+        if earlier := earlier_run(self.settings.init):
+            space, resolution = earlier.domain.space, earlier.domain.resolution
+        else:
+            sample = catalogue.items[:: max(1, len(catalogue.items) // 20)]
+            side = median([*filter(None, map(shorter_side, sample))] or [0])
+            space = load_space(presets.SPACES[self.preset])
+            resolution = presets.default_resolution(self.preset, side)
+        space = load_space(self.given["space"]) if "space" in self.given else space
+        if space.trained_by != "train":
+            command = f"`lutnas {space.trained_by}`"
+            raise InputError(f"{space.name} is trained by {command}. Use an mbv3 space.")
+        return space, self.given.get("resolution", resolution)
+
+    def new_run(
+        self,
+        folder: Path,
+        space: Space,
+        resolution: int,
+        classes: list[str],
+        data: Data,
+        store: StrPath | None,
+        on_progress: OnProgress,
+    ) -> Run:
+        overrides, earlier = self._overrides, earlier_run(self.settings.init)
+        if earlier and earlier.classes == classes and not self.settings.teacher:
+            overrides.setdefault("warmup_steps", 0)
+        if presets.wants_teacher(self.preset, overrides, data):
+            if is_obtainable(teacher := presets.DEFAULT_TEACHER):
+                overrides["teacher"] = teacher
+            else:
+                on_progress(Progress(f"Cannot download {teacher}, so there is no teacher."))
+        settings = presets.settings_for(self.preset, overrides, len(data.labelled), len(data.pool))
+        domain = Domain(space, resolution, len(classes))
+        run = Run(folder, domain, classes, settings, data.fingerprint, self.given, [], None)
+        if settings.method == "fixmatch":
+            return replace(run, family=[named_architecture(self.given.get("arch", "largest"), run)])
+        if "narrow" in self.given:
+            budgets = budget_limits(self.given["narrow"], domain, store, on_progress)
+            count, rng = self.given.get("narrow_count", NARROW_COUNT), Random(settings.seed)
+            return replace(run, family=narrowed_family(domain, budgets, count, rng, on_progress))
+        return run
+
+    def refuse_unless_same(
+        self, run: Run, data: Data | None = None, classes: list[str] | None = None
+    ) -> None:
+        before, now = (asdict(run.settings) | run.request), self.given
+        differences = [key for key in {**run.request, **now} if before.get(key) != now.get(key)]
+        if data and (data.fingerprint, classes) != (run.data_fingerprint, run.classes):
+            differences.append("images or labels")
+        if differences:
+            raise InputError(
+                f"{run.folder} holds a run that differs in {', '.join(differences)}. Choose "
+                f"another --out; to start from that run's weights, add --init {run.folder}."
+            )

@@ -1,0 +1,86 @@
+"""Is a table still right?"""
+
+from dataclasses import replace
+from random import Random
+from typing import Unpack
+
+import numpy as np
+
+from lutnas._util.units import check_range
+from lutnas.api.options import Options, StrPath
+from lutnas.api.results import Validation
+from lutnas.api.tables.assess import assess
+from lutnas.api.tables.attach import select, setup_for
+from lutnas.lut_data.summary import retest_errors
+from lutnas.lut_data.table import profile_command
+from lutnas.predictors.held_out import HeldOut
+from lutnas.profiler.bench import Subject, open_bench
+from lutnas.profiler.networks import fresh_networks
+from lutnas.profiler.spot_check import time_now
+from lutnas.progress import OnProgress, ignore
+from lutnas.spaces import Architecture
+
+TOLERANCE = (6, 12)  # the table's own interval, in percent, kept within these
+
+
+def validate(
+    device: StrPath,
+    *,
+    networks: int = 30,
+    on_progress: OnProgress = ignore,
+    **options: Unpack[Options],
+) -> Validation:
+    """Time fresh networks with the installed runtime, and compare the table's predictions."""
+    check_range("networks", networks, 1, 10_000)
+    query = select(device, options)
+    predictor = query.predictor()
+    table, header = predictor.table, predictor.table.header
+    setup = setup_for(header, query)
+    conditions = setup.conditions
+
+    seen = [Architecture.parse(network.arch, header.space) for network in table.planned]
+    rng = Random()
+    fresh = fresh_networks(header.space, predictor.resolution, networks, set(seen), rng)
+    notes = []
+    if not fresh:
+        fresh = seen[:networks]
+        notes.append(
+            "The space has no network that the profile did not time, so these are retests."
+        )
+    with open_bench(setup, on_progress) as bench:
+        spot = time_now(bench, [Subject.network(a, predictor.classes) for a in fresh], table)
+    errors = retest_errors(spot.visits, map(str, fresh))
+    result = assess(HeldOut.of(predictor, fresh, spot.summary), spot.summary, errors, spot.drift)
+
+    reasons = _reasons(
+        result, tolerance=float(np.clip(100 * (predictor.half_width or 0), *TOLERANCE))
+    )
+    if conditions != header.conditions:
+        notes.append(
+            f"The table was made with {conditions.runtime} {header.conditions.runtime_version}; "
+            f"these times are with {conditions.runtime_version}."
+        )
+    if reasons:
+        notes.append(f"To measure it again, run: {profile_command(header)} --force")
+    return replace(result, stale=bool(reasons), notes=[*reasons, *result.notes, *notes])
+
+
+def _reasons(result: Validation, tolerance: float) -> list[str]:
+    assert result.mape is not None
+    assert result.steady_mape is not None
+    if result.mape <= tolerance:
+        return []
+    reasons = [f"Predictions are off by {result.mape:.1f}%, and {tolerance:.0f}% is tolerated."]
+    if result.drift > tolerance / 2:
+        reasons.append(
+            f"The device runs {result.drift:.0f}% slower than when it was profiled. "
+            "If it is busy, hot or saving power, validate again when it is not."
+        )
+    elif result.drift < -tolerance / 2:
+        reasons.append(f"The device runs {-result.drift:.0f}% faster than when it was profiled.")
+    if result.steady_mape > tolerance / 2:
+        reasons.append(
+            f"An error of {result.steady_mape:.1f}% remains at equal pace, so the blocks' "
+            "relative costs have changed too."
+        )
+    return reasons

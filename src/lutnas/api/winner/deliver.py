@@ -1,0 +1,167 @@
+"""The winner as model files, and as result.json."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from lutnas._util.files import write_whole
+from lutnas.api.results import DeviceResult, ModelInput, SearchResult, to_json
+from lutnas.api.winner.budget import LatencyBudget
+from lutnas.api.winner.model_format import ModelFormat
+from lutnas.profiler.engine import Tools
+from lutnas.progress import OnProgress
+from lutnas.runtimes import get_runtime
+from lutnas.runtimes.model import Model
+from lutnas.spaces import Architecture
+
+if TYPE_CHECKING:
+    from lutnas.images.collection import Images
+
+RESULT_FILE = "result.json"
+UNTRAINED = "The weights are untrained: no supernet was given. Train the network before use."
+INT8_IMAGES = 256
+_PLENTY_BELOW = 0.85
+
+
+@dataclass(frozen=True)
+class Learned:
+    """Trained weights, with images to calibrate int8 on, and labelled ones to test the file on."""
+
+    model: Model
+    classes: list[str]
+    calibration: "Images"
+    test: "Images"
+    test_kind: str
+
+
+class _File(NamedTuple):
+    name: str | None
+    content: bytes
+    input: ModelInput
+    accuracy: float | None
+
+
+@dataclass(frozen=True)
+class Winner:
+    arch: Architecture
+    class_count: int
+    targets: Sequence[LatencyBudget]
+    formats: Sequence[ModelFormat]  # one for each target, or one where there is none
+    learned: Learned | None
+    tools: Tools
+    own_bests: Sequence[tuple[Architecture, float]] = ()  # with their scores, among several
+
+    def deliver(
+        self,
+        folder: Path | None,
+        on_progress: OnProgress,
+        *,
+        score: float,
+        score_name: str,
+        strategy: str,
+        statistic: str,
+    ) -> SearchResult:
+        files = {
+            each: self._file(each, number, folder is not None, on_progress)
+            for number, each in enumerate(dict.fromkeys(self.formats), start=1)
+        }
+        first, learned = files[self.formats[0]], self.learned
+        notes = [note for target in self.targets for note in target.notes(self.arch)]
+        if not learned:
+            notes.append(UNTRAINED)
+        elif not len(learned.test):
+            notes.append("Its accuracy is unknown. Give labelled images as --data to test it.")
+        elif untested := [each.runtime for each, file in files.items() if file.accuracy is None]:
+            install = get_runtime(untested[0]).install
+            notes.append(f"Its accuracy is unknown, since {untested[0]} cannot run here: {install}")
+        is_tested = learned and any(file.accuracy is not None for file in files.values())
+        described = [
+            _describe(target, self.arch, files[each])
+            for target, each in zip(self.targets, self.formats, strict=False)
+        ]
+        for index, (arch, own_score) in enumerate(self.own_bests):
+            given_up = max(own_score - score, 0)
+            described[index] = replace(
+                described[index], own_best=str(arch), score_given_up=given_up
+            )
+        result = SearchResult(
+            arch=str(self.arch),
+            score=score,
+            score_name=score_name,
+            macs=self.arch.macs(self.class_count),
+            params=self.arch.params(self.class_count),
+            class_count=self.class_count,
+            classes=learned.classes if learned else None,
+            trained=learned is not None,
+            accuracy=first.accuracy,
+            accuracy_images=len(learned.test) if learned and is_tested else None,
+            accuracy_on=learned.test_kind if learned and is_tested else None,
+            strategy=strategy,
+            statistic=statistic,
+            model=first.name,
+            input=first.input,
+            devices=described,
+            limiting_device=self._limiting() if self.own_bests else None,
+            notes=notes,
+        )
+        if folder:
+            contents = {folder / file.name: file.content for file in files.values() if file.name}
+            write_whole(contents | {folder / RESULT_FILE: f"{to_json(result)}\n".encode()})
+        return result
+
+    def _limiting(self) -> str | None:
+        """The device with the least of its allowance to spare, unless all have plenty."""
+        used = {
+            t.name: t.predictor.latency_ms(self.arch) / t.limits()[0].most for t in self.targets
+        }
+        return max(used, key=used.__getitem__) if max(used.values()) > _PLENTY_BELOW else None
+
+    def _file(
+        self, format: ModelFormat, number: int, is_kept: bool, on_progress: OnProgress
+    ) -> _File:
+        """Through the writer that the table's models and the finalists went through."""
+        runtime, input = get_runtime(format.runtime), format.input(self.arch.resolution)
+        name = f"model{f'-{number}' * (number > 1)}{runtime.suffix}" if is_kept else None
+        if not (learned := self.learned):
+            model = Model.untrained(
+                self.arch.graph(self.class_count), format.precision, format.batch
+            )
+            return _File(name, runtime.write(model) if is_kept else b"", input, None)
+
+        from lutnas.api.winner.accuracy import file_accuracy, setup_to_run
+        from lutnas.images.views import MEAN, STD, plain
+
+        model = replace(learned.model, precision=format.precision, batch=format.batch)
+        if format.precision == "int8":
+            model = replace(
+                model, samples=plain(learned.calibration[:INT8_IMAGES].pixels()).numpy()
+            )
+        content = runtime.write(model)
+        own = self.targets[self.formats.index(format)].setup if self.targets else None
+        setup = setup_to_run(format, own, self.tools) if len(learned.test) else None
+        accuracy = file_accuracy(content, setup, learned.test, on_progress) if setup else None
+        input = replace(input, resize="center-crop", mean=list(MEAN), std=list(STD))
+        return _File(name, content, input, accuracy)
+
+
+def _describe(target: LatencyBudget, winner: Architecture, file: _File) -> DeviceResult:
+    conditions = target.predictor.table.header.conditions
+    predicted_ms = target.predictor.latency_ms(winner)
+    low_ms, high_ms = target.predictor.interval(predicted_ms)
+    timed = target.timed.get(winner)
+    return DeviceResult(
+        device=target.name,
+        conditions=str(conditions),
+        budget_ms=target.budget_ms,
+        predicted_ms=predicted_ms,
+        low_ms=low_ms,
+        high_ms=high_ms,
+        verified=timed is not None,
+        measured_ms=timed.latency_ms if timed else None,
+        p50_ms=timed.p50_ms if timed else None,
+        p90_ms=timed.p90_ms if timed else None,
+        accuracy=file.accuracy,
+        model=file.name,
+        input=file.input,
+    )

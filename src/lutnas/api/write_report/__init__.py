@@ -1,0 +1,166 @@
+"""The report: tables, their searches and the runs behind those, as a page and as plots."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from itertools import compress
+from pathlib import Path
+from typing import Literal, Unpack
+
+from lutnas._util.files import check_writable, safe_name, write_whole
+from lutnas._util.units import check_choice
+from lutnas.api.options import Options, StrPath, listed
+from lutnas.api.results import Report
+from lutnas.api.tables.collect import Source, gather, no_table
+from lutnas.api.tables.query import TableQuery
+from lutnas.api.write_report import sections
+from lutnas.errors import InputError
+from lutnas.lut_data.records import Header
+from lutnas.lut_data.searches import Search
+from lutnas.lut_data.table import Table
+from lutnas.nas.matchnas.run import Run
+from lutnas.predictors.table import TablePredictor
+from lutnas.progress import OnProgress, counter, ignore
+from lutnas.report.figures import styled
+from lutnas.report.page import Section, page
+from lutnas.spaces import Architecture, Family
+
+Writer = Callable[[], Section]
+
+MOST_SEARCHES = 12
+_LABELS = {"runtime": "{}", "precision": "{}", "accelerator": "{}", "threads": "{} thr"}
+
+
+def write_report(
+    device: StrPath | Sequence[StrPath] | None = None,
+    *,
+    out: StrPath = "report.html",
+    all_tables: bool = False,
+    arch: str | None = None,
+    plots: StrPath | None = None,
+    format: Literal["png", "svg"] = "png",
+    on_progress: OnProgress = ignore,
+    **options: Unpack[Options],
+) -> Report:
+    """One HTML file on each device's table, or with no device, on all your tables.
+
+    It also shows the searches that used them, and the runs of those or of `supernet`. `arch` is
+    the network to break down by block. With `plots`, each plot is also a file in that folder.
+    """
+    check_choice("format", format, ["png", "svg"])
+    if Path(out).suffix.lower() not in (".html", ".htm"):
+        raise InputError(
+            f"The report is a web page, so end {out} in .html. For pictures, add --plots."
+        )
+    for path in [Path(out), *([Path(plots, f"plot.{format}")] if plots else [])]:
+        check_writable(path)
+    query = TableQuery.of("", options)
+    query = query.narrowed_to(Family.of(arch)) if arch else query
+    devices: list[StrPath] = listed(device)
+    usable, notes = gather(devices, all_tables, query, lambda each: (each, each.predictor))
+    sources = [source for source, _ in usable]
+    if not sources and not query.run_folder:
+        raise no_table(query, notes)
+    labelled = _labelled(sources)
+    predictors = {label: source.predictor for label, source in labelled.items()}
+    writers: list[Writer] = [
+        *_of_searches(labelled, notes),
+        *_of_comparisons(predictors),
+        *(
+            partial(
+                sections.table_section,
+                label,
+                p,
+                Architecture.parse(arch, p.space) if arch else None,
+            )
+            for label, p in predictors.items()
+        ),
+        *_of_runs(sources, query),
+    ]
+    written, advance = [], counter(on_progress, "Drawing", len(writers) + 1)
+    with styled():
+        for write in writers:
+            try:
+                written.append(write())
+            except InputError as error:  # a run that was moved, say
+                notes.append(f"Left out: {error}")
+            advance()
+        if not written:
+            raise InputError("\n".join(["There is nothing to report.", *notes]))
+        pictures = _pictures(written, Path(plots), format) if plots else {}
+        unplaced = [note.replace(f"{query.store.folder}{os.sep}", "") for note in notes]
+        write_whole({Path(out): page(written, unplaced), **pictures})
+    tables = [str(source.table.header) for source in sources]
+    return Report(path=Path(out), plots=list(pictures), tables=tables, notes=notes)
+
+
+def _labelled(sources: Sequence[Source]) -> dict[str, Source]:
+    """By name, with whatever tells tables of one name apart."""
+
+    def traits(header: Header) -> list[str]:
+        settings = header.conditions.settings.items()
+        return [
+            *(_LABELS.get(name, f"{name} {{}}").format(value) for name, value in settings),
+            *(header.space.name, f"{header.resolution} px"),
+            "imported" if header.imported else "measured",
+        ]
+
+    by_name = defaultdict(list)
+    for source in sources:
+        by_name[source.table.header.name].append(source)
+    labelled, seen = {}, Counter[str]()
+    for name, namesakes in by_name.items():
+        rows = [traits(source.table.header) for source in namesakes]
+        telling = [len(set(column)) > 1 for column in zip(*rows, strict=True)]
+        for source, row in zip(namesakes, rows, strict=True):
+            label = " ".join([name, *compress(row, telling)])
+            seen[label] += 1
+            labelled[f"{label} ({seen[label]})" if seen[label] > 1 else label] = source
+    return labelled
+
+
+def _of_searches(labelled: dict[str, Source], notes: list[str]) -> list[Writer]:
+    by_folder: dict[tuple[str, str], list[tuple[str, Search, Table]]] = defaultdict(list)
+    for label, source in labelled.items():
+        for search in source.searches:
+            by_folder[search.created, search.out].append((label, search, source.table))
+    if len(by_folder) > MOST_SEARCHES:
+        notes.append(f"Only the newest {MOST_SEARCHES} of {len(by_folder)} searches are shown.")
+    newest = sorted(by_folder, reverse=True)[:MOST_SEARCHES]
+    return [partial(sections.search_section, by_folder[key]) for key in newest]
+
+
+def _of_comparisons(predictors: dict[str, TablePredictor]) -> list[Writer]:
+    alike: dict[object, dict[str, TablePredictor]] = defaultdict(dict)
+    for label, predictor in predictors.items():
+        alike[predictor.space, predictor.resolution][label] = predictor
+    return [partial(sections.comparison_section, each) for each in alike.values() if len(each) > 1]
+
+
+def _of_runs(sources: Iterable[Source], query: TableQuery) -> list[Writer]:
+    store = query.store.folder
+    folders = [Path(query.run_folder)] if query.run_folder else []
+    folders += [store / s.run for source in sources for s in source.searches if s.run]
+    unique = dict.fromkeys(folder.resolve() for folder in folders)
+    return [partial(_run_section, folder) for folder in unique]
+
+
+def _run_section(folder: Path) -> Section:
+    if not folder.exists():
+        raise InputError(f"the run {folder.name} has moved. Give its folder as --supernet.")
+    try:
+        return sections.run_section(Run.read(folder))
+    except InputError as error:  # the page may be shared, so it names no place on this computer
+        raise InputError(str(error).replace(str(folder), folder.name)) from None
+
+
+def _pictures(written: Iterable[Section], folder: Path, format: str) -> dict[Path, bytes]:
+    pictures, seen = {}, Counter[str]()
+    for section in written:
+        for plot in section.plots:
+            stem = f"{safe_name(section.title)}_{plot.name}".lower()
+            seen[stem] += 1
+            name = f"{stem}-{seen[stem]}" if seen[stem] > 1 else stem
+            pictures[folder / f"{name}.{format}"] = plot.as_file(format)
+    return pictures

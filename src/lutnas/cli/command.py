@@ -1,0 +1,102 @@
+"""What every command shares: --json, progress, printing, and errors as exit statuses."""
+
+import inspect
+import json
+import os
+import sys
+from collections.abc import Callable, Sequence
+from io import TextIOWrapper
+from typing import Annotated, Any, NamedTuple
+
+import typer
+
+from lutnas.cli.options import flag, table_options
+from lutnas.errors import InputError, LutnasError, RunError
+
+_JSON = inspect.Parameter(
+    "as_json",
+    inspect.Parameter.KEYWORD_ONLY,
+    default=False,
+    annotation=Annotated[bool, flag("--json", "Print one JSON document.")],
+)
+
+
+class Outcome(NamedTuple):
+    """`result` is for --json, and `show` gives the same for people."""
+
+    result: object
+    show: Callable[[], str]
+    encoding: str | None = None
+
+
+Command = Callable[..., Outcome | None]
+
+
+def register(app: typer.Typer, command: Command, panel: str, words: Sequence[str]) -> None:
+    """A command takes `on_progress` first, and the table's options if it ends in `**options`.
+
+    Its docstring is a summary and, in the last paragraph, an example.
+    """
+    _, *own = inspect.signature(command).parameters.values()
+    shared: list[inspect.Parameter] = []
+    if own and own[-1].kind is inspect.Parameter.VAR_KEYWORD:
+        own, shared = own[:-1], [*inspect.signature(table_options).parameters.values()]
+
+    def run(as_json: bool, **arguments: Any) -> None:
+        raise typer.Exit(_run(command, arguments, as_json))
+
+    name = command.__name__.rstrip("_")
+    parameters = [*own, _JSON, *shared] if name in words else []
+    vars(run)["__signature__"] = inspect.Signature(parameters)
+    run.__annotations__ = {each.name: each.annotation for each in parameters}
+    summary, _, example = inspect.cleandoc(command.__doc__ or "").rpartition("\n\n")
+    app.command(name, help=summary, epilog=f"Example: {example}", rich_help_panel=panel)(run)
+
+
+def _run(command: Command, arguments: dict[str, Any], as_json: bool) -> int:
+    from lutnas.cli.progress_bar import ProgressBar
+
+    try:
+        with ProgressBar(sys.stderr) as on_progress:
+            outcome = command(on_progress, **arguments)
+        if outcome:
+            _print(outcome, as_json)
+    except LutnasError as error:
+        return _fail(error, as_json)
+    except BrokenPipeError:  # as in `lutnas export | head`
+        _drop_output()
+        return 1
+    except OSError as error:
+        if is_about_output := error.filename is None:
+            _drop_output()
+        failure = RunError(f"{error}. Check the disk's space and permissions.")
+        return _fail(failure, as_json and not is_about_output)
+    except KeyboardInterrupt:
+        print("Interrupted. Finished work is kept: run it again to go on.", file=sys.stderr)
+        return 130
+    return 0
+
+
+def _print(outcome: Outcome, as_json: bool) -> None:
+    from lutnas.api.results import to_json
+
+    if as_json:
+        is_long = isinstance(outcome.result, list) and len(outcome.result) > 1000
+        text = to_json(outcome.result, indent=None if is_long else 2)  # ten times faster
+    else:
+        text = outcome.show().rstrip("\n")
+        if isinstance(sys.stdout, TextIOWrapper):  # Windows would redirect CSV in its code page
+            sys.stdout.reconfigure(encoding=outcome.encoding, errors="backslashreplace")
+    print(text, flush=True)
+
+
+def _fail(error: LutnasError, as_json: bool) -> int:
+    print(f"lutnas: {error}", file=sys.stderr)
+    if as_json:
+        print(json.dumps({"error": str(error)}))
+    return 2 if isinstance(error, InputError) else 1
+
+
+def _drop_output() -> None:
+    """Or Python would try again to write it on the way out, and complain."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,0 +1,95 @@
+"""Commands that move tables into and out of files."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Argument
+
+import lutnas
+from lutnas._util.csv_rows import to_csv
+from lutnas._util.files import check_writable, write_whole
+from lutnas.cli import summaries
+from lutnas.cli.command import Outcome
+from lutnas.cli.options import Text, Texts, device_option, flag, option
+from lutnas.errors import InputError
+from lutnas.progress import OnProgress
+
+_Tables = Annotated[Texts, device_option("A table's name or path; repeat it. Default: all yours.")]
+_All = Annotated[bool, flag("--all", "Every table of each --device, where it has several.")]
+_ROWS = "blocks, networks, samples (timed calls), or candidates of a search."
+_FILE = "Our CSV, Once-for-All's YAML or a folder of them, or a CSV of arch,latency_ms."
+
+
+def export(
+    on_progress: OnProgress,
+    rows: Annotated[
+        Literal["blocks", "networks", "samples", "candidates"], Argument(help=_ROWS)
+    ] = "blocks",
+    device: _Tables = None,
+    all_tables: _All = False,
+    csv: Annotated[Text, option("FILE", "Default: standard output.")] = None,
+    yaml: Annotated[Text, option("FILE", "In Once-for-All's form.")] = None,
+    features: Annotated[bool, flag("--features", "Only CCDNAS's device features.")] = False,
+    **options: Any,
+) -> Outcome:
+    """Write tables or searches as CSV.
+
+    lutnas export --device cpu --csv cpu.csv
+    """
+    from lutnas.api.export.rows import KINDS
+
+    csv = None if csv == "-" else csv
+    if features:
+        if yaml:
+            raise InputError("--features are written as CSV. Leave out --yaml.")
+        if not device or len(device) > 1 or all_tables or rows != "blocks":
+            raise InputError(
+                "--features are one table's blocks. Give one --device, and no other rows."
+            )
+        found, columns = [*map(vars, lutnas.device_features(device[0], **options))], None
+        if csv:
+            check_writable(Path(csv))
+            write_whole({Path(csv): to_csv(found).encode()})
+    else:
+        options |= {"all_tables": all_tables, "on_progress": on_progress}
+        found = lutnas.export(device, rows=rows, csv=csv, yaml=yaml, **options)
+        columns = KINDS[rows].columns
+    if files := " and ".join(filter(None, [csv, yaml])):
+        return Outcome(found, lambda: f"Wrote {len(found)} {rows} to {files}.")
+    return Outcome(found, lambda: to_csv(found, columns), "utf-8")
+
+
+def report(
+    on_progress: OnProgress,
+    device: _Tables = None,
+    all_tables: _All = False,
+    out: Annotated[str, option("FILE", "An HTML page.")] = "report.html",
+    arch: Annotated[Text, option("TEXT", "The network to break down. Default: largest.")] = None,
+    plots: Annotated[Text, option("DIR", "Also write each plot to this folder.")] = None,
+    format: Annotated[Literal["png", "svg"], option("png|svg", "Of those plots.")] = "png",
+    **options: Any,
+) -> Outcome:
+    """Plot tables, searches and training.
+
+    lutnas report --out report.html
+    """
+    options |= {"all_tables": all_tables, "on_progress": on_progress}
+    result = lutnas.write_report(device, out=out, arch=arch, plots=plots, format=format, **options)
+    return Outcome(result, lambda: summaries.report(result))
+
+
+def import_(
+    on_progress: OnProgress,
+    file: Annotated[str, Argument(help=_FILE)],
+    device: Annotated[str, option("NAME", "The new table's name.")],
+    force: Annotated[bool, flag("--force", "Replace an earlier import.")] = False,
+    **options: Any,
+) -> Outcome:
+    """Store latencies from a file.
+
+    The options say what the file does not, such as its runtime.
+
+    lutnas import 224_lookup_table.yaml --device note10
+    """
+    results = lutnas.import_table(file, device, force=force, **options)
+    return Outcome(results, lambda: "\n\n".join(map(summaries.imported, results)))

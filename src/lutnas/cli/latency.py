@@ -1,0 +1,111 @@
+"""Commands that make, use and check latency tables."""
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument
+
+import lutnas
+from lutnas._util.files import decode, read_text
+from lutnas.cli import summaries
+from lutnas.cli.command import Outcome
+from lutnas.cli.options import DEVICE, Device, Number, Text, Texts, device_option, flag, option
+from lutnas.errors import InputError
+from lutnas.progress import OnProgress
+
+
+def devices(on_progress: OnProgress) -> Outcome:
+    """List attached devices and stored tables.
+
+    lutnas devices
+    """
+    inventory = lutnas.list_devices()
+    return Outcome(inventory, lambda: summaries.inventory(inventory))
+
+
+def profile(
+    on_progress: OnProgress,
+    device: Annotated[list[str], device_option(f"{DEVICE} Repeat it for several.")],
+    name: Annotated[Text, option("TEXT", "Store the table under this name.")] = None,
+    quick: Annotated[bool, flag("--quick", "Time only 20 whole networks.")] = False,
+    blocks: Annotated[Number, option("N", "Time only N blocks. Default: all, up to 500.")] = None,
+    force: Annotated[bool, flag("--force", "Start again. The old table stays until then.")] = False,
+    **options: Any,
+) -> Outcome:
+    """Build or resume a device's table.
+
+    lutnas profile --device s23
+    """
+    options |= {"force": force, "quick": quick, "blocks": blocks, "on_progress": on_progress}
+    if len(device) == 1:
+        result = lutnas.profile(device[0], name=name, **options)
+        return Outcome(result, lambda: summaries.profile(result))
+    if name is not None:
+        raise InputError("--name names one table. Profile each device by itself to name them.")
+    results = lutnas.profile_all(device, **options)
+    return Outcome(results, lambda: "\n\n".join(map(summaries.profile, results)))
+
+
+def predict(
+    on_progress: OnProgress,
+    device: Device,
+    arch: Annotated[Texts, Argument(help="Architecture strings.")] = None,
+    archs: Annotated[Text, option("FILE", "One architecture a line; - is stdin.")] = None,
+    breakdown: Annotated[bool, flag("--breakdown", "Show each block's cost.")] = False,
+    **options: Any,
+) -> Outcome:
+    """Predict latencies, with a 90% interval.
+
+    lutnas predict --device cpu mbv3-small/r224/w1/k3e3-k5e4/k3e3-k3e3/k5e6-k5e6/k3e4-k3e4
+    """
+    from lutnas.spaces.architecture import listed_architectures
+
+    lines = {}
+    if archs is not None:
+        text = decode(sys.stdin.buffer.read()) if archs == "-" else read_text(Path(archs))
+        lines = listed_architectures(text)
+    if not lines and not arch:
+        raise InputError("There is no architecture to predict. Give one, or a file as --archs.")
+    line = None
+
+    def each() -> Iterator[str]:
+        nonlocal line
+        yield from arch or ()
+        for line in lines:
+            yield lines[line]
+
+    try:
+        results = lutnas.predict(device, each(), breakdown=breakdown, **options)
+    except InputError as error:
+        raise InputError(f"{archs}, line {line}: {error}" if line else error) from None
+    return Outcome(results, lambda: summaries.predictions(results))
+
+
+def measure(
+    on_progress: OnProgress,
+    device: Device,
+    models: Annotated[list[str], Argument(help="Architecture strings or model files.")],
+    **options: Any,
+) -> Outcome:
+    """Time whole networks on the device.
+
+    lutnas measure --device cpu best/model.onnx
+    """
+    results = lutnas.measure(device, models, on_progress=on_progress, **options)
+    return Outcome(results, lambda: summaries.measurements(results))
+
+
+def validate(
+    on_progress: OnProgress,
+    device: Device,
+    networks: Annotated[int, option("N", "How many to time.")] = 30,
+    **options: Any,
+) -> Outcome:
+    """Check a table against fresh networks.
+
+    lutnas validate --device cpu --networks 50
+    """
+    result = lutnas.validate(device, networks=networks, on_progress=on_progress, **options)
+    return Outcome(result, lambda: summaries.validation(result))

@@ -1,0 +1,82 @@
+"""The options that several commands share, and what the shell may complete them with."""
+
+from functools import partial
+from typing import Annotated, Any
+
+import typer
+
+Text = str | None
+Number = int | None
+Texts = list[str] | None
+
+
+def option(metavar: str, help: str, panel: str | None = None, **others: Any) -> Any:
+    return typer.Option(metavar=metavar, help=help, rich_help_panel=panel, **others)
+
+
+def flag(name: str, help: str, panel: str | None = None) -> Any:
+    return typer.Option(name, help=help, rich_help_panel=panel, show_default=False)
+
+
+def _devices() -> list[str]:
+    """Names alone: looking for phones would touch adb."""
+    from lutnas.devices import usual_names
+    from lutnas.lut_data.store import Store
+
+    return [*usual_names(), *(entry.header.name for entry in Store.at(None).listing.entries)]
+
+
+def _spaces() -> list[str]:
+    from lutnas.spaces import builtin_names
+
+    return builtin_names()
+
+
+def _runtimes() -> list[str]:
+    from lutnas.runtimes import RUNTIMES
+
+    return list(RUNTIMES)
+
+
+device_option = partial(option, "NAME", autocompletion=_devices)
+space_option = partial(option, "NAME", autocompletion=_spaces)
+DEVICE = "cpu, cuda:N, mps, a phone (s23, a serial, HOST:PORT), or a stored table's name or path."
+Device = Annotated[str, device_option(DEVICE)]
+NoVerify = Annotated[bool, flag("--no-verify", "Do not measure the finalists.")]
+
+_WHAT = "The networks: choose a stored table, or describe a new one"
+_HOW = "How they run: likewise"
+_TOOLS = "Your own tools"
+_SPACES = "mbv3-large (default), mbv3-small, mbv3-compact, ofa-mbv3, fbnetv2, fbnetv2-cifar"
+_RUNTIMES = (
+    "onnxruntime (default on cpu), torch (default on a GPU), litert (default on a phone), "
+    "pytorch-mobile or executorch."
+)
+_RUNNER = (
+    "The makers' benchmark program for a phone. On this computer, for pytorch-mobile, a Python "
+    "whose torch has XNNPACK. It is remembered."
+)
+
+
+def table_options(
+    *,
+    supernet: Annotated[Text, option("RUN", "A run, which gives the next three.", _WHAT)] = None,
+    space: Annotated[Text, space_option(f"{_SPACES}, or a TOML file.", _WHAT)] = None,
+    resolution: Annotated[Number, option("PIXELS", "Default: 224.", _WHAT)] = None,
+    classes: Annotated[Number, option("N", "Default: the table's, or 1000.", _WHAT)] = None,
+    runtime: Annotated[Text, option("NAME", _RUNTIMES, _HOW, autocompletion=_runtimes)] = None,
+    precision: Annotated[Text, option("TYPE", "fp32 (default), int8, or GPU fp16.", _HOW)] = None,
+    threads: Annotated[Number, option("N", "Default: 1.", _HOW)] = None,
+    accelerator: Annotated[Text, option("NAME", "cpu (default), or gpu on a phone.", _HOW)] = None,
+    cores: Annotated[
+        Text, option("LIST", "Such as 2,3. On a phone also big (default), mid or little.", _HOW)
+    ] = None,
+    batch: Annotated[Number, option("N", "Default: 1.", _HOW)] = None,
+    runtime_version: Annotated[Text, option("V", "Default: the installed one.", _HOW)] = None,
+    runner: Annotated[Text, option("PATH", _RUNNER, _TOOLS)] = None,
+    runtime_lib: Annotated[
+        Text, option("PATH", "An Android library, .aar or .apk.", _TOOLS)
+    ] = None,
+    agent: Annotated[Text, option("PATH", "Our agent, for a phone not on arm64.", _TOOLS)] = None,
+) -> None:
+    """This signature is appended to every command that takes `**options`."""

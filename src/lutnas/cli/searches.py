@@ -1,0 +1,88 @@
+"""The search command."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import lutnas
+from lutnas._util.csv_rows import to_csv
+from lutnas._util.files import check_writable, safe_name
+from lutnas.cli import summaries
+from lutnas.cli.command import Outcome
+from lutnas.cli.options import DEVICE, NoVerify, Text, Texts, device_option, option
+from lutnas.errors import InputError
+from lutnas.progress import OnProgress
+
+_HOW = "How to search"
+_PARETO = (
+    "Write the latency-score front as CSV. With no file: pareto.csv in --out, or with no budget, "
+    "standard output."
+)
+_SCORE = "zen, macs, agreement or accuracy. Default: agreement with --supernet, otherwise zen."
+_STRATEGY = "Solve exactly, or take the best of 20 random subnets as MatchNAS does."
+_STATISTIC = "Hold the budget to the undisturbed median, or to the 90th percentile."
+
+
+def search(
+    on_progress: OnProgress,
+    device: Annotated[Texts, device_option(f"{DEVICE} Repeat it with --latency.")] = None,
+    latency: Annotated[Texts, option("TIME", "Such as 20, 20ms or 0.02s.")] = None,
+    macs: Annotated[Text, option("N", "Most multiply-accumulates, such as 150M.")] = None,
+    params: Annotated[Text, option("N", "Most parameters, such as 3.5M.")] = None,
+    out: Annotated[Text, option("DIR", "For the model. Default: best/DEVICE-BUDGET.")] = None,
+    data: Annotated[Text, option("PATH", "Labelled images to test the exported file on.")] = None,
+    pareto: Annotated[Text, option("FILE", _PARETO)] = None,
+    score: Annotated[
+        Literal["zen", "macs", "agreement", "accuracy"] | None, option("NAME", _SCORE, _HOW)
+    ] = None,
+    strategy: Annotated[
+        Literal["exact", "random"], option("exact|random", _STRATEGY, _HOW)
+    ] = "exact",
+    statistic: Annotated[
+        Literal["median", "p90"], option("median|p90", _STATISTIC, _HOW)
+    ] = "median",
+    seed: Annotated[int, option("N", "For --strategy random.", _HOW)] = 0,
+    no_verify: NoVerify = False,
+    **options: Any,
+) -> Outcome:
+    """Find the best network within a budget.
+
+    lutnas search --device s23 --latency 20ms --supernet run/ --out best/
+    """
+    devices, budgets = device or [], [*filter(None, [*(latency or ()), macs, params])]
+    names = [Path(each).stem if each.endswith(".jsonl") else each for each in devices]
+    folder = Path(out or Path("best", safe_name("-".join([*names, *budgets]))))
+    options["on_progress"], front_file = on_progress, None
+    if pareto is not None:
+        if len(devices) != 1:
+            raise InputError("--pareto gives one device's front. Give exactly one --device.")
+        if pareto not in ("", "-"):
+            front_file = Path(pareto)
+        elif budgets or out:
+            front_file = folder / "pareto.csv"
+        if not budgets:
+            return _front(devices[0], front_file, options)
+    if front_file:
+        check_writable(front_file)
+    result = lutnas.search(
+        devices,
+        latency,
+        macs=macs,
+        params=params,
+        out=folder,
+        score=score,
+        data=data,
+        strategy=strategy,
+        statistic=statistic,
+        verify=not no_verify,
+        seed=seed,
+        **options,
+    )
+    after = _front(devices[0], front_file, options).show() if front_file else ""
+    return Outcome(result, lambda: f"{summaries.search(result, folder)}\n{after}")
+
+
+def _front(device: str, file: Path | None, options: dict[str, Any]) -> Outcome:
+    points = lutnas.pareto(device, csv=file, **options)
+    if file:
+        return Outcome(points, lambda: f"Wrote the {len(points)} networks of the front to {file}.")
+    return Outcome(points, lambda: to_csv([vars(point) for point in points]))

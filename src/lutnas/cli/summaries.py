@@ -1,0 +1,228 @@
+"""Results as people read them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import lutnas
+from lutnas._util.units import duration, latency, percentage
+
+if TYPE_CHECKING:
+    from lutnas.api.demo import Demo
+
+
+def demo(result: Demo) -> str:
+    parts = [training(result.training), profile(result.profile)]
+    files = f"The table is exported to {result.csv}. For the plots, open {result.report}."
+    return "\n\n".join([*parts, search(result.search, result.model_folder), files])
+
+
+def profile(result: lutnas.ProfileResult) -> str:
+    estimated = f", {result.blocks_estimated} estimated" if result.blocks_estimated else ""
+    rows = [
+        ("Blocks", f"{result.blocks_measured} measured, {result.blocks_reused} reused{estimated}"),
+        ("Ran on", result.backend),
+        *_errors(result, "held-out"),
+        ("Drift", f"{result.drift:+.1f}% from the first half of the run to the second"),
+        ("Fastest", f"{latency(result.fastest_ms)}  {result.fastest_arch}"),
+        ("Slowest", f"{latency(result.slowest_ms)}  {result.slowest_arch}"),
+        ("Table", str(result.path)),
+    ]
+    return "\n".join([result.table, *_columns(rows), *result.notes])
+
+
+def imported(result: lutnas.ImportResult) -> str:
+    what = f"{result.networks:,} networks" if result.networks else f"{result.blocks} blocks"
+    ends = dict.fromkeys([result.resolutions[0], result.resolutions[-1]])
+    errors = [
+        ("Error", f"{percentage(result.mape)} on networks left out of the fit"),
+        ("MACs line", f"{percentage(result.macs_baseline_mape)} on the same networks"),
+    ]
+    rows = [
+        ("Imported", f"{what} at {' to '.join(map(str, ends))} px"),
+        *(errors if result.networks else []),
+        ("Range", f"{latency(result.fastest_ms)} to {latency(result.slowest_ms)}"),
+        ("Table", str(result.path)),
+    ]
+    return "\n".join([result.table, *_columns(rows), *result.notes])
+
+
+def validation(result: lutnas.Validation) -> str:
+    steady = f"without it the error is {percentage(result.steady_mape)}"
+    rows = [
+        *_errors(result, "fresh"),
+        ("Drift", f"{result.drift:+.1f}% since the profile; {steady}"),
+    ]
+    verdict = "Verdict: stale." if result.stale else "Verdict: still good."
+    return "\n".join([result.table, *_columns(rows), " ".join([verdict, *result.notes])])
+
+
+def predictions(results: Sequence[lutnas.Prediction]) -> str:
+    lines = []
+    for result in results:
+        interval = _interval(result.low_ms, result.high_ms)
+        marks = ["imported"] * result.imported + ["estimated"] * result.estimated
+        mark = f"  ({', '.join(marks)})" if marks else ""
+        lines.append(f"{latency(result.latency_ms)}  {interval}  {result.arch}{mark}")
+        lines += _columns(
+            (
+                cost.position,
+                f"{cost.latency_ms:.4f} ms",
+                f"{cost.latency_ms / result.latency_ms:5.1%}",
+                cost.block if cost.source == "measured" else f"{cost.block} ({cost.source})",
+            )
+            for cost in result.blocks or ()
+        )
+    return "\n".join(lines)
+
+
+def measurements(results: Sequence[lutnas.Measurement]) -> str:
+    rows = [
+        (
+            latency(r.latency_ms),
+            latency(r.p50_ms),
+            latency(r.p90_ms),
+            str(r.calls),
+            r.arch or r.file or "",
+        )
+        for r in results
+    ]
+    title = f"{results[0].conditions}, on {results[0].backend}"
+    return "\n".join([title, *_columns([("latency", "p50", "p90", "calls", "model"), *rows])])
+
+
+def search(result: lutnas.SearchResult, folder: Path) -> str:
+    models = dict.fromkeys([result.model, *(device.model for device in result.devices)])
+    rows = [
+        *((device.device, _on_device(device)) for device in result.devices),
+        *_compromise(result),
+        *_accuracy(result),
+        ("Score", f"{result.score:.1f} ({result.score_name})"),
+        ("Size", f"{result.macs / 1e6:.1f} M MACs, {result.params / 1e6:.2f} M parameters"),
+        ("Input", f"{result.input.layout} {result.input.shape}, {result.class_count} classes"),
+        ("Files", ", ".join(str(folder / name) for name in [*models, "result.json"] if name)),
+    ]
+    return "\n".join([result.arch, *_columns(rows), *result.notes])
+
+
+def training(result: lutnas.TrainResult) -> str:
+    steps = f"{result.warmup_steps} of warm-up and {result.steps} of {result.method}"
+    images = f"{result.labelled:,} labelled in {len(result.classes)} classes"
+    skipped = f", {len(result.skipped)} files skipped (see skipped.csv)" if result.skipped else ""
+    rows = [
+        ("Images", f"{images}, {result.unlabelled:,} unlabelled{skipped}"),
+        ("Start", result.started_from or "random weights"),
+        *([("Teacher", result.teacher)] if result.teacher else []),
+        ("Steps", f"{steps}, in {duration(result.seconds)}"),
+    ]
+    title = f"{result.run}: {result.space} at {result.resolution} px"
+    tested = [evaluations(result.subnets, "validation images")] if result.subnets else []
+    return "\n".join([title, *_columns(rows), *tested])
+
+
+def evaluations(results: Sequence[lutnas.Evaluation], images: str = "images") -> str:
+    rows = [
+        (percentage(r.accuracy), f"{r.macs / 1e6:.1f} M MACs", r.name or "", r.arch)
+        for r in results
+    ]
+    return "\n".join([f"Accuracy on {results[0].images:,} {images}", *_columns(rows)])
+
+
+def report(result: lutnas.Report) -> str:
+    plots = f", and {len(result.plots)} plots to {result.plots[0].parent}" if result.plots else ""
+    return "\n".join([f"Wrote {result.path}{plots}.", *_columns(zip(result.tables)), *result.notes])
+
+
+def inventory(result: lutnas.Inventory) -> str:
+    tables = [
+        (
+            table.name,
+            f"{table.space} at {table.resolution} px",
+            f"{table.runtime} {table.runtime_version}",
+            table.precision,
+            f"threads {table.threads}",
+            f"batch {table.batch}",
+            table.hardware + " (bundled)" * table.bundled + " (imported)" * table.imported,
+        )
+        for table in result.tables
+    ]
+    return "\n".join(
+        [
+            "Attached devices",
+            *_columns((device.name, _described(device)) for device in result.devices),
+            "Stored tables",
+            *_columns(tables),
+            *result.notes,
+        ]
+    )
+
+
+def _compromise(result: lutnas.SearchResult) -> list[tuple[str, str]]:
+    alone = [
+        (f"{d.device} alone", f"would score {d.score_given_up:.1f} more with {d.own_best}")
+        for d in result.devices
+        if d.own_best and d.own_best != result.arch
+    ]
+    return [("Limited by", result.limiting_device), *alone] if result.limiting_device else []
+
+
+def _accuracy(result: lutnas.SearchResult) -> list[tuple[str, str]]:
+    images = f"{result.accuracy_images or 0:,} {result.accuracy_on} images"
+    by_file = {result.model: result.accuracy} | {d.model: d.accuracy for d in result.devices}
+    return [
+        (
+            "Accuracy",
+            f"{percentage(accuracy)} from {file}, on {images}",
+        )
+        for file, accuracy in by_file.items()
+        if accuracy is not None
+    ]
+
+
+def _described(device: lutnas.AttachedDevice) -> str:
+    clusters = " + ".join(",".join(map(str, cluster)) for cluster in device.clusters or ())
+    parts = [device.hardware, device.system, clusters and f"cores {clusters}", device.serial]
+    return "; ".join(filter(None, parts))
+
+
+def _errors(result: lutnas.Validation, kind: str) -> list[tuple[str, str]]:
+    within = f"{percentage(result.within_5, 0)} of them within 5%"
+    return [
+        ("Error", f"{percentage(result.mape)} on {result.networks} {kind} networks, {within}"),
+        ("MACs line", f"{percentage(result.macs_baseline_mape)} on the same networks"),
+        ("Retest", f"{percentage(result.retest_mape)} between two measurements of one network"),
+    ]
+
+
+def _on_device(device: lutnas.DeviceResult) -> str:
+    predicted = (
+        f"predicted {latency(device.predicted_ms)} {_interval(device.low_ms, device.high_ms)}"
+    )
+    budget = f"budget {device.budget_ms:g} ms; " if device.budget_ms else ""
+    if not device.verified:
+        return f"{budget}unverified; {predicted}"
+    percentiles = f"p50 {latency(device.p50_ms)}, p90 {latency(device.p90_ms)}"
+    return f"{budget}measured {latency(device.measured_ms)} ({percentiles}); {predicted}"
+
+
+def _interval(low_ms: float | None, high_ms: float | None) -> str:
+    if low_ms is None:
+        return "(uncalibrated sum, no interval)"
+    return f"(90%: {latency(low_ms).removesuffix(' ms')} to {latency(high_ms)})"
+
+
+def _columns(rows: Iterable[Sequence[str]]) -> list[str]:
+    """Cells are never wrapped, cut or read as markup, so that they can be copied and piped."""
+    if not (rows := list(rows)):
+        return []
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table.grid(padding=(0, 2))
+    for row in rows:
+        table.add_row(*map(Text, row))
+    lines = Console(width=10**6).render_lines(table, pad=False)
+    return [f"  {''.join(part.text for part in line)}".rstrip() for line in lines]

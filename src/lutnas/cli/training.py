@@ -1,0 +1,134 @@
+"""Commands that train and test networks."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument
+
+import lutnas
+from lutnas.cli import summaries
+from lutnas.cli.command import Outcome
+from lutnas.cli.options import (
+    NoVerify,
+    Number,
+    Text,
+    Texts,
+    flag,
+    option,
+    space_option,
+)
+from lutnas.progress import OnProgress
+
+_IMAGES, _NETWORK, _STEPS = "Images", "The network", "Training"
+_Rate = Annotated[float | None, option("RATE", "Default: the preset's.", _STEPS)]
+_PRESET = "Default: paper on a GPU, otherwise laptop. The other options override it."
+_INIT = (
+    "A timm MobileNetV3 by hub name or file, an earlier run, none (the laptop preset's), or auto "
+    "(the paper preset's): the space's own MobileNetV3 if it can be downloaded."
+)
+_TEACHER = (
+    "A ResNet to distil, by hub name or file, or none. For colour images the laptop preset takes "
+    "timm/resnet18.a1_in1k if it can be downloaded."
+)
+_NARROW = "Train only subnets for this budget: s23=20ms, or MACs as 60M or 50M-90M. Repeat it."
+_METHOD = "matchnas (default), spos, spos-fixmatch, fixmatch or control."
+
+
+def demo(
+    on_progress: OnProgress,
+    out: Annotated[str, option("DIR", "For everything that it makes.")] = "lutnas-demo",
+    space: Annotated[str, space_option("A built-in space or a TOML file.")] = "mbv3-compact",
+    resolution: Annotated[int, option("PIXELS", "Of the network's input.")] = 32,
+    steps: Annotated[int, option("N", "Of training.")] = 120,
+) -> Outcome:
+    """Run the whole loop on this computer.
+
+    lutnas demo --out demo/
+    """
+    from lutnas.api.demo import demo
+
+    result = demo(Path(out), space, resolution, steps, on_progress)
+    return Outcome(result, lambda: summaries.demo(result))
+
+
+def train(
+    on_progress: OnProgress,
+    data: Annotated[str, option("PATH", "Class folders, a zip, or a known data set.")],
+    out: Annotated[str, option("RUN", "A folder. The same command resumes the run.")],
+    unlabelled: Annotated[Text, option("PATH", "More images, in any folders.")] = None,
+    preset: Annotated[Literal["laptop", "paper"] | None, option("laptop|paper", _PRESET)] = None,
+    validation: Annotated[Text, option("PATH", "Default: a tenth of the labels.", _IMAGES)] = None,
+    labels: Annotated[Number, option("N", "Hide all labels but a balanced N.", _IMAGES)] = None,
+    no_flip: Annotated[bool, flag("--no-flip", "For digits or text.", _IMAGES)] = False,
+    shift: Annotated[float | None, option("SHARE", "Of the side, for a view.", _IMAGES)] = None,
+    space: Annotated[Text, space_option("A built-in space or a TOML file.", _NETWORK)] = None,
+    resolution: Annotated[Number, option("PIXELS", "Of its input.", _NETWORK)] = None,
+    init: Annotated[Text, option("SOURCE", _INIT, _NETWORK)] = None,
+    teacher: Annotated[Text, option("SOURCE", _TEACHER, _NETWORK)] = None,
+    narrow: Annotated[Texts, option("BUDGET", _NARROW, _NETWORK)] = None,
+    narrow_count: Annotated[Number, option("N", "Default: 200.", _NETWORK)] = None,
+    method: Annotated[Text, option("NAME", _METHOD, _STEPS)] = None,
+    arch: Annotated[Text, option("TEXT", "fixmatch's network. Default: largest.", _STEPS)] = None,
+    steps: Annotated[Number, option("N", "After the warm-up.", _STEPS)] = None,
+    warmup_steps: Annotated[Number, option("N", "Before the method's own.", _STEPS)] = None,
+    batch: Annotated[Number, option("N", "Labelled images in a step.", _STEPS)] = None,
+    mu: Annotated[Number, option("N", "Unlabelled images for each labelled.", _STEPS)] = None,
+    subnets: Annotated[Number, option("N", "Trained in a step.", _STEPS)] = None,
+    threshold: Annotated[float | None, option("P", "For a pseudo-label.", _STEPS)] = None,
+    learning_rate: _Rate = None,
+    warmup_learning_rate: _Rate = None,
+    weight_decay: _Rate = None,
+    sandwich: Annotated[
+        bool | None, flag("--sandwich/--no-sandwich", "Train the smallest each step.", _STEPS)
+    ] = None,
+    strong_students: Annotated[
+        bool | None, flag("--strong-students", "Strong views for all subnets.", _STEPS)
+    ] = None,
+    seed: Annotated[Number, option("N", "Default: 0.", _STEPS)] = None,
+) -> Outcome | None:
+    """Train a supernet on few labels and many unlabelled images.
+
+    lutnas train --data photos/labelled --unlabelled photos/rest --out run/
+    """
+    given = dict(locals())
+    given["flip"] = False if given.pop("no_flip") else None
+    result = lutnas.train(**given)
+    return Outcome(result, lambda: summaries.training(result)) if _speaks() else None
+
+
+def evaluate(
+    on_progress: OnProgress,
+    run: Annotated[str, Argument(help="The folder that train wrote.")],
+    data: Annotated[str, option("PATH", "Labelled images.")],
+    arch: Annotated[Texts, Argument(help="Default: smallest, medium and largest.")] = None,
+) -> Outcome:
+    """Test a run's subnets.
+
+    lutnas evaluate run/ --data photos/test smallest
+    """
+    results = lutnas.evaluate(run, data, arch or (), on_progress=on_progress)
+    return Outcome(results, lambda: summaries.evaluations(results))
+
+
+def customize(
+    on_progress: OnProgress,
+    fleet: Annotated[str, Argument(help="A TOML file of sites: device, latency and data.")],
+    out: Annotated[str, option("DIR", "The same command resumes.")],
+    no_verify: NoVerify = False,
+) -> Outcome | None:
+    """Find a network for each device and its own images.
+
+    lutnas customize fleet.toml --out fleet/
+    """
+    from lutnas.api.customize import customize_by_folder
+
+    found = customize_by_folder(Path(fleet), Path(out), not no_verify, None, on_progress)
+    results = [*found.values()]
+    outcome = Outcome(results, lambda: "\n\n".join(map(summaries.search, results, found)))
+    return outcome if _speaks() else None
+
+
+def _speaks() -> bool:
+    """Under torchrun, the first process speaks for all."""
+    return not int(os.environ.get("RANK", 0))

@@ -1,0 +1,117 @@
+"""Which phones are attached, and which of them a name means."""
+
+import os
+import shutil
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from lutnas.conditions import Hardware
+from lutnas.devices.android.link import Sighting
+from lutnas.devices.android.names import ADDRESS, aliases, names_model, short_name
+from lutnas.devices.android.phone import Phone
+from lutnas.devices.base import Device, Family, LostError
+from lutnas.errors import InputError, RunError
+
+
+class Survey(NamedTuple):
+    phones: dict[str, Phone]  # by serial; one phone may have several
+    problems: dict[str, str]
+
+    @property
+    def distinct(self) -> list[Phone]:
+        return list({phone.unit: phone for phone in reversed(self.phones.values())}.values())[::-1]
+
+    @property
+    def complaints(self) -> list[str]:
+        return [f"{serial} {problem}" for serial, problem in self.problems.items()]
+
+
+class Phones(Family):
+    def __init__(self) -> None:
+        self.kinds, self.usual_names = ("android",), list(aliases())
+        self.advice = f"Phones: {', '.join(aliases())}, a model, a serial or HOST:PORT."
+
+    def is_address(self, name: str) -> bool:
+        return bool(ADDRESS.fullmatch(name))
+
+    def table_name(self, name: str) -> str:
+        return short_name(name)
+
+    def survey(self) -> tuple[list[Device], list[str]]:
+        found = survey()
+        return [*found.distinct], found.complaints
+
+    def find(self, name: str) -> Phone | None:
+        phone = pick(name, found := survey(name))
+        if not phone and (self.is_table_name(name) or self.is_address(name) or found.problems):
+            raise absent(name, found)
+        return phone
+
+    def like(self, hardware: Hardware, name: str) -> Mapping[str, Device]:
+        """A phone that is attached but not ready may be the one, so that is an error."""
+        found = survey(name)
+        if found.problems and all(phone.hardware != hardware for phone in found.phones.values()):
+            raise absent(hardware.model, found)
+        return found.phones
+
+
+def forbidden() -> bool:
+    return os.environ.get("LUTNAS_NO_ADB", "0") not in ("", "0")
+
+
+def survey(name: str = "") -> Survey:
+    """`name`, if it is an address, is connected first, as are those in LUTNAS_PHONES."""
+    found = Survey({}, {})
+    if forbidden():
+        return found
+    listed = [name, *os.environ.get("LUTNAS_PHONES", "").replace(",", " ").split()]
+    for serial, link, problem in _sightings(
+        [a for a in dict.fromkeys(listed) if ADDRESS.fullmatch(a)]
+    ):
+        try:
+            if link:
+                found.phones[serial] = Phone.describe(link)
+            else:
+                found.problems[serial] = problem
+        except LostError as error:
+            found.problems[serial] = f"does not answer ({error}). Plug it in again."
+    return found
+
+
+def _sightings(addresses: list[str]) -> list[Sighting]:
+    if shutil.which("adb"):
+        from lutnas.devices.android import server
+
+        return server.sightings(addresses)
+    from lutnas.devices.android import direct
+
+    return direct.sightings(addresses)
+
+
+def pick(name: str, found: Survey) -> Phone | None:
+    if name in found.phones:
+        return found.phones[name]
+    if name in found.problems:
+        raise RunError(f"{name} {found.problems[name]}")
+    matching = [phone for phone in found.distinct if names_model(name, phone.model)]
+    if len(matching) > 1:
+        serials = " or ".join(phone.link.serial for phone in matching)
+        raise InputError(f"Several phones are {name}. Give a serial as --device: {serials}.")
+    return matching[0] if matching else None
+
+
+def absent(name: str, found: Survey) -> InputError | RunError:
+    if forbidden():
+        return InputError(
+            f"{name} is a phone, and LUTNAS_NO_ADB forbids looking for one. Unset it."
+        )
+    if found.problems:
+        return RunError(f"No {name} is ready. " + " ".join(found.complaints))
+    if found.phones:
+        others = ", ".join(f"{phone.name} ({phone.link.serial})" for phone in found.distinct)
+        return InputError(f"No {name} is attached. These phones are: {others}.")
+    return RunError(
+        f"No {name} is attached. Plug it in with a data cable, and turn on USB debugging under "
+        "Developer options. If it is not seen, install adb, or else libusb. "
+        "For a phone on the network, give --device HOST:PORT."
+    )

@@ -1,0 +1,201 @@
+"""Files of latencies from elsewhere, as the headers and records of new tables."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from lutnas._util.files import read_text
+from lutnas.conditions import COUNTS, DEFAULTS, IMPORTED, UNKNOWN, Conditions, Hardware
+from lutnas.errors import InputError, about
+from lutnas.lut_data.importers import ofa
+from lutnas.lut_data.importers.sheets import Row, Sheet
+from lutnas.lut_data.records import CSV_VERSION, DEFAULT_CLASSES, Given, Header, Interval, Record
+from lutnas.spaces import Architecture, Block, Family, Space
+
+FEWEST_NETWORKS = 5
+_YAML = (".yaml", ".yml")
+_PER_DEVICE = ("device", "hardware", *DEFAULTS)
+_PER_TABLE = (*_PER_DEVICE, "space", "resolution")
+
+Draft = tuple[Header, list[Record]]
+
+
+class _Timing(NamedTuple):
+    place: str
+    name: str
+    ms: float
+    is_estimated: bool = False
+
+
+@dataclass(frozen=True)
+class Importer:
+    """`spaces` gives the spaces of a name, or with None all that a file might be for."""
+
+    name: str
+    spaces: Callable[[str | None], Sequence[Space]]
+    runtime_called: Callable[[str], str]
+    classes: int | None
+    conditions: Mapping[str, Any]
+    created: str
+
+    def read(self, path: Path) -> list[Draft]:
+        if path.is_dir():
+            files = sorted(f for f in path.glob("[!.]*") if f.suffix.lower() in _YAML)
+            if not files:
+                raise InputError(f"{path} holds no YAML file. Give the file to import.")
+            return [self._ofa(read_text(file), file) for file in files]
+        text = read_text(path)
+        if path.suffix.lower() in _YAML or "expanded_conv-input:" in text:
+            return [self._ofa(text, path)]
+        sheet = Sheet.parse(text, path, keys=("arch", "block"), value="latency_ms")
+        if not sheet.rows:
+            raise InputError(f"{path} has a header and no rows. Check that it was saved whole.")
+        if _whole_number(sheet.rows[0], "format_version") > CSV_VERSION:
+            raise InputError(f"{path} has a format newer than {CSV_VERSION}. Upgrade lutnas.")
+        if "arch" in sheet.columns and "block" in sheet.columns:
+            raise InputError(f"{path} has both an arch and a block column. Remove one.")
+        if "block" in sheet.columns:
+            return [
+                self._block_table(rows, sheet, path)
+                for rows in self._groups(sheet, _PER_TABLE, path)
+            ]
+        return [
+            draft
+            for rows in self._groups(sheet, _PER_DEVICE, path)
+            for draft in self._networks(rows, path)
+        ]
+
+    def _ofa(self, text: str, path: Path) -> Draft:
+        entries = ofa.parse(text, path)
+        resolution, classes = ofa.resolution_and_classes(entries, path)
+        timings = [_Timing(*entry) for entry in entries]
+        space, records = _placed(timings, ofa.name_of, self.spaces(None), resolution, classes)
+        return self._header(space, resolution, classes), records
+
+    def _groups(
+        self, sheet: Sheet, columns: Sequence[str], path: Path
+    ) -> list[list[tuple[Row, float]]]:
+        """Rows under different conditions never mix."""
+        groups = defaultdict(list)
+        for row, ms in zip(sheet.rows, sheet.positive_numbers("latency_ms"), strict=True):
+            groups[tuple(row.cells.get(column) for column in columns)].append((row, ms))
+        names = {identity[0] for identity in groups}
+        if len(names) > 1 and self.name not in names:
+            shown = ", ".join(sorted(map(repr, names))[:5])
+            raise InputError(f"{path} holds several devices: {shown}. Give one as --device.")
+        return [rows for (name, *_), rows in groups.items() if len(names) == 1 or name == self.name]
+
+    def _block_table(self, rows: list[tuple[Row, float]], sheet: Sheet, path: Path) -> Draft:
+        first, timings, blocks = rows[0][0], [], []
+        for row, ms in rows:
+            with about(row.place):
+                blocks.append(block := Block.from_key(row.cells["block"].lower()))
+            is_estimated = row.cells.get("source", "").lower() == "estimated"
+            timings.append(_Timing(row.place, block.key, ms, is_estimated))
+        stems = [block.size for block in blocks if block.in_channels == 3]
+        outputs = [block.out_channels for block in blocks if block.kind == "classifier"]
+        if not (stems and outputs):
+            raise InputError(
+                f"{first.place}: the rows with its device and conditions lack a stem or a "
+                "classifier. Add that row, or correct this one."
+            )
+        spaces = self.spaces(first.cells.get("space") or None)
+        space, records = _placed(timings, lambda block: block.key, spaces, stems[0], outputs[0])
+        if first.cells.get("interval_percent"):
+            share, ms = (
+                replace(sheet, rows=[first]).positive_numbers(column)[0]
+                if first.cells.get(column)
+                else 0
+                for column in ("interval_percent", "interval_ms")
+            )
+            records.append(Interval(share / 100, ms))
+        return self._header(space, stems[0], outputs[0], first), records
+
+    def _networks(self, rows: list[tuple[Row, float]], path: Path) -> list[Draft]:
+        by_space: dict[str, list[tuple[Architecture, float]]] = defaultdict(list)
+        spaces: dict[str, Space] = {}
+        firsts: dict[str, Row] = {}
+        for row, ms in rows:
+            with about(row.place):
+                name = Family.of(row.cells["arch"]).space
+                firsts.setdefault(name, row)
+                spaces[name] = spaces.get(name) or self.spaces(name)[0]
+                by_space[name].append((Architecture.parse(row.cells["arch"], spaces[name]), ms))
+        drafts: list[Draft] = []
+        for name, timed in by_space.items():
+            if (count := len(dict(timed))) < FEWEST_NETWORKS:
+                raise InputError(
+                    f"{path} times {count} networks of {name}. Give {FEWEST_NETWORKS} or more; "
+                    "20 do well."
+                )
+            resolution = max(arch.resolution for arch, _ in timed)
+            first = firsts[name]
+            is_ours = first.cells.get("classes") and first.cells.get("format_version")
+            classes = self.classes or (
+                _whole_number(first, "classes") if is_ours else DEFAULT_CLASSES
+            )
+            header = self._header(spaces[name], resolution, classes, first)
+            drafts.append((header, [Given(str(arch), ms) for arch, ms in timed]))
+        return drafts
+
+    def _header(
+        self, space: Space, resolution: int, classes: int, row: Row | None = None
+    ) -> Header:
+        conditions = Conditions(Hardware(IMPORTED, self.name, "imported"))
+        stated: dict[str, Any] = {}
+        if row:
+            stated = {key: row.cells[key] for key in DEFAULTS if row.cells.get(key)}
+            stated |= {key: _whole_number(row, key) for key in COUNTS if key in stated}
+            if stated.get("runtime", UNKNOWN) == UNKNOWN:
+                stated.pop("runtime", None)
+            else:
+                with about(row.place):
+                    stated["runtime"] = self.runtime_called(stated["runtime"].lower())
+            for key in stated.keys() & self.conditions.keys():
+                if stated[key] != self.conditions[key]:
+                    option = key.replace("_", "-")
+                    raise InputError(f"{row.place}: {key} is {stated[key]}. Leave out --{option}.")
+            if kind := row.cells.get("hardware_kind"):
+                platform = row.cells.get("platform", "")
+                model = row.cells.get("hardware", "").removesuffix(f", {platform}")
+                stated["hardware"] = Hardware(kind, model, platform)
+        conditions = replace(conditions, **stated | dict(self.conditions))
+        return Header(
+            self.name, conditions, space, resolution, classes, self.created, imported=True
+        )
+
+
+def _placed(
+    timings: Sequence[_Timing],
+    name_of: Callable[[Block], str],
+    spaces: Sequence[Space],
+    resolution: int,
+    classes: int,
+) -> tuple[Space, list[Record]]:
+    """The space that these blocks belong to, and a record for each."""
+    names = {timing.name for timing in timings}
+    offers = {}
+    for space in sorted(spaces, key=lambda each: each.trained_by != "train"):  # the small first
+        offers[space] = {name_of(block): block for block in space.blocks(resolution, classes)}
+        if names == offers[space].keys():
+            break
+    space = max(offers, key=lambda s: (len(names & offers[s].keys()), -len(offers[s])))
+    records: dict[str, Given] = {}
+    for place, name, ms, is_estimated in timings:
+        if not (block := offers[space].get(name)):
+            raise InputError(
+                f"{place}: {name} is no block of {space.name} at {resolution} px. Remove it, or "
+                "give the table's own space as --space."
+            )
+        if records.setdefault(name, Given(block.key, ms, is_estimated or None)).ms != ms:
+            raise InputError(f"{place}: {name} already has another latency. Keep one.")
+    return space, list(records.values())
+
+
+def _whole_number(row: Row, column: str) -> int:
+    text = (row.cells.get(column) or "1").removesuffix(".0").removesuffix(",0")
+    if not (text.isascii() and text.isdigit() and len(text) < 9 and int(text)):
+        raise InputError(f"{row.place}: {column} is {text[:40]!r}. Give a whole number above zero.")
+    return int(text)

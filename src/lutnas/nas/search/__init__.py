@@ -1,0 +1,1 @@
+"""The best architecture within limits: scores, solvers, strategies and the verify loop."""

@@ -1,0 +1,78 @@
+"""Search in a chain space: dynamic programming along its links, with the width as the state."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from lutnas.nas.search.points import Point, join, prune
+from lutnas.spaces import Architecture, Block, Choice, Limit, PerBlock
+from lutnas.spaces.links import Chain, Link
+
+Bonus = Callable[[Link, Choice], float]
+
+MOST_POINTS = 300  # kept for each width; a larger front is thinned
+_REWEIGHTINGS = 6
+
+
+def pareto_front(
+    chain: Chain, cost: PerBlock, score: PerBlock, bonus: Bonus | None = None, most: float = np.inf
+) -> list[Architecture]:
+    """Those up to a cost of `most` that none beats on both counts, cheapest first."""
+
+    def point(blocks: Sequence[Block | None], choices: tuple[Choice, ...] = ()) -> Point:
+        real = list(filter(None, blocks))
+        return Point(sum(map(cost, real)), sum(map(score, real)), choices)
+
+    def option(link: Link, choice: Choice, block: Block | None) -> Point:
+        plain = point([block], (choice,))
+        return plain._replace(score=plain.score + bonus(link, choice)) if bonus else plain
+
+    fronts = {chain.stem.out_channels: [point([chain.stem])]}
+    for link in chain.links:
+        reached: dict[int, list[Point]] = defaultdict(list)
+        for (inputs, outputs), offer in link.offers.items():
+            options = prune(option(link, choice, block) for choice, block in offer.items())
+            reached[outputs] += join(fronts[inputs], options)
+        fronts = {width: _thinned(prune(points), most) for width, points in reached.items()}
+    whole = prune(
+        each
+        for width, front in fronts.items()
+        for each in join(front, [point(list(chain.endings[width].values()))])
+        if each.cost <= most
+    )
+    return [chain.architecture(each.choices) for each in whole]
+
+
+def best_within(
+    chain: Chain, score: PerBlock, limits: Sequence[Limit], bonus: Bonus | None = None
+) -> Architecture | None:
+    """Several limits are blended into one, again and again, leaning to whichever is broken."""
+    weights, found = np.ones(len(limits)), {}
+
+    def blended(block: Block) -> float:
+        return sum(share * cost(block) for share, (cost, _) in zip(shares, limits, strict=True))
+
+    for _ in range(_REWEIGHTINGS if len(limits) > 1 else 1):
+        shares = (weights / weights.sum() / [most for _, most in limits]).tolist()
+        front = pareto_front(chain, blended, score, bonus, most=1)
+        for arch in reversed(front):
+            blocks = chain.place(arch).values()
+            used = np.array([sum(map(cost, blocks)) / most for cost, most in limits])
+            if arch is front[-1]:
+                weights = weights * used**8
+            if (used <= 1).all():
+                found[arch] = sum(map(score, blocks))
+                break
+        if not front or front[-1] in found:
+            break
+    return max(found, key=found.__getitem__, default=None)
+
+
+def _thinned(front: list[Point], most: float) -> list[Point]:
+    """The cheapest always stays, and then the best in each step of cost."""
+    front = [front[0], *(point for point in front[1:] if point.cost <= most)]
+    if len(front) <= MOST_POINTS:
+        return front
+    step = (front[-1].cost - front[0].cost) / MOST_POINTS
+    return [front[0], *{int(point.cost / step): point for point in front[1:]}.values()]

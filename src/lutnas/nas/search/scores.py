@@ -1,0 +1,141 @@
+"""What a search maximises: a score, and an additive surrogate for the solver."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from random import Random
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from lutnas.errors import InputError
+from lutnas.nas.search.zen import additive_score, zen_score
+from lutnas.progress import OnProgress, Progress
+from lutnas.spaces import Architecture, Block, Domain, PerBlock
+
+if TYPE_CHECKING:
+    from lutnas.nas.matchnas.trained import Trained
+
+NAMES = ["zen", "macs", "agreement", "accuracy"]
+FITTING_SUBNETS = 80
+_MACS_A_SCORE = 10e9  # bounds the images that a large subnet is shown
+_FEWEST_IMAGES = 64
+
+
+@dataclass(frozen=True)
+class Score:
+    """`known` holds every network that it has judged."""
+
+    judge: Callable[[Architecture], float]
+    surrogate: PerBlock
+    known: dict[Architecture, float] = field(default_factory=dict)
+
+    def of(self, arch: Architecture) -> float:
+        if arch not in self.known:
+            self.known[arch] = self.judge(arch)
+        return self.known[arch]
+
+    def ranked(self, archs: Sequence[Architecture], on_progress: OnProgress) -> list[Architecture]:
+        """Best first."""
+        scores = dict(zip(archs, _scored(self.of, archs, on_progress), strict=True))
+        return sorted(archs, key=scores.__getitem__, reverse=True)
+
+    def estimator(self, domain: Domain) -> Callable[[Architecture], float]:
+        """The surrogate differs from the score by a constant, which the known scores settle."""
+        gaps = [score - domain.total(arch, self.surrogate) for arch, score in self.known.items()]
+        offset = float(np.mean(gaps))
+        return lambda arch: domain.total(arch, self.surrogate) + offset
+
+
+UNTRAINED_SCORES: dict[str, Callable[[Domain], Score]] = {
+    "zen": lambda domain: Score(zen_score, additive_score),
+    "macs": lambda domain: Score(
+        lambda a: a.macs(domain.classes) / 1e6, lambda b: b.graph.macs / 1e6
+    ),
+}
+
+
+def make_score(
+    name: str, domain: Domain, trained: "Trained | None", on_progress: OnProgress
+) -> Score:
+    if name in UNTRAINED_SCORES:
+        return UNTRAINED_SCORES[name](domain)
+    assert trained
+    judge = _agreement(trained) if name == "agreement" else _accuracy(trained)
+    fitted = cache(lambda: _fit_surrogate(domain, score.of, on_progress))
+    score: Score = Score(judge, lambda block: fitted()[block])
+    return score
+
+
+def _agreement(trained: "Trained") -> Callable[[Architecture], float]:
+    """The overlap, in percent, of a subnet's class probabilities with the largest subnet's."""
+    from lutnas.nas.supernet.subnets import probabilities
+
+    domain = trained.run.domain
+    largest = Architecture.largest(domain.space, domain.resolution)
+    count = max(_FEWEST_IMAGES, int(_MACS_A_SCORE / largest.macs(domain.classes)))
+    images = trained.calibration[:count]
+    wanted = probabilities(trained.supernet, largest, images)
+
+    def agreement(arch: Architecture) -> float:
+        overlap = probabilities(trained.supernet, arch, images).minimum(wanted)
+        return 100 * float(overlap.sum(1).mean())
+
+    return agreement
+
+
+def _accuracy(trained: "Trained") -> Callable[[Architecture], float]:
+    from lutnas.nas.supernet.subnets import probabilities
+
+    if len(images := trained.validation) < 2:
+        raise InputError(
+            f"{trained.run.folder} has no validation images. Use another --score, or train with "
+            "--validation."
+        )
+
+    def accuracy(arch: Architecture) -> float:
+        guesses = probabilities(trained.supernet, arch, images).argmax(1).numpy()
+        return 100 * float(np.mean(guesses == images.labels))
+
+    return accuracy
+
+
+def _fit_surrogate(
+    domain: Domain, score: Callable[[Architecture], float], on_progress: OnProgress
+) -> dict[Block, float]:
+    """Ridge regression on random subnets, with the penalty that predicts left-out ones best."""
+    rng = Random(0)
+    space, resolution = domain.space, domain.resolution
+    leans = np.linspace(-0.6, 0.6, FITTING_SUBNETS)
+    archs = list(dict.fromkeys(Architecture.sample(space, resolution, rng, lean) for lean in leans))
+    blocks = space.blocks(resolution, domain.classes)
+    traits = _traits(blocks)
+    row = {block: index for index, block in enumerate(blocks)}
+    sums = np.array([sum(traits[row[b]] for b in a.blocks(domain.classes).values()) for a in archs])
+    scores = np.array(_scored(score, archs, on_progress))
+    sums, scores = sums - sums.mean(axis=0), scores - scores.mean()
+    inverses = [np.linalg.inv(sums @ sums.T + p * np.eye(len(archs))) for p in (1, 4, 16, 64, 256)]
+    best = min(inverses, key=lambda inverse: np.square(inverse @ scores / np.diag(inverse)).sum())
+    return dict(zip(blocks, map(float, traits @ sums.T @ best @ scores), strict=True))
+
+
+def _traits(blocks: Sequence[Block]) -> np.ndarray:
+    """A block's being there, its expansion and its kernel: overall, and for its place."""
+    own = np.array(
+        [[1, np.log2(max(b.mid_channels, 1) / b.in_channels), b.kernel / 2] for b in blocks]
+    )
+    is_searched = np.array([block.kind == "mbconv" for block in blocks])
+    own[:, 1:] = is_searched[:, None] * (own[:, 1:] - own[is_searched, 1:].mean(axis=0))
+    places = [block.place for block in blocks]
+    at = np.array([[place == each for each in dict.fromkeys(places)] for place in places])
+    return np.hstack([own, 0.7 * (at[:, :, None] * own[:, None, :]).reshape(len(blocks), -1)])
+
+
+def _scored(
+    score: Callable[[Architecture], float], archs: Sequence[Architecture], on_progress: OnProgress
+) -> list[float]:
+    scores = []
+    for number, arch in enumerate(archs):
+        on_progress(Progress("Scoring networks", number / len(archs)))
+        scores.append(score(arch))
+    return scores

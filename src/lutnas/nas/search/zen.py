@@ -1,0 +1,84 @@
+"""The Zen-score (Lin et al., ICCV 2021), and an additive surrogate that needs no forward pass."""
+
+import math
+from functools import cache
+from itertools import takewhile
+from zlib import crc32
+
+from lutnas.spaces import Architecture, Block
+from lutnas.spaces.primitives import Conv, Node, Pool
+
+PERTURBATION = 0.01
+NORM_EPSILON = 1e-3
+# The mean squared slope of each activation under a standard normal input.
+_SQUARED_SLOPE = {"none": 1.0, "relu": 0.5, "hswish": 0.3585}
+
+
+def zen_score(arch: Architecture) -> float:
+    """How much a fresh copy, without residuals or squeeze-excite, magnifies a small change."""
+    import torch
+    from torch.nn import functional
+
+    from lutnas.runtimes.pytorch.module import ACTIVATIONS, one_thread
+
+    def normal(shape: tuple[int, ...], name: str) -> torch.Tensor:
+        # Seeded by name, so that similar networks draw the same and compare with less noise.
+        generator = torch.Generator().manual_seed(crc32(name.encode()))
+        return torch.randn(shape, generator=generator).contiguous(memory_format=torch.channels_last)
+
+    layers = _feature_layers(arch)
+    batch = _batch_size(layers[-1][0].shape.size)
+    shape = (batch, 3, arch.resolution, arch.resolution)
+    with torch.inference_mode(), one_thread():
+        images = normal(shape, "images")
+        maps = [images, images + PERTURBATION * normal(shape, "change")]
+        log_scale = 0.0
+        for node, conv in layers:
+            weight = normal(node.weight_shape, node.name)
+            for index, source in enumerate(maps):
+                raw = functional.conv2d(
+                    source, weight, None, conv.stride, conv.padding, 1, conv.groups
+                )
+                mean, variance = torch.zeros(conv.channels), torch.zeros(conv.channels)
+                # With momentum 1 the running statistics are this batch's.
+                normed = functional.batch_norm(
+                    raw, mean, variance, training=True, momentum=1.0, eps=NORM_EPSILON
+                )
+                maps[index] = ACTIVATIONS[conv.activation](normed)
+                if index == 0:
+                    count = raw.numel() / conv.channels
+                    log_scale += 0.5 * math.log(float(variance.mean()) * (count - 1) / count)
+        change = float((maps[0] - maps[1]).abs_().sum()) / batch
+    return math.log(change) + log_scale
+
+
+@cache
+def additive_score(block: Block) -> float:
+    """A block's share of the Zen-score, up to a constant for the whole network.
+
+    A convolution with N(0, 1) weights multiplies the variance of a change by its fan-in, padding
+    aside, and an activation by its mean squared slope.
+    """
+    return sum(
+        0.5 * math.log(node.fan_in * _unpadded_share(node, conv) * _SQUARED_SLOPE[conv.activation])
+        for node in block.graph.main_path()
+        if isinstance(conv := node.op, Conv) and conv.norm
+    )
+
+
+def _unpadded_share(node: Node, conv: Conv) -> float:
+    size, reach = node.source.size, conv.padding
+    centres = range(0, size, conv.stride)
+    taps = sum(min(centre + reach, size - 1) - max(centre - reach, 0) + 1 for centre in centres)
+    return (taps / (len(centres) * conv.kernel)) ** 2
+
+
+def _feature_layers(arch: Architecture) -> list[tuple[Node, Conv]]:
+    path = arch.graph(classes=1).main_path()
+    before_pooling = takewhile(lambda node: not isinstance(node.op, Pool), path)
+    return [(node, node.op) for node in before_pooling if isinstance(node.op, Conv)]
+
+
+def _batch_size(last_size: int) -> int:
+    """16, or fewer large images where those still give batch norm 200 or so values a channel."""
+    return min(16, max(2, round(200 / last_size**2)))

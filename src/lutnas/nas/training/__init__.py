@@ -1,0 +1,1 @@
+"""What MatchNAS and CCDNAS share: optimiser, schedule, checkpoints and processes."""

@@ -1,0 +1,77 @@
+"""Timing whole networks now, beside a table's reference networks. Nothing is stored."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from statistics import geometric_mean
+from time import monotonic
+
+from lutnas.lut_data.records import Visit
+from lutnas.lut_data.summary import Summary, summarise
+from lutnas.lut_data.table import Table
+from lutnas.profiler.bench import Bench, Subject
+from lutnas.profiler.memory import split_for_memory
+from lutnas.profiler.rounds import Rounds
+from lutnas.progress import Meter, Progress
+
+MIN_SECONDS = 2.5
+TOLERATED_DRIFT = 0.03
+TAKES = 4
+PATIENCE_S = 10
+
+
+@dataclass(frozen=True)
+class SpotCheck:
+    visits: list[Visit]
+    expected_ms: Mapping[str, float]
+    backend: str
+
+    @cached_property
+    def summary(self) -> Summary:
+        return summarise(self.visits)
+
+    @property
+    def drift(self) -> float:
+        """How much slower the reference networks ran than in their table: 0.02 is 2%."""
+        ratios = [self.summary[key] / expected for key, expected in self.expected_ms.items()]
+        return geometric_mean(ratios) - 1 if ratios else 0.0
+
+
+def time_now(bench: Bench, subjects: Sequence[Subject], table: Table | None) -> SpotCheck:
+    references, expected_ms = _references(table) if table else ([], {})
+    groups = split_for_memory(subjects, bench.conditions, bench.device.memory_bytes)
+    if len(groups) > 1 and not references:
+        references = [subjects[0]]
+    meter = Meter(bench.on_progress)
+    visits = []
+    for sitting, group in enumerate(groups):
+        rounds = Rounds(bench, group, references, meter, 1 / len(groups))
+        visits += _calmest_take(bench, rounds, sitting, expected_ms).visits
+    return SpotCheck(visits, expected_ms, bench.backend)
+
+
+def _references(table: Table) -> tuple[list[Subject], dict[str, float]]:
+    # Under keys of their own: a subject may be the same network with another class count.
+    subjects, expected_ms = [], {}
+    for arch in table.references:
+        subject = Subject.network(arch, table.header.classes)
+        subjects.append(replace(subject, key=f"reference {arch}"))
+        expected_ms[subjects[-1].key] = table.summary[subject.key]
+    return subjects, expected_ms
+
+
+def _calmest_take(
+    bench: Bench, rounds: Rounds, sitting: int, expected_ms: Mapping[str, float]
+) -> SpotCheck:
+    """Redo a take that the references show was slow. Choosing by them biases no subject."""
+    takes: list[SpotCheck] = []
+    started = monotonic()
+    while True:
+        visits = [v for each in rounds.run(sitting, min_seconds=MIN_SECONDS) for v in each]
+        takes.append(SpotCheck(visits, expected_ms, bench.backend))
+        out_of_patience = len(takes) == TAKES or monotonic() - started > PATIENCE_S
+        if takes[-1].drift <= TOLERATED_DRIFT or out_of_patience:
+            return min(takes, key=lambda take: take.drift)
+        if len(takes) == 1:
+            slower = f"{takes[-1].drift:.0%} slower than in its table"
+            bench.on_progress(Progress(f"The device ran {slower}; timing again."))

@@ -1,0 +1,40 @@
+"""A space at one resolution and class count, and limits on what adds up over its blocks."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from lutnas.spaces.architecture import Architecture
+from lutnas.spaces.space import Layout, PerBlock, Space
+
+
+class Limit(NamedTuple):
+    cost: PerBlock
+    most: float
+
+    def scaled(self, factor: float) -> "Limit":
+        return Limit(self.cost, self.most * factor)
+
+
+@dataclass(frozen=True)
+class Domain:
+    space: Space
+    resolution: int
+    classes: int
+
+    @property
+    def layout(self) -> Layout:
+        return self.space.layout(self.resolution, self.classes)
+
+    def total(self, arch: Architecture, value: PerBlock) -> float:
+        return sum(map(value, arch.blocks(self.classes).values()))
+
+    def fits(self, arch: Architecture, limits: Iterable[Limit]) -> bool:
+        return all(self.total(arch, cost) <= most for cost, most in limits)
+
+    def least(self, cost: PerBlock) -> Architecture:
+        """The cheapest architecture, which need not be the smallest."""
+        return self.layout.cheapest(cost)
+
+    def most(self, cost: PerBlock) -> Architecture:
+        return self.layout.cheapest(lambda block: -cost(block))

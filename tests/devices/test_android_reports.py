@@ -1,0 +1,169 @@
+"""What phones, adb and the makers' runners print. The samples are ours, in their formats."""
+
+import json
+
+import pytest
+from standins import CONDITIONS
+
+import lutnas
+from lutnas.devices.android import discovery, reports, server
+from lutnas.devices.android.direct import explain
+from lutnas.devices.android.link import advice
+from lutnas.devices.android.names import names_model, short_name
+from lutnas.devices.android.phone import Phone
+from lutnas.devices.base import Health, LostError
+from lutnas.profiler.android import runners
+
+JOB = runners.Job("program", "model", (1, 3, 8, 8), warmup=1, calls=2, conditions=CONDITIONS)
+READERS = [
+    runners.read_speed_benchmark_torch,
+    runners.read_executor_runner,
+    runners.read_benchmark_model,
+]
+
+
+def layout(parts, khz=()):
+    cpuinfo = "".join(
+        f"processor\t: {n}\nBogoMIPS\t: 38.40\nCPU part\t: {part}\n\n"
+        for n, part in enumerate(parts)
+    )
+    clocks = [
+        f"/sys/devices/system/cpu/cpu{n}/cpufreq/cpuinfo_max_freq:{f}" for n, f in enumerate(khz)
+    ]
+    return reports.clusters(cpuinfo, "\n".join(clocks))
+
+
+S23 = layout(
+    ["0xd46"] * 3 + ["0xd4d"] * 2 + ["0xd47"] * 2 + ["0xd4e"],
+    [2016000] * 3 + [2803200] * 4 + [3360000],
+)
+
+
+@pytest.mark.parametrize(
+    ("model", "alias"),
+    [
+        ("SM_S911B", "s23"),
+        ("SM-S918B", "s23-ultra"),
+        ("SM-S901U1", "s22"),
+        ("SM-N981B", "note20"),
+        ("SM-A127F", "a12"),
+        ("Pixel 8/Pro", "pixel-8-pro"),
+    ],
+)
+def test_names(model, alias):
+    assert short_name(model) == alias
+    assert names_model(alias, model)
+    assert names_model(model.lower().replace("_", "-"), model)
+    assert names_model("s23", model) == (alias == "s23")
+
+
+def test_clusters():
+    def cores(clusters):
+        return [cluster.cores for cluster in clusters]
+
+    assert cores(S23) == [(0, 1, 2), (3, 4, 5, 6), (7,)]
+    assert cores(layout(["0xd03"] * 4, [2301000] * 2 + [1800000] * 2)) == [(2, 3), (0, 1)]
+    assert cores(layout(["0xd0d", "0xd0d", "0x805"])) == [(2,), (0, 1)]
+    assert cores(layout(["0xd09", "0xd03"], [2000000] * 2)) == [(1,), (0,)]
+    assert layout([]) == []
+
+
+def test_choosing_cores():
+    phone = Phone(None, "unit", "SM-S911B", "SM8550", "13", "arm64-v8a", S23, 1)
+    assert phone.core_numbers(phone.choose_cores(None, threads=1)) == [7]
+    assert [phone.core_numbers(c) for c in ("little", "mid", "2,7")] == [
+        [0, 1, 2],
+        [3, 4, 5, 6],
+        [2, 7],
+    ]
+    with pytest.raises(lutnas.InputError, match="4 threads would share"):
+        phone.choose_cores("big", threads=4)
+    with pytest.raises(lutnas.InputError, match="no cores '8; reboot'"):
+        phone.choose_cores("8; reboot", threads=1)
+
+
+def test_health_ignores_cached_and_empty_sensors_and_battery_history():
+    def sensor(value):
+        return f"\tTemperature{{mValue={value}, mType=0, mName=AP, mStatus=0}}\n"
+
+    thermal = (
+        f"Thermal Status: 1\nCached temperatures:\n{sensor(61.0)}Current temperatures from HAL:\n"
+        f"{sensor('NaN')}{sensor(39.5)}{sensor(0.0)}Current cooling devices from HAL:\n{sensor(99)}"
+    )
+    battery = "01-02 Sending: level:50, temperature:450\n  level: 12\n  temperature: 331\n"
+    assert reports.health(thermal, battery) == Health(1, 39.5, 33.1, 12)
+    assert reports.health("HAL Ready: false", "Can't find service") == Health(
+        None, None, None, None
+    )
+
+
+def test_adb_states_each_get_their_own_advice():
+    states = server.parse_devices(
+        "* daemon started successfully\nList of devices attached\n"
+        "A1   device usb:1-1 model:SM_S911B\nB2   unauthorized usb:1-2\nhost:5000\toffline\r\n"
+        "C3\tno permissions (missing udev rules?); see [link]\nD4 recovery\n\n"
+    )
+    assert states.pop("A1") == "device"
+    found = discovery.Survey({}, {serial: advice(state) for serial, state in states.items()})
+    for serial, words in {"B2": "accept the prompt", "host:5000": "offline", "C3": "udev"}.items():
+        with pytest.raises(lutnas.RunError, match=words):
+            discovery.pick(serial, found)
+    with pytest.raises(lutnas.RunError, match="no list"):
+        server.parse_devices("adb: something else")
+
+
+def test_usb_errors_get_their_advice():
+    assert "adb kill-server" in explain(type("USBErrorBusy", (Exception,), {})())
+    assert "udev" in explain(type("USBErrorAccess", (Exception,), {})())
+
+
+def test_adb_is_not_touched_when_forbidden(cli, monkeypatch):
+    monkeypatch.setattr(discovery, "_sightings", pytest.fail)
+    assert cli("devices").status == 0
+    assert "LUTNAS_NO_ADB" in cli("profile", "--device", "s23").err
+
+
+def observer(value):
+    fields = {"type": "NET", "unit": "us", "metric": "latency", "value": str(value)}
+    return f"PyTorchObserver {json.dumps(fields)}\n"
+
+
+@pytest.mark.parametrize(
+    ("reader", "text", "ms"),
+    [
+        (
+            0,
+            f"Main runs.\n{observer(1500)}{observer('1.2e+06')}Microseconds per iter: 9",
+            [1.5, 1200],
+        ),
+        (1, "".join(f"I x: Iteration {i} of 3: {i}.5 ms\n" for i in (1, 2, 3)) * 2, [2.5, 3.5]),
+        (1, "I x] Model executed successfully 3 time(s) in 6.000000 ms.", [2]),
+        (2, "INFO: count=1 curr=9000\nINFO: count=2 min=1 avg=2500.5 median=2000 p95=3", [2]),
+        (2, "count=1 curr=9000\ncount=2 first=1 curr=2 avg=2500 std=4", [2.5]),
+        (2, "count=1 curr=9000\ncount=2 curr=700(all same)", [0.7]),
+    ],
+)
+def test_runner_output(reader, text, ms):
+    assert READERS[reader](text, JOB) == pytest.approx(ms)
+
+
+@pytest.mark.parametrize("reader", READERS)
+@pytest.mark.parametrize(
+    "text",
+    [
+        observer(1500),
+        observer(0) * 2,
+        observer("1e999") * 2,
+        "Iteration 1 of 3: 1.0 ms",
+        "Model executed successfully 1 time(s) in 6.0 ms.",
+        "count=5 avg=100 median=100",
+    ],
+)
+def test_incomplete_output_is_never_a_time(reader, text):
+    with pytest.raises(LostError):
+        reader(text, JOB)
+
+
+def test_a_printed_tensor():
+    text = "0.01 *\n -1.5000  2.0000\n[ CPUFloatType{1,2} ]\nStarting benchmark.\n7"
+    assert runners.read_printed_tensor(text) == pytest.approx([-0.015, 0.02])

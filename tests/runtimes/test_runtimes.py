@@ -1,0 +1,294 @@
+"""One contract for every runtime, each really loaded in its worker."""
+
+import os
+import subprocess
+from dataclasses import replace
+from pathlib import Path
+from random import Random
+
+import numpy as np
+import pytest
+import torch
+from standins import FEW, TINY, TINY_ARCH, write_table
+from torch.nn import functional
+
+import lutnas
+from lutnas._util import home
+from lutnas.api.tables.attach import new_setup
+from lutnas.api.tables.query import TableQuery
+from lutnas.conditions import Hardware
+from lutnas.devices import local
+from lutnas.devices.local import Processor
+from lutnas.lut_data.store import Store
+from lutnas.profiler import local as local_engine
+from lutnas.profiler.bench import Request, Setup, Subject, open_bench
+from lutnas.progress import ignore
+from lutnas.runtimes import RUNTIMES, get_runtime
+from lutnas.runtimes.executorch import writer as executorch_writer
+from lutnas.runtimes.model import Model
+from lutnas.runtimes.weights import random_input
+from lutnas.spaces import Architecture, Block, load_space
+from lutnas.spaces.blocks import lower
+
+LITE_PYTHON = os.environ.get("LUTNAS_TEST_RUNNER", "/usr/bin/python3")  # Debian's python3-torch
+PAIRS = [(r.name, precision) for r in RUNTIMES.values() for precision in r.precisions["cpu"]]
+# The error's length over the output's. Rounding errors in int8 add up with depth.
+TOLERANCE = {"fp32": 1e-4, "fp16": 0.01, "int8": 0.08}
+BLOCKS = [
+    "conv-r16-i3-o16-k3-s2-hswish",
+    "conv-r15-i3-o16-k3-s2-relu",
+    "conv-r8-i12-o20-k1-s2-relu",
+    "mbconv-r8-i16-m16-o16-k3-s1-relu-res",
+    "mbconv-r14-i16-m48-o24-k5-s2-se16-hswish",
+    "mbconv-r7-i24-m72-o40-k7-s2-relu",
+    "mbconv-r2-i24-m96-o24-k7-s2-hswish",
+    "mbconv-r7-i40-m120-o40-k5-s1-se32-hswish-res",
+    "pool-r7-i96-o96",
+    "dense-r1-i96-o128-hswish",
+    "classifier-r1-i128-o10",
+]
+SMALL = load_space("mbv3-small")
+NETWORKS = [Architecture.parse(TINY_ARCH, load_space(TINY)), Architecture.smallest(SMALL, 50)]
+
+
+def options(runtime, precision="fp32", **more):
+    runner = LITE_PYTHON if runtime == "pytorch-mobile" else None
+    return {"runtime": runtime, "precision": precision, "runner": runner, **more}
+
+
+def textbook_output(blocks, weights, x):
+    """From the blocks' fields, in plain PyTorch, so that the lowering is checked too."""
+    x = torch.from_numpy(x)
+    for name, block in blocks.items():
+        act = {"relu": torch.relu, "hswish": functional.hardswish}.get(block.activation)
+
+        def conv(role, x, stride=1, groups=1, name=name):
+            weight, bias = map(torch.from_numpy, weights[f"{name}.{role}"])
+            return functional.conv2d(x, weight, bias, stride, weight.shape[-1] // 2, 1, groups)
+
+        if block.kind in ("conv", "dense"):
+            x = act(conv("conv", x, block.stride))
+        elif block.kind == "pool":
+            x = x.mean((2, 3), keepdim=True)
+        elif block.kind == "classifier":
+            x = functional.linear(x.flatten(1), *map(torch.from_numpy, weights[f"{name}.linear"]))
+        else:
+            y = x if block.mid_channels == block.in_channels else act(conv("expand", x))
+            y = act(conv("depthwise", y, block.stride, block.mid_channels))
+            if block.se_channels:
+                hidden = torch.relu(conv("se_reduce", y.mean((2, 3), keepdim=True)))
+                y = y * torch.clamp(conv("se_expand", hidden) + 3, 0, 6) / 6
+            x = conv("project", y) + (x if block.residual else 0)
+    return x.numpy()
+
+
+def output_error(bench, blocks):
+    conditions, graph = bench.conditions, lower(blocks)
+    images = random_input(graph, conditions.batch)[..., ::-1].copy()  # not the calibration images
+    expected = textbook_output(blocks, Model.untrained(graph).weights, images)
+    if get_runtime(conditions.runtime).layout == "NHWC":
+        images = images.transpose(0, 2, 3, 1)
+        expected = expected.transpose(0, 2, 3, 1) if expected.ndim == 4 else expected
+    bench.keep_only([])
+    bench.load(Subject("model", "network", graph))
+    output = np.frombuffer(bench.compute("model", images.tobytes()), np.float32)
+    return np.linalg.norm(output - expected.ravel()) / np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize(("runtime", "precision"), PAIRS)
+def test_blocks_and_networks_give_pytorchs_output(runtime, precision):
+    cases = {key: {"block": Block.from_key(key)} for key in BLOCKS}
+    cases |= {str(arch): arch.blocks(10) for arch in NETWORKS}
+    with open_bench(new_setup(TableQuery.of("cpu", options(runtime, precision))), ignore) as bench:
+        errors = {name: output_error(bench, blocks) for name, blocks in cases.items()}
+        [calls] = bench.time([Request("model", 1, 3)])
+        assert bench.backend in ("CPUExecutionProvider", "XNNPACK", "cpu")
+    assert {name: e for name, e in errors.items() if not e < TOLERANCE[precision]} == {}
+    assert len(calls.ms) == 3
+    if precision == "int8":
+        assert min(errors.values()) > 1e-4, "it ran in floating point"
+
+
+@pytest.mark.parametrize(("runtime", "precision"), PAIRS)
+def test_a_batch_on_two_threads(runtime, precision):
+    query = TableQuery.of("cpu", options(runtime, precision, batch=3, threads=2))
+    with open_bench(new_setup(query), ignore) as bench:
+        assert output_error(bench, NETWORKS[0].blocks(10)) < TOLERANCE[precision]
+
+
+@pytest.mark.parametrize("runtime", ["onnxruntime", "torch"])
+def test_fp16_files_are_right_when_the_cpu_stands_in_for_a_gpu(runtime):
+    device, engine, conditions = new_setup(TableQuery.of("cpu", options(runtime)))
+    with open_bench(Setup(device, engine, replace(conditions, precision="fp16")), ignore) as bench:
+        assert 1e-6 < output_error(bench, NETWORKS[0].blocks(10)) < TOLERANCE["fp16"]
+
+
+@pytest.mark.parametrize(("runtime", "precision"), PAIRS)
+def test_profile_search_measure_and_validate(tmp_path, runtime, precision):
+    made = options(runtime, precision, space=FEW, resolution=16, classes=4)
+    assert lutnas.profile("cpu", **made).blocks_measured == 9
+    # From here on the table, and the remembered runner, say what to use.
+    result = lutnas.search("cpu", "1s", out="w")
+    assert result.devices[0].verified
+    assert Path(result.model).suffix == get_runtime(runtime).suffix
+    assert result.input.shape == ([1, 16, 16, 3] if runtime == "litert" else [1, 3, 16, 16])
+    [measured] = lutnas.measure("cpu", tmp_path / "w" / result.model)
+    assert measured.conditions == result.devices[0].conditions
+    assert lutnas.validate("cpu", networks=1).mape >= 0
+
+
+def test_the_lite_interpreter_finds_only_prepacked_layers(tmp_path):
+    model = Model.untrained(NETWORKS[0].graph(10))
+    (tmp_path / "m.ptl").write_bytes(get_runtime("pytorch-mobile").write(model))
+    script = (
+        "from torch.jit import mobile as m; "
+        "print(*m._export_operator_list(m._load_for_lite_interpreter('m.ptl')))"
+    )
+    operators = subprocess.check_output([LITE_PYTHON, "-c", script], text=True).split()
+    layers = {name for name in operators if "conv" in name or "linear" in name}
+    assert layers == {"prepacked::conv2d_clamp_run", "prepacked::linear_clamp_run"}
+
+
+def test_the_slow_mobile_form_is_refused():
+    script = (
+        "import torch; module = torch.jit.script(torch.nn.Conv2d(3, 8, 3)); "
+        "module._save_for_lite_interpreter('s.ptl')"
+    )
+    subprocess.run([LITE_PYTHON, "-c", script], check=True)
+    with pytest.raises(lutnas.InputError, match="not prepacked"):
+        lutnas.measure("cpu", "s.ptl", runner=LITE_PYTHON)
+
+
+def test_int8_becomes_integer_kernels_in_onnx_runtime(tmp_path):
+    import onnx
+    import onnxruntime
+
+    settings = onnxruntime.SessionOptions()
+    settings.optimized_model_filepath = str(tmp_path / "fused.onnx")
+    data = get_runtime("onnxruntime").write(Model.untrained(NETWORKS[1].graph(10), "int8"))
+    onnx.checker.check_model(data, full_check=True)
+    onnxruntime.InferenceSession(data, settings)
+    kinds = {node.op_type for node in onnx.load(tmp_path / "fused.onnx").graph.node}
+    assert {kind for kind in kinds if "Conv" in kind or "Gemm" in kind} == {"QLinearConv", "QGemm"}
+
+
+def test_int8_weights_cannot_overflow_the_16_bit_sums_of_x86_without_vnni():
+    import onnx
+
+    data = get_runtime("onnxruntime").write(Model.untrained(NETWORKS[1].graph(10), "int8"))
+    tensors = onnx.load_from_string(data).graph.initializer
+    weights = [onnx.numpy_helper.to_array(t) for t in tensors if t.name.endswith(".weight.q")]
+    largest = max(int(np.abs(each).max()) for each in weights if each.shape[1] > 1)
+    assert 2 * 255 * largest < 2**15
+
+
+def test_an_export_is_cached_by_its_weights(monkeypatch):
+    exports = []
+    monkeypatch.setattr(executorch_writer, "_export", lambda model: exports.append(1) or b"pte")
+    model = Model.untrained(Block.from_key("dense-r1-i8-o24-relu").graph)
+    for _ in range(2):
+        executorch_writer.write(model)
+    model.weights["block.conv"].bias[0] += 1
+    executorch_writer.write(model)
+    assert len(exports) == 2
+
+
+def test_the_cache_drops_the_least_recently_used(monkeypatch):
+    monkeypatch.setattr(home, "CACHE_BYTES", 25)
+    for age, name in enumerate("abc"):
+        home.cached("test", name, lambda: bytes(10))
+        os.utime(home.cache_folder("test") / name, (age, age))
+    assert sorted(path.name for path in home.cache_folder("test").iterdir()) == ["b", "c"]
+
+
+@pytest.fixture
+def gpu(tmp_path, monkeypatch):
+    """A stand-in CUDA driver that lists two GPUs and can run nothing."""
+    (tmp_path / "cuda.c").write_text(
+        "#include <stdio.h>\nint cuInit(int flags) { return 0; }\n"
+        "int cuDeviceGetCount(int *count) { *count = 2; return 0; }\n"
+        "int cuDeviceGet(int *device, int index) { *device = index; return 0; }\n"
+        "int cuDeviceGetName(char *name, int size, int device) "
+        '{ snprintf(name, size, "Stand-in %d", device); return 0; }'
+    )
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", "cuda.so", "cuda.c"], check=True)
+    monkeypatch.setattr(local, "_CUDA_DRIVER", str(tmp_path / "cuda.so"))
+    local.attached.cache_clear()
+    yield
+    local.attached.cache_clear()
+
+
+def test_gpus_are_listed_and_default_to_torch(cli, gpu):
+    assert "cuda:1  Stand-in 1" in cli("devices").out
+    device, _, conditions = new_setup(TableQuery.of("cuda", {"precision": "fp16"}))
+    assert (device.name, conditions.runtime, conditions.accelerator) == ("cuda:0", "torch", "gpu")
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("cuda:2", "no cuda:2; it has cpu, cuda:0, cuda:1"),
+        ("cuda --runtime tflite", "litert cannot run on cuda. Use --runtime onnxruntime or torch"),
+        ("cuda --precision int8", "Use --precision fp32 or fp16"),
+        ("cuda --runtime onnxruntime", "pip install onnxruntime-gpu"),
+        ("cpu --precision fp16", "Use --precision fp32 or int8"),
+        ("cpu --runtime executorch --precision int8", "Use --precision fp32."),
+        ("cpu --runtime pytorch-mobile --runner /bin/false", "whose torch has XNNPACK"),
+        ("cpu --runner python", "needs no --runner"),
+    ],
+)
+def test_an_unsupported_combination_is_refused_before_any_work(cli, gpu, store, words, message):
+    ran = cli("profile", "--device", *words.split())
+    assert ran.status == 2
+    assert message in ran.err
+    assert not store.exists()
+
+
+@pytest.mark.parametrize("runtime", ["litert", "executorch"])
+def test_a_missing_runtime_names_its_install_command(cli, monkeypatch, runtime):
+    monkeypatch.setattr(local_engine, "_installed", lambda distribution: None)
+    ran = cli("profile", "--device", "cpu", "--runtime", runtime)
+    assert ran.status == 2
+    assert f"Run: {get_runtime(runtime).install}" in ran.err
+
+
+@pytest.mark.parametrize("runtime", ["onnxruntime", "torch"])
+def test_a_gpu_that_cannot_be_used_is_never_replaced_by_the_cpu(runtime):
+    _, engine, conditions = new_setup(TableQuery.of("cpu", options(runtime)))
+    absent = Processor("cuda:99", Hardware("cuda", "stand-in", ""))
+    with (
+        open_bench(Setup(absent, engine, conditions), ignore) as bench,
+        pytest.raises(lutnas.RunError, match=r"(?i)cuda"),
+    ):
+        bench.load(Subject.network(NETWORKS[0], 10))
+
+
+def test_calibration_separates_launches_from_kernel_time(store):
+    """On a stand-in GPU, where blocks are timed as kernels alone and launches dominate."""
+
+    def kernels_ms(block):
+        return 0.002 + block.graph.macs / 4e9
+
+    def whole_ms(arch):
+        return 0.05 + sum(
+            kernels_ms(b) + 0.012 * len(b.graph.nodes) for b in arch.blocks(1000).values()
+        )
+
+    write_table(store, lone=kernels_ms, whole=whole_ms)
+    archs = [Architecture.sample(load_space("mbv3-large"), 224, Random(n)) for n in range(100, 150)]
+    predicted = [each.latency_ms for each in lutnas.predict("standin", map(str, archs))]
+    assert predicted == pytest.approx([whole_ms(arch) for arch in archs], rel=0.02)
+
+
+def test_bundled_tables_predict_at_once():
+    entries = Store.at(None).listing.entries
+    assert {(e.header.conditions.runtime, e.header.conditions.precision) for e in entries} == {
+        *PAIRS
+    }
+    for entry in entries:
+        header, conditions = entry.header, entry.header.conditions
+        arch = Architecture.largest(header.space, header.resolution)
+        [result] = lutnas.predict(
+            header.name, str(arch), runtime=conditions.runtime, precision=conditions.precision
+        )
+        assert 0 < result.low_ms < result.latency_ms
