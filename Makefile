@@ -10,11 +10,13 @@ RIG := PATH="$(abspath $(BIN)):$$PATH" tests/android/rig/run
 
 install: $(INSTALLED)
 
-# torch goes first and alone, so that no other package chooses its build.
+# torch goes first and alone, so that no other package chooses its build. timm, which checks
+# our reading of donors, comes without torchvision, which would choose another.
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt torch
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[all]'
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --no-deps timm
 	touch $@
 
 system-packages:

@@ -11,13 +11,13 @@ COLOURS = {"blue": (40, 60, 200), "grün": (40, 200, 60), "red one": (200, 40, 6
 QUICK = {"space": TINY, "resolution": 16, "steps": 6, "warmup_steps": 4, "batch": 4, "mu": 2}
 
 
-def write_classes(folder, each, seed=0):
+def write_classes(folder, each, seed=0, side=20):
     """Noisy patches of colour, which a network learns in a few dozen steps."""
     rng = np.random.default_rng(seed)
     for name, colour in COLOURS.items():
         (folder / name).mkdir(parents=True)
         for number in range(each):
-            pixels = np.clip(rng.normal(colour, 50, (20, 24, 3)), 0, 255).astype(np.uint8)
+            pixels = np.clip(rng.normal(colour, 50, (side, side + 4, 3)), 0, 255).astype(np.uint8)
             Image.fromarray(pixels).save(folder / name / f"{number}.png")
     return folder
 

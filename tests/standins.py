@@ -13,7 +13,7 @@ from lutnas.lut_data import journal
 from lutnas.lut_data.records import Done, Header, Sitting, Visit
 from lutnas.lut_data.store import Store
 from lutnas.profiler.networks import plan_networks
-from lutnas.spaces import Architecture, load_space
+from lutnas.spaces import Architecture, Space, load_space
 
 DATA = Path(__file__).parent / "data"
 TINY = DATA / "tiny.toml"
@@ -61,7 +61,8 @@ def write_table(
     classes=1000,
     **sampling,
 ):
-    space, whole = load_space(space), whole or partial(network_ms, classes=classes)
+    space = space if isinstance(space, Space) else load_space(space)
+    whole = whole or partial(network_ms, classes=classes)
     header = Header(name, conditions, space, resolution, classes, "2026-01-01T00:00:00+00:00")
     plan = plan_networks(space, resolution)
     truth = {block.key: lone(block) for block in space.blocks(resolution, classes)}

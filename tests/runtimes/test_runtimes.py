@@ -26,7 +26,7 @@ from lutnas.progress import ignore
 from lutnas.runtimes import RUNTIMES, get_runtime
 from lutnas.runtimes.executorch import writer as executorch_writer
 from lutnas.runtimes.model import Model
-from lutnas.runtimes.weights import random_input
+from lutnas.runtimes.weights import Parameters, random_input
 from lutnas.spaces import Architecture, Block, load_space
 from lutnas.spaces.blocks import lower
 
@@ -43,6 +43,12 @@ BLOCKS = [
     "mbconv-r7-i24-m72-o40-k7-s2-relu",
     "mbconv-r2-i24-m96-o24-k7-s2-hswish",
     "mbconv-r7-i40-m120-o40-k5-s1-se32-hswish-res",
+    "mbconv-r8-i16-m48-o24-k3-s2-relu6",
+    "mbconv-r7-i24-m72-o24-k5-s1-se6-silu-res",
+    "convpool-r20-i3-o16-k7-s2-relu",
+    "convpool-r18-i3-o16-k7-s2-relu",
+    "basic-r8-i16-m24-o16-k3-s1-relu-res",
+    "bottleneck-r8-i16-m8-o32-k3-s2-relu",
     "pool-r7-i96-o96",
     "dense-r1-i96-o128-hswish",
     "classifier-r1-i128-o10",
@@ -60,7 +66,7 @@ def textbook_output(blocks, weights, x):
     """From the blocks' fields, in plain PyTorch, so that the lowering is checked too."""
     x = torch.from_numpy(x)
     for name, block in blocks.items():
-        act = {"relu": torch.relu, "hswish": functional.hardswish}.get(block.activation)
+        act = getattr(functional, block.activation.replace("hswish", "hardswish"), None)
 
         def conv(role, x, stride=1, groups=1, name=name):
             weight, bias = map(torch.from_numpy, weights[f"{name}.{role}"])
@@ -68,6 +74,13 @@ def textbook_output(blocks, weights, x):
 
         if block.kind in ("conv", "dense"):
             x = act(conv("conv", x, block.stride))
+        elif block.kind == "convpool":
+            x = functional.max_pool2d(act(conv("conv", x, block.stride)), 3, 2, 1)
+        elif block.kind == "basic":
+            x = act(conv("project", act(conv("expand", x))) + x)
+        elif block.kind == "bottleneck":
+            y = act(conv("middle", act(conv("expand", x)), block.stride))
+            x = act(conv("project", y) + conv("shortcut", x, block.stride))
         elif block.kind == "pool":
             x = x.mean((2, 3), keepdim=True)
         elif block.kind == "classifier":
@@ -75,7 +88,9 @@ def textbook_output(blocks, weights, x):
         else:
             y = x if block.mid_channels == block.in_channels else act(conv("expand", x))
             y = act(conv("depthwise", y, block.stride, block.mid_channels))
-            if block.se_channels:
+            if block.activation == "silu":
+                y = y * conv("se_expand", act(conv("se_reduce", y.mean((2, 3), True)))).sigmoid()
+            elif block.se_channels:
                 hidden = torch.relu(conv("se_reduce", y.mean((2, 3), keepdim=True)))
                 y = y * torch.clamp(conv("se_expand", hidden) + 3, 0, 6) / 6
             x = conv("project", y) + (x if block.residual else 0)
@@ -292,3 +307,27 @@ def test_bundled_tables_predict_at_once():
             header.name, str(arch), runtime=conditions.runtime, precision=conditions.precision
         )
         assert 0 < result.low_ms < result.latency_ms
+
+
+@pytest.mark.parametrize("runtime", ["litert", "onnxruntime"])
+@pytest.mark.parametrize("activation", ["hswish", "silu", "relu"])
+def test_int8_keeps_a_stems_faint_channels(runtime, activation):
+    """As in a pretrained MobileNetV3, the next layer makes up for their being 50 times smaller."""
+    keys = [f"conv-r16-i3-o16-k3-s2-{activation}", "mbconv-r8-i16-m16-o16-k3-s1-relu"]
+    blocks = dict(zip(("stem", "first"), map(Block.from_key, keys), strict=True))
+    weights = dict(Model.untrained(graph := lower(blocks)).weights)
+    sizes = np.float32([5, *[0.1] * 15])
+    stem, depthwise = weights["stem.conv"], weights["first.depthwise"]
+    weights["stem.conv"] = Parameters(stem.weight * sizes[:, None, None, None], stem.bias * sizes)
+    weights["first.depthwise"] = depthwise._replace(
+        weight=depthwise.weight / sizes[:, None, None, None]
+    )
+    images, writer = random_input(graph, 1), get_runtime(runtime)
+    path = Path(f"model{writer.suffix}")
+    path.write_bytes(writer.write(Model(graph, weights, "int8", samples=images)))
+    with open_bench(new_setup(TableQuery.of("cpu", options(runtime, "int8"))), ignore) as bench:
+        bench.load(Subject("model", "file", path, images.shape))
+        output = bench.compute("model", images.transpose(writer.axes).tobytes())
+    expected = textbook_output(blocks, weights, images).transpose(writer.axes).ravel()
+    error = np.linalg.norm(np.frombuffer(output, np.float32) - expected) / np.linalg.norm(expected)
+    assert error < 0.05

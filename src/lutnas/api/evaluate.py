@@ -1,6 +1,7 @@
 """The accuracy of a run's subnets."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache
 from pathlib import Path
 
 from lutnas.api.options import StrPath, listed
@@ -26,20 +27,24 @@ def evaluate(
     trained = Trained.read(described := Run.read(Path(run)))
     names: list[str] = listed(archs)
     subnets = {name: named_architecture(name, described) for name in names} or described.landmarks
-    reader = ImageReader(described.domain.resolution, on_progress)
-    images = reader.for_testing(Path(data), described.classes)
-    return evaluations(trained, subnets, images, on_progress)
+
+    @cache
+    def images_at(side: int) -> Images:
+        return ImageReader(side, on_progress).for_testing(Path(data), described.classes)
+
+    return evaluations(trained, subnets, images_at, on_progress)
 
 
 def evaluations(
     trained: Trained,
     subnets: Mapping[str, Architecture],
-    images: Images,
+    images_at: Callable[[int], Images],
     on_progress: OnProgress = ignore,
 ) -> list[Evaluation]:
     results, classes = [], trained.run.domain.classes
     for number, (name, arch) in enumerate(subnets.items()):
         on_progress(Progress("Evaluating", number / len(subnets)))
+        images = images_at(arch.resolution)
         results.append(
             Evaluation(
                 arch=str(arch),
@@ -54,7 +59,7 @@ def evaluations(
 
 
 def named_architecture(text: str, run: Run) -> Architecture:
-    arch = run.landmarks.get(text) or Architecture.parse(text, run.domain.space)
-    if arch.resolution != run.domain.resolution:
+    arch = run.landmarks.get(text) or Architecture.parse(text, run.reach.space)
+    if not run.plan and arch.resolution != run.domain.resolution:
         raise InputError(f"{text} is not at the run's resolution. Write r{run.domain.resolution}.")
     return arch

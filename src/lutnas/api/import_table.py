@@ -23,6 +23,7 @@ from lutnas.predictors.priors import priors_for
 from lutnas.predictors.table import TablePredictor
 from lutnas.runtimes import get_runtime
 from lutnas.spaces import Space, builtin_names, load_space
+from lutnas.spaces.donors import DonorSpace
 
 
 def import_table(
@@ -41,7 +42,8 @@ def import_table(
         if query.spaces or name:
             return query.spaces or spaces_called(name or "", store)
         stored = (entry.header.space for entry in store.listing.entries)
-        return list(dict.fromkeys([*map(load_space, builtin_names()), *stored]))
+        known = dict.fromkeys([*map(load_space, builtin_names()), *stored])
+        return [space for space in known if not isinstance(space, DonorSpace)]  # too like the rest
 
     importer = Importer(
         device,

@@ -1,6 +1,7 @@
 """The best network within the budgets, checked on the device and written out."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from random import Random
 from typing import TYPE_CHECKING, Literal, Unpack
@@ -15,6 +16,7 @@ from lutnas.api.winner.budget import LatencyBudget
 from lutnas.api.winner.deliver import RESULT_FILE, Learned, Winner
 from lutnas.api.winner.model_format import ModelFormat
 from lutnas.api.winner.record import record_search
+from lutnas.api.winner.wasted_budget import wasted
 from lutnas.errors import InputError
 from lutnas.nas.matchnas.run import Run
 from lutnas.nas.search import scores
@@ -23,9 +25,11 @@ from lutnas.nas.search.strategies import STRATEGIES
 from lutnas.nas.search.verify import find_winner
 from lutnas.progress import OnProgress, ignore
 from lutnas.spaces import Architecture, Limit
+from lutnas.spaces.donors import DonorSpace
 
 if TYPE_CHECKING:
     from lutnas.images.collection import Images
+    from lutnas.nas.donors.choose import Chooser
     from lutnas.nas.matchnas.trained import Trained
 
 DEFAULT_TRAINED_SCORE = "agreement"
@@ -43,6 +47,7 @@ def search(
     strategy: Literal["exact", "random"] = "exact",
     statistic: Literal["median", "p90"] = "median",
     verify: bool = True,
+    finetune: bool = True,
     seed: int = 0,
     on_progress: OnProgress = ignore,
     **options: Unpack[Options],
@@ -52,7 +57,8 @@ def search(
     A bare `latency` is in milliseconds; give lists for one network that suits several devices.
     Finalists are measured on each device that is attached, which is profiled first if it has no
     table. With `supernet`, the winner has that run's weights, and its file is tested on the
-    labelled images at `data`. With `out`, the model and `result.json` are written to that folder.
+    labelled images at `data`. From a run of donors, it is first fine-tuned where that helps.
+    With `out`, the model and `result.json` are written to that folder.
     """
     names, budgets = _pair_up(listed(device), listed(latency))
     sizes = size_limits(macs, params)
@@ -70,6 +76,7 @@ def search(
         option = "--data" if data is not None else f"--score {score_name}"
         raise InputError(f"{option} needs trained weights. Give a run as --supernet.")
     trained, test = (None, None) if run_folder is None else _open(run_folder, data, on_progress)
+    chooser = _chooser(trained)
 
     targets: list[LatencyBudget] = []
     for name, budget in zip(names, budgets, strict=True):
@@ -83,25 +90,47 @@ def search(
     else:
         query = TableQuery.of("", options)
         domain, formats = query.new_domain(), [ModelFormat.given(query.conditions)]
+    domain = trained.run.reach if trained else domain
+    if resolution := options.get("resolution"):
+        domain = replace(domain, space=domain.space.only_at(resolution))
     limits, rng = attainable(sizes, domain), Random(seed)
     family = trained.run.family if trained else []
-    judge = scores.make_score(score_name, domain, trained, on_progress)
+    judge = scores.make_score(
+        score_name, domain, trained, on_progress, chooser.agreement if chooser else None
+    )
 
     def propose(latencies: list[Limit]) -> list[Architecture]:
         if family:  # a narrowed run has trained no others
             return [arch for arch in family if domain.fits(arch, [*limits, *latencies])]
+        if chooser and strategy == "exact" and isinstance(domain.space, DonorSpace):
+            return chooser.candidates(domain.space, [*limits, *latencies])
         return STRATEGIES[strategy](domain, [*limits, *latencies], judge.surrogate, rng)
 
-    if family and not propose([each for t in targets for each in t.limits(with_margin=False)]):
+    loosest = [each for target in targets for each in target.limits(with_margin=False)]
+    if family and not propose(loosest):
         raise InputError(
             f"{run_folder} trained only {len(family)} subnets, and none meets the budget. "
             "Raise it, or train again with it as --narrow."
         )
+    if chooser and strategy == "exact" and not propose(loosest):
+        raise InputError(
+            f"Nothing that {run_folder} trained meets the budget. Raise it, or train again with it "
+            "as --device and --latency."
+        )
     winner, learned = find_winner(targets, propose, judge, on_progress), None
     if trained and test is not None:
+        from lutnas.images.reader import ImageReader
         from lutnas.nas.supernet.subnets import extract
 
-        model = extract(trained.supernet, winner, trained.calibration)
+        supernet = trained.supernet
+        if chooser and finetune:
+            for_int8 = all(each.precision == "int8" for each in formats)
+            supernet = chooser.fine_tuned(winner, for_int8, on_progress)
+        if data is not None and winner.resolution != trained.run.image_side:
+            test = ImageReader(winner.resolution, ignore).for_testing(
+                Path(data), trained.run.classes
+            )
+        model = extract(supernet, winner, trained.calibration)
         kind = "validation" if data is None else "test"
         learned = Learned(model, trained.run.classes, trained.calibration, test, kind)
     own_bests = []
@@ -118,6 +147,7 @@ def search(
         score_name=score_name,
         strategy=strategy,
         statistic=statistic,
+        remarks=wasted(targets, domain, trained.run if trained else None),
     )
     if folder:
         others = [f"{limit.most:,.0f} {what}" for what, limit in sizes.items()]
@@ -126,6 +156,14 @@ def search(
         run = trained.run.folder if trained else None
         record_search(query.store, folder, run, result, targets, judge, on_progress, others)
     return result
+
+
+def _chooser(trained: "Trained | None") -> "Chooser | None":
+    if not (trained and trained.run.plan):
+        return None
+    from lutnas.nas.donors.choose import Chooser
+
+    return Chooser(trained)
 
 
 def _open(
@@ -140,9 +178,7 @@ def _open(
     trained = Trained.read(run)
     if data is None:
         return trained, trained.validation
-    return trained, ImageReader(run.domain.resolution, on_progress).for_testing(
-        Path(data), run.classes
-    )
+    return trained, ImageReader(run.image_side, on_progress).for_testing(Path(data), run.classes)
 
 
 def _pair_up(

@@ -47,7 +47,7 @@ NoVerify = Annotated[bool, flag("--no-verify", "Do not measure the finalists.")]
 _WHAT = "The networks: choose a stored table, or describe a new one"
 _HOW = "How they run: likewise"
 _TOOLS = "Your own tools"
-_SPACES = "mbv3-large (default), mbv3-small, mbv3-compact, ofa-mbv3, fbnetv2, fbnetv2-cifar"
+_SPACES = "mbv3-large (default), mbv3-small, mbv3-compact, ofa-mbv3, fbnetv2, fbnetv2-cifar, donors"
 _RUNTIMES = (
     "onnxruntime (default on cpu), torch (default on a GPU), litert (default on a phone), "
     "pytorch-mobile or executorch."

@@ -8,7 +8,7 @@ from lutnas._util.csv_rows import to_csv
 from lutnas._util.files import check_writable, safe_name
 from lutnas.cli import summaries
 from lutnas.cli.command import Outcome
-from lutnas.cli.options import DEVICE, NoVerify, Text, Texts, device_option, option
+from lutnas.cli.options import DEVICE, NoVerify, Text, Texts, device_option, flag, option
 from lutnas.errors import InputError
 from lutnas.progress import OnProgress
 
@@ -42,6 +42,7 @@ def search(
     ] = "median",
     seed: Annotated[int, option("N", "For --strategy random.", _HOW)] = 0,
     no_verify: NoVerify = False,
+    no_finetune: Annotated[bool, flag("--no-finetune", "Ship the supernet's weights.")] = False,
     **options: Any,
 ) -> Outcome:
     """Find the best network within a budget.
@@ -74,6 +75,7 @@ def search(
         strategy=strategy,
         statistic=statistic,
         verify=not no_verify,
+        finetune=not no_finetune,
         seed=seed,
         **options,
     )

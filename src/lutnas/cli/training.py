@@ -14,6 +14,7 @@ from lutnas.cli.options import (
     Number,
     Text,
     Texts,
+    device_option,
     flag,
     option,
     space_option,
@@ -21,15 +22,15 @@ from lutnas.cli.options import (
 from lutnas.progress import OnProgress
 
 _IMAGES, _NETWORK, _STEPS = "Images", "The network", "Training"
-_Rate = Annotated[float | None, option("RATE", "Default: the preset's.", _STEPS)]
-_PRESET = "Default: paper on a GPU, otherwise laptop. The other options override it."
+_Rate = Annotated[float | None, option("RATE", "Default: see the manual.", _STEPS)]
+_PRESET = "Train a supernet of our own, as small images do, in place of pretrained donors."
 _INIT = (
-    "A timm MobileNetV3 by hub name or file, an earlier run, none (the laptop preset's), or auto "
-    "(the paper preset's): the space's own MobileNetV3 if it can be downloaded."
+    "A timm MobileNetV3, MobileNetV2, EfficientNet or ResNet by hub name, file or folder; an "
+    "earlier run; auto; or none, for random weights. Default for photos: chosen by the budgets."
 )
 _TEACHER = (
-    "A ResNet to distil, by hub name or file, or none. For colour images the laptop preset takes "
-    "timm/resnet18.a1_in1k if it can be downloaded."
+    "A Hugging Face image backbone or a timm ResNet, by hub name or folder, or none. Default for "
+    "photos: facebook/dinov2-small."
 )
 _NARROW = "Train only subnets for this budget: s23=20ms, or MACs as 60M or 50M-90M. Repeat it."
 _METHOD = "matchnas (default), spos, spos-fixmatch, fixmatch or control."
@@ -57,6 +58,10 @@ def train(
     data: Annotated[str, option("PATH", "Class folders, a zip, or a known data set.")],
     out: Annotated[str, option("RUN", "A folder. The same command resumes the run.")],
     unlabelled: Annotated[Text, option("PATH", "More images, in any folders.")] = None,
+    device: Annotated[Texts, device_option("Train for this one's budget. Repeat it.")] = None,
+    latency: Annotated[
+        Texts, option("TIME", "That budget. Default: those of usual phones.")
+    ] = None,
     preset: Annotated[Literal["laptop", "paper"] | None, option("laptop|paper", _PRESET)] = None,
     validation: Annotated[Text, option("PATH", "Default: a tenth of the labels.", _IMAGES)] = None,
     labels: Annotated[Number, option("N", "Hide all labels but a balanced N.", _IMAGES)] = None,

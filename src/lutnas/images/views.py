@@ -26,8 +26,28 @@ def normalised(images: Tensor) -> Tensor:
     return ((images - mean) / std).contiguous(memory_format=torch.channels_last)
 
 
-def plain(pixels: Pixels, device: torch.device | str = "cpu") -> Tensor:
-    return normalised(to_tensor(pixels, device))
+def plain(pixels: Pixels, device: torch.device | str = "cpu", side: int | None = None) -> Tensor:
+    return normalised(to_tensor(resized(pixels, side) if side else pixels, device))
+
+
+def resized(pixels: Pixels, side: int) -> Pixels:
+    """As Pillow's bilinear filter does it, which a user's own program will use."""
+    if pixels.shape[1:3] == (side, side):
+        return pixels
+    images = torch.tensor(pixels).permute(0, 3, 1, 2)
+    images = functional.interpolate(images, side, mode="bilinear", antialias=True)
+    return np.asarray(images.permute(0, 2, 3, 1).numpy())
+
+
+def cropped(pixels: Pixels, rng: np.random.Generator, side: int, least: float) -> Pixels:
+    """A random rectangle of each, with sides of at least this share of the image's, resized."""
+    whole, crops = pixels.shape[1], []
+    for image in pixels:
+        shares = np.clip(rng.uniform(least, 1) * rng.uniform(0.9, 1.1, 2), least, 1)
+        height, width = np.ceil(whole * shares).astype(int)
+        top, left = rng.integers(whole - np.array([height, width]) + 1)
+        crops.append(resized(image[None, top : top + height, left : left + width], side))
+    return np.concatenate(crops)
 
 
 def weak(images: Tensor, rng: np.random.Generator, flip: bool | int, shift: float) -> Tensor:

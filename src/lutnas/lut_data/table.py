@@ -188,9 +188,8 @@ class Table:
 
     @cached_property
     def resolutions(self) -> list[int]:
-        return sorted(
-            {self.header.resolution, *(arch.resolution for arch, _ in self.network_timings)}
-        )
+        timed = {arch.resolution for arch, _ in self.network_timings}
+        return sorted({self.header.resolution, *map(self.header.space.table_resolution, timed)})
 
     def nearest_resolution(self, wanted: int) -> int:
         return nearest_resolution(self.resolutions, wanted)

@@ -10,6 +10,7 @@ from lutnas.lut_data.summary import Floats
 from lutnas.predictors import features
 from lutnas.predictors.regression import Features, Regression
 from lutnas.spaces import Block
+from lutnas.spaces.blocks import FLAT
 
 FEWEST_BLOCKS = 16
 FARTHEST = 8  # times the work of the largest known block of its kind, or of the smallest
@@ -51,9 +52,9 @@ class BlockModel:
 
 def worth_measuring(blocks: Sequence[Block], count: int) -> list[Block]:
     """The stem and the last layers, and then each the least like those before."""
-    chosen = [i for i, block in enumerate(blocks) if not i or block.kind not in ("mbconv", "conv")]
+    chosen = [i for i, block in enumerate(blocks) if not i or block.kind in FLAT]
     shapes = features.shapes(blocks)
-    points = np.c_[shapes, [2 * (block.kind == "mbconv") for block in blocks]]
+    points = np.c_[shapes, [2 * bool(block.mid_channels) for block in blocks]]
     points[:, 3] *= 3  # a runtime may have code of its own for each kernel size
     nearest = np.full(len(blocks), np.inf)
     for turn in range(min(max(count, len(chosen)), len(blocks))):

@@ -78,7 +78,7 @@ def _positive_posterior(start: Floats, terms: Floats, shares: Floats, noise: flo
 
 
 def _shared_terms(blocks: Sequence[Block], time: Floats) -> Floats:
-    once_a_network = np.arange(len(blocks)) == 0
+    once_a_network = [block.in_channels == 3 or block == blocks[0] for block in blocks]
     sizes = np.array([_sizes(block.graph) for block in blocks], dtype=float)
     return np.column_stack([time, once_a_network, sizes])
 

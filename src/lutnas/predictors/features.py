@@ -24,7 +24,9 @@ COUNTS = (
     "values written",
     "values through hard-swish",
     "values pooled, scaled or added",
+    "values through SiLU",
 )
+_DEAR_ACTIVATIONS = {"hswish": "hard-swish", "silu": "SiLU"}
 
 
 def counts(blocks: Sequence[Block]) -> Floats:
@@ -35,7 +37,10 @@ def counts(blocks: Sequence[Block]) -> Floats:
 def shapes(blocks: Sequence[Block]) -> Floats:
     """Where two blocks are alike in these, a runtime treats them alike."""
     sizes = [(b.size, b.in_channels, b.mid_channels or b.out_channels, b.kernel) for b in blocks]
-    marks = [(b.stride == 2, b.se_channels > 0, b.activation == "hswish") for b in blocks]
+    marks = [
+        (b.stride == 2, b.se_channels > 0, b.activation == "hswish", b.activation == "silu")
+        for b in blocks
+    ]
     return np.hstack([np.log(sizes), marks])
 
 
@@ -55,8 +60,8 @@ def _counts(block: Block) -> Floats:
             amounts["weights"] += node.params
         amounts["layers with weights"] += bool(node.weight_shape)
         amounts["values written"] += node.shape.elements
-        if isinstance(node.op, Conv) and node.op.activation == "hswish":
-            amounts["values through hard-swish"] += node.shape.elements
+        if isinstance(node.op, Conv) and (name := _DEAR_ACTIVATIONS.get(node.op.activation)):
+            amounts[f"values through {name}"] += node.shape.elements
     return np.array(list(amounts.values()), float)
 
 

@@ -52,7 +52,8 @@ class TablePredictor:
     ) -> None:
         header = table.header
         self.table, self.space = table, header.space
-        self.resolution, self.classes = resolution or header.resolution, classes or header.classes
+        self.resolution = self.space.table_resolution(resolution or header.resolution)
+        self.classes = classes or header.classes
         if table.kind is Kind.UNFINISHED:
             raise InputError(
                 f"The table {header.name} lacks {table.lack}. To measure what is missing, run: "
@@ -106,7 +107,7 @@ class TablePredictor:
                 total += costs[stage]
         except (KeyError, ValueError):
             arch = Architecture.parse(text, self.space)
-            if arch.resolution != self.resolution:
+            if self.space.table_resolution(arch.resolution) != self.resolution:
                 raise InputError(f"{text} is not at the table's {self.resolution} px.") from None
             return self.latency_ms(arch)
         return total
@@ -190,19 +191,23 @@ class TablePredictor:
         return replace(fit, half_width=width)
 
     def _with_classifier(self, fit: Fit) -> Fit:
-        """For another class count: the fitted classifier's cost, in proportion."""
-        costs, table = dict(fit.costs), self.table
-        fitted = next(block for block in costs if block.kind == "classifier")
-        if (block := replace(fitted, out_channels=self.classes)) == fitted:
-            return fit
-        ms = costs[fitted].latency_ms
-        if table.done.issuperset([block.key, fitted.key]):
-            raw_ms = table.summary[block.key]
-            cost = Cost(ms * raw_ms / table.summary[fitted.key], raw_ms, "measured")
-        else:
-            cost = Cost(ms * self.classes / fitted.out_channels, None, "estimated")
-        costs = dict((block, cost) if b == fitted else (b, c) for b, c in costs.items())
-        return Fit(costs, fit.half_width, cost.latency_ms / 2 * (cost.source == "estimated"))
+        """For another class count: each fitted classifier's cost, in proportion."""
+        costs, table, doubt_ms = {}, self.table, 0.0
+        for fitted, cost in fit.costs.items():
+            is_same = fitted.kind != "classifier" or fitted.out_channels == self.classes
+            block, ms = (
+                fitted if is_same else replace(fitted, out_channels=self.classes),
+                cost.latency_ms,
+            )
+            if is_same:
+                costs[block] = cost
+            elif table.done.issuperset([block.key, fitted.key]):
+                raw_ms = table.summary[block.key]
+                costs[block] = Cost(ms * raw_ms / table.summary[fitted.key], raw_ms, "measured")
+            else:
+                costs[block] = Cost(ms * self.classes / fitted.out_channels, None, "estimated")
+                doubt_ms = max(doubt_ms, costs[block].latency_ms / 2)
+        return fit if costs == fit.costs else Fit(costs, fit.half_width, doubt_ms)
 
     @cached_property
     def _by_spelling(self) -> dict[tuple[str, str, str], tuple[float, list[_StageCosts]]]:

@@ -59,12 +59,11 @@ def _wanted_blocks(table: Table, classes: int | None) -> list[Block]:
     """The networks end in the classifier that the table began with, so that is needed too."""
     header = table.header
     blocks = header.space.blocks(header.resolution, header.classes)
-    classifier = next(block for block in blocks if block.kind == "classifier")
+    classes = classes or header.classes
+    classifiers = [replace(b, out_channels=classes) for b in blocks if b.kind == "classifier"]
     if table.samples:
         blocks = list(map(Block.from_key, table.samples[-1].blocks))
-    return list(
-        dict.fromkeys([*blocks, replace(classifier, out_channels=classes or header.classes)])
-    )
+    return list(dict.fromkeys([*blocks, *classifiers]))
 
 
 def _record_sitting(

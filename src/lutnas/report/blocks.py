@@ -15,6 +15,7 @@ from lutnas.report.figures import (
     new_figure,
 )
 from lutnas.spaces import Architecture, Block
+from lutnas.spaces.links import Chain
 
 _SOURCE_COLOURS = {"measured": BLUE, "imported": GREY, "estimated": "#9dbfe3"}
 _CELLS_ACROSS = 9
@@ -75,7 +76,7 @@ def kernel_by_expansion(predictor: TablePredictor) -> Plot:
         axes.set_yticks(np.arange(ms.shape[0]) + 0.5, [f"k{kernel}" for kernel in kernels])
         axes.set_title(f"stage {number}, {grid[0][0].size} px")
     figure.supxlabel(f"one block's cost ({unit})", size="medium")
-    plain = " with ReLU and no squeeze-excite" * (not predictor.domain.layout.skeletons)
+    plain = " with ReLU and no squeeze-excite" * isinstance(predictor.domain.layout, Chain)
     is_estimated = any(text(block)[0] == "~" for offer in stages for block in offer.values())
     caption = (
         f"Each stage's last block{plain}, at its widest. The darker, the dearer against the "

@@ -2,18 +2,27 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import NamedTuple
+from dataclasses import replace
+from typing import NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
+from lutnas.runtimes.equalise import channel_factors, equalised
 from lutnas.runtimes.model import Model
 from lutnas.runtimes.weights import Array, Parameters, random_input
-from lutnas.spaces.primitives import Conv, Node
+from lutnas.spaces.primitives import Conv, MaxPool, Node
 
 _NOISE_IMAGES = 2
 _NOISE_HEADROOM = 1.1
 _BATCH = 8
+# An activation is flat outside these inputs, so its input's grid need not reach further.
+MATTERS = {
+    "hswish": (-3.2, np.inf),
+    "hsigmoid": (-3.2, 3.2),
+    "silu": (-9.0, np.inf),
+    "sigmoid": (-7.0, 7.0),
+}
 
 
 class Grid(NamedTuple):
@@ -38,12 +47,43 @@ class Quantised(NamedTuple):
 
 def before_activation(node: Node) -> str:
     """The name of a convolution's own output. A ReLU is no step: its grid starts at zero."""
-    has_own_step = isinstance(node.op, Conv) and node.op.activation in ("hswish", "hsigmoid")
+    has_own_step = isinstance(node.op, Conv) and node.op.activation in MATTERS
     return f"{node.name}.raw" if has_own_step else node.name
 
 
-def activation_grids(model: Model) -> Mapping[str, Grid]:
+class Calibrated(NamedTuple):
+    """`model` has equalised weights, by these `factors`."""
+
+    model: Model
+    grids: Mapping[str, Grid]
+    factors: Mapping[str, Array]
+
+
+def calibrated(model: Model) -> Calibrated:
     """From the ranges seen on the model's samples, or else on normal noise."""
+    graph, ends = model.graph, _channel_ends(model)
+    gated = [n for n in graph.nodes if isinstance(n.op, Conv) and n.op.activation in MATTERS]
+    activations = {node.name: cast(Conv, node.op).activation for node in gated}
+    for name, activation in activations.items():
+        ends[f"{name}.raw"] = ends[f"{name}.raw"].clip(*MATTERS[activation])
+    peaks = {node.name: np.abs(ends[before_activation(node)]).max((0, 1)) for node in graph.nodes}
+    factors = channel_factors(graph, peaks)
+    grids = {}
+    for name, seen in ends.items():
+        lows, highs = seen * factors[name.removesuffix(".raw")]
+        # The mean of the batches' extremes, so that one odd image does not coarsen the grid.
+        grids[name] = Grid.spanning(float(lows.min(1).mean()), float(highs.max(1).mean()))
+    for name, activation in activations.items():
+        if activation in ("sigmoid", "silu"):  # LiteRT prescribes a sigmoid's grid
+            grids[name + ".gate" * (activation == "silu")] = Grid(1 / 256, -128)
+    grids |= {n.name: grids[n.inputs[0]] for n in graph.nodes if isinstance(n.op, MaxPool)}
+    return Calibrated(
+        replace(model, weights=equalised(graph, model.weights, factors)), grids, factors
+    )
+
+
+def _channel_ends(model: Model) -> dict[str, Array]:
+    """For each map: the lows and the highs, by batch and channel."""
     import torch
 
     from lutnas.runtimes.pytorch.module import one_thread, to_module
@@ -52,18 +92,15 @@ def activation_grids(model: Model) -> Mapping[str, Grid]:
     if samples is None:
         samples, headroom = random_input(model.graph, _NOISE_IMAGES), _NOISE_HEADROOM
     runner = torch.fx.Interpreter(to_module(model), garbage_collect_values=False)
-    ranges = defaultdict(list)
+    ends = defaultdict(list)
     with torch.inference_mode(), one_thread():
         for batch in torch.split(torch.from_numpy(samples), _BATCH):
             runner.run(batch)
             for step, values in runner.env.items():
                 if name := step.meta.get("tensor"):
-                    ranges[name].append((values.numpy().min(), values.numpy().max()))
-    # The mean of the batches' extremes, so that one odd image does not coarsen the grid.
-    return {
-        name: Grid.spanning(*(headroom * np.mean(seen, axis=0, dtype=float)).tolist())
-        for name, seen in ranges.items()
-    }
+                    axes = (0, *range(2, values.ndim))
+                    ends[name].append([values.amin(axes).numpy(), values.amax(axes).numpy()])
+    return {name: np.float32(headroom) * np.stack(seen, axis=1) for name, seen in ends.items()}
 
 
 def quantise(parameters: Parameters, source: Grid, largest: int = 127) -> Quantised:

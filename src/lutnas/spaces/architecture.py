@@ -54,6 +54,7 @@ class Architecture:
     resolution: int
     width: float
     stages: tuple[tuple[Choice, ...], ...]
+    donor: str = ""  # in a space of donors
 
     def __str__(self) -> str:
         return f"{self.space.name}/r{self.resolution}/{self.space.spell(self)}"

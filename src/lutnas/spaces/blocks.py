@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, cast
+from typing import Literal, cast, get_args
 
 from lutnas.errors import InputError
 from lutnas.spaces.primitives import (
@@ -14,17 +14,21 @@ from lutnas.spaces.primitives import (
     Graph,
     GraphBuilder,
     Linear,
+    MaxPool,
     Pool,
     Scale,
     Shape,
 )
 
-Kind = Literal["conv", "mbconv", "pool", "dense", "classifier"]
+# convpool, basic and bottleneck are ResNet's stem and its two blocks.
+Kind = Literal["conv", "mbconv", "pool", "dense", "classifier", "convpool", "basic", "bottleneck"]
+WITH_MIDDLE = ("mbconv", "basic", "bottleneck")
+FLAT = ("pool", "dense", "classifier")
 
 _NUMBER = r"([1-9][0-9]*)"
 _KEY = re.compile(
-    rf"(conv|mbconv|pool|dense|classifier)-r{_NUMBER}-i{_NUMBER}(?:-m{_NUMBER})?-o{_NUMBER}"
-    rf"(?:-k{_NUMBER}-s{_NUMBER})?(?:-se{_NUMBER})?(?:-(relu|hswish))?(-res)?"
+    rf"({'|'.join(get_args(Kind))})-r{_NUMBER}-i{_NUMBER}(?:-m{_NUMBER})?-o{_NUMBER}"
+    rf"(?:-k{_NUMBER}-s{_NUMBER})?(?:-se{_NUMBER})?(?:-(relu6?|hswish|silu))?(-res)?"
 )
 
 
@@ -56,7 +60,7 @@ class Block:
             f"{self.kind}-r{self.size}-i{self.in_channels}",
             self.mid_channels and f"m{self.mid_channels}",
             f"o{self.out_channels}",
-            self.kind in ("conv", "mbconv") and f"k{self.kernel}-s{self.stride}",
+            self.kind not in FLAT and f"k{self.kernel}-s{self.stride}",
             self.se_channels and f"se{self.se_channels}",
             self.activation != "none" and self.activation,
             self.residual and "res",
@@ -79,7 +83,7 @@ class Block:
                 activation=cast(Activation, activation or "none"),
                 residual=bool(res),
             )
-            if block.key == key and (kind == "mbconv") == bool(mid):
+            if block.key == key and (kind in WITH_MIDDLE) == bool(mid):
                 return block
         raise InputError(f"{key!r} is not a block. A key looks like conv-r224-i3-o16-k3-s2-relu.")
 
@@ -99,8 +103,12 @@ class Block:
     def lower_into(self, graph: GraphBuilder) -> None:
         channels, activation = self.out_channels, self.activation
         match self.kind:
-            case "conv":
+            case "conv" | "convpool":
                 graph.add("conv", Conv(channels, self.kernel, self.stride, activation=activation))
+                if self.kind == "convpool":
+                    graph.add("max", MaxPool())
+            case "basic" | "bottleneck":
+                self._lower_resnet(graph)
             case "mbconv":
                 self._lower_inverted_residual(graph)
             case "pool":
@@ -118,13 +126,27 @@ class Block:
             "depthwise", Conv(mid, self.kernel, self.stride, depthwise=True, activation=activation)
         )
         if self.se_channels:
+            is_smooth = activation == "silu"  # EfficientNet's gate, or else MobileNetV3's
+            hidden = Conv(self.se_channels, norm=False, activation="silu" if is_smooth else "relu")
+            gating = Conv(mid, norm=False, activation="sigmoid" if is_smooth else "hsigmoid")
             graph.add("se_mean", Pool())
-            graph.add("se_reduce", Conv(self.se_channels, norm=False, activation="relu"))
-            gate = graph.add("se_expand", Conv(mid, norm=False, activation="hsigmoid"))
+            graph.add("se_reduce", hidden)
+            gate = graph.add("se_expand", gating)
             graph.add("se_scale", Scale(), features, gate)
         projected = graph.add("project", Conv(self.out_channels))
         if self.residual:
             graph.add("add", Add(), projected, shortcut)
+
+    def _lower_resnet(self, graph: GraphBuilder) -> None:
+        shortcut, mid, is_basic = graph.last, self.mid_channels, self.kind == "basic"
+        spatial = Conv(mid, self.kernel, self.stride, activation=self.activation)
+        graph.add("expand", spatial if is_basic else Conv(mid, activation=self.activation))
+        if not is_basic:
+            graph.add("middle", spatial)
+        projected = graph.add("project", Conv(self.out_channels, self.kernel if is_basic else 1))
+        if not self.residual:
+            shortcut = graph.add("shortcut", Conv(self.out_channels, stride=self.stride), shortcut)
+        graph.add("add", Add(relu=True), projected, shortcut)
 
 
 def lower(blocks: Mapping[str, Block]) -> Graph:

@@ -12,11 +12,13 @@ import msgspec
 from lutnas._util.files import read_toml
 from lutnas.errors import InputError, about
 from lutnas.spaces.chain import ChainSpace
+from lutnas.spaces.donors import DonorSpace
 from lutnas.spaces.mobilenet import MobileNetSpace
 from lutnas.spaces.space import Space
 
 T = TypeVar("T")
-KINDS: dict[str, type[Space]] = {"chain": ChainSpace}  # with no `kind`, it is a MobileNetSpace
+# With no `kind`, it is a MobileNetSpace.
+KINDS: dict[str, type[Space]] = {"chain": ChainSpace, "donors": DonorSpace}
 _BUILTIN = Path(__file__).parent / "builtin"
 
 

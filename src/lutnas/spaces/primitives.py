@@ -1,10 +1,10 @@
-"""The five operations that every block lowers to, and the graph that joins them."""
+"""The six operations that every block lowers to, and the graph that joins them."""
 
 from dataclasses import dataclass, field
 from math import prod
 from typing import Literal, NamedTuple
 
-Activation = Literal["none", "relu", "hswish", "hsigmoid"]
+Activation = Literal["none", "relu", "relu6", "hswish", "hsigmoid", "silu", "sigmoid"]
 INPUT = "input"
 
 
@@ -53,8 +53,22 @@ class Pool:
 
 
 @dataclass(frozen=True)
+class MaxPool:
+    """It follows a ReLU, so that padding with zeros changes nothing."""
+
+    kernel: int = 3
+    stride: int = 2
+
+    @property
+    def padding(self) -> int:
+        return self.kernel // 2
+
+
+@dataclass(frozen=True)
 class Add:
     """A residual connection: the main path, then the shortcut."""
+
+    relu: bool = False
 
 
 @dataclass(frozen=True)
@@ -62,7 +76,7 @@ class Scale:
     """The main path times one factor for each channel."""
 
 
-Op = Conv | Linear | Pool | Add | Scale
+Op = Conv | Linear | Pool | MaxPool | Add | Scale
 
 
 @dataclass(frozen=True)
@@ -81,6 +95,8 @@ class Node:
                 return Shape(channels, -(-self.source.size // stride))
             case Linear(channels=channels):
                 return Shape(channels, 1)
+            case MaxPool(stride=stride):
+                return Shape(self.source.channels, -(-self.source.size // stride))
             case Pool():
                 return Shape(self.source.channels, 1)
             case _:

@@ -79,6 +79,14 @@ class Space(Protocol):
     def parse(self, resolution: int, parts: list[str]) -> "Architecture":
         """From what `spell` gives, split at its slashes."""
 
+    def table_resolution(self, resolution: int) -> int:
+        """Of the table that holds this one. They differ where the resolution is searched."""
+        return resolution
+
+    def only_at(self, resolution: int) -> "Space":
+        """Without its other resolutions, where it searches them."""
+        return self
+
     def blocks(self, resolution: int, classes: int) -> list[Block]:
         return self.layout(resolution, classes).blocks
 

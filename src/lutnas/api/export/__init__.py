@@ -15,6 +15,7 @@ from lutnas.errors import InputError
 from lutnas.predictors.table import TablePredictor
 from lutnas.progress import OnProgress, Progress, ignore
 from lutnas.spaces import Block
+from lutnas.spaces.donors import DonorSpace
 
 Rows = Literal["blocks", "networks", "samples", "candidates"]
 
@@ -62,6 +63,9 @@ def export(
 
 def _as_yaml(predictor: TablePredictor) -> str:
     from lutnas.lut_data.importers.ofa import to_yaml
+
+    if isinstance(predictor.space, DonorSpace):
+        raise InputError("Once-for-All's form cannot name the blocks of donors. Use --csv.")
 
     def entry(block: Block) -> tuple[Block, int, float, float]:
         ms = predictor.block_ms(block)

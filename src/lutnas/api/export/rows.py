@@ -89,7 +89,9 @@ def _networks(source: Source) -> Iterator[Cells]:
             "arch": (key := str(arch)),
             "role": roles.get(key, "imported"),
             "measured_ms": measured_ms,
-            "predicted_ms": predictor_at(arch.resolution).latency_ms(arch),
+            "predicted_ms": predictor_at(arch.space.table_resolution(arch.resolution)).latency_ms(
+                arch
+            ),
             "held_out_ms": unseen.get((arch, measured_ms)),
             "macs_line_ms": float(by_macs[number]),
             "visits": 0,

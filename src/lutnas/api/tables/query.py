@@ -79,7 +79,10 @@ class TableQuery:
         domain = Run.read(Path(folder)).domain
         pairs = {
             "space": (self.spaces[0].name if self.spaces else None, domain.space.name),
-            "resolution": (self.resolution, domain.resolution),
+            "resolution": (
+                self.resolution and domain.space.table_resolution(self.resolution),
+                domain.resolution,
+            ),
             "classes": (self.classes, domain.classes),
         }
         for option, (given, trained) in pairs.items():
@@ -98,7 +101,11 @@ class TableQuery:
         """For architectures that name their own space and resolution."""
         if self.spaces and self.spaces[0].name != family.space:
             raise InputError(f"--space is {self.spaces[0].name}, not {family.space}. Leave it out.")
-        if self.resolution not in (None, family.resolution):
+        is_searched = (
+            self.run_folder
+            and self.spaces[0].table_resolution(family.resolution) == self.resolution
+        )
+        if self.resolution not in (None, family.resolution) and not is_searched:
             raise InputError(
                 f"--resolution is {self.resolution}, not {family.resolution}. Leave it out."
             )
@@ -185,7 +192,8 @@ class TableQuery:
                 "Give the TOML file of the one you mean as --space."
             )
         space = self.spaces[0] if self.spaces else load_space(DEFAULT_SPACE)
-        return Domain(space, self.resolution or DEFAULT_RESOLUTION, self.classes or DEFAULT_CLASSES)
+        resolution = space.table_resolution(self.resolution or DEFAULT_RESOLUTION)
+        return Domain(space, resolution, self.classes or DEFAULT_CLASSES)
 
     def like(self, header: Header) -> "TableQuery":
         """With a stored table's settings in place of the defaults."""
@@ -214,7 +222,8 @@ class TableQuery:
         return (
             (not self.spaces or header.space in self.spaces)
             and self.only_on in (None, header.conditions.hardware)
-            and self.resolution in (None, header.resolution)
+            and header.space.table_resolution(self.resolution or header.resolution)
+            == header.resolution
             and all(getattr(header.conditions, k) == v for k, v in self.conditions.items())
         )
 

@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
+from types import ModuleType
 from typing import Any, TypedDict, Unpack
 
 import numpy as np
@@ -13,14 +14,17 @@ from lutnas._util.files import check_writable, sole_writer, write_whole
 from lutnas.api.evaluate import evaluations
 from lutnas.api.options import StrPath
 from lutnas.api.results import TrainResult
-from lutnas.api.train.request import Request
+from lutnas.api.train.donors import DonorRequest
+from lutnas.api.train.request import Request, typical_side
 from lutnas.errors import InputError
 from lutnas.images.layouts import read_catalogue
 from lutnas.images.reader import ImageReader
 from lutnas.images.split import split
+from lutnas.nas.donors import start as donor_start
+from lutnas.nas.matchnas import start
 from lutnas.nas.matchnas.loop import train_to_end
 from lutnas.nas.matchnas.run import DESCRIPTION, Run
-from lutnas.nas.matchnas.start import begin, resume
+from lutnas.nas.matchnas.state import State
 from lutnas.nas.matchnas.trained import Trained
 from lutnas.nas.training.processes import join_group
 from lutnas.progress import OnProgress, Progress, ignore
@@ -29,6 +33,8 @@ from lutnas.progress import OnProgress, Progress, ignore
 class Overrides(TypedDict, total=False):
     """Of the preset. None means not given."""
 
+    device: StrPath | Sequence[StrPath] | None
+    latency: float | str | Sequence[float | str] | None
     space: StrPath | None
     resolution: int | None
     arch: str | None
@@ -65,7 +71,10 @@ def train(
     on_progress: OnProgress = ignore,
     **overrides: Unpack[Overrides],
 ) -> TrainResult:
-    """Train a supernet into the folder `out`. The same call resumes an interrupted run."""
+    """Train a supernet into the folder `out`. The same call resumes an interrupted run.
+
+    Photos start from pretrained donors, which pairs of `device` and `latency` choose among.
+    """
     given: dict[str, Any] = {
         key: os.fspath(value) if isinstance(value, os.PathLike) else value
         for key, value in {**overrides, "preset": preset}.items()
@@ -77,12 +86,16 @@ def train(
     begun = Run.read(folder) if (folder / DESCRIPTION).exists() else None
     if begun:
         request.refuse_unless_same(begun)
-        space, resolution = begun.domain.space, begun.domain.resolution
-    else:
-        space, resolution = request.space_and_resolution(catalogue)
 
     with join_group() as processes:
         on_progress = on_progress if processes.leads else ignore
+        side, donors = typical_side(catalogue), None
+        if begun:
+            resolution = begun.image_side
+        elif donors := DonorRequest.of(request.given, side, on_progress):
+            resolution = donors.image_side
+        else:
+            space, resolution = request.space_and_resolution(side)
         reader = ImageReader(resolution, on_progress)
         images, classes = reader.for_training(Path(data), catalogue)
         if unlabelled is not None:
@@ -107,22 +120,29 @@ def train(
             forecast = None
             if begun and processes.leads:
                 request.refuse_unless_same(begun, parts, classes)
-                forecast = resume(begun, parts, processes, on_progress)
             elif processes.leads:
-                run = request.new_run(folder, space, resolution, classes, parts, store, on_progress)
-                forecast = begin(run, parts, processes, on_progress)
+                rest = classes, parts, store, on_progress
+                if donors:
+                    run = donors.new_run(folder, request.given, request.overrides, *rest)
+                else:
+                    run = request.new_run(folder, space, resolution, *rest)
+                forecast = _start_of(run).begin(run, parts, processes, on_progress)
                 if rows := [each._asdict() for each in reader.skipped]:
                     write_whole({run.skipped: to_csv(rows).encode(errors="backslashreplace")})
             processes.wait()
-            state = train_to_end(run := Run.read(folder), parts, processes, forecast, on_progress)
+            state = State.read(run := Run.read(folder), processes.device)
+            steps = _start_of(run).resumed_steps(state, run, parts, processes)
+            if begun and processes.leads:
+                forecast = start.resume(steps, state, on_progress)
+            train_to_end(steps, state, forecast, on_progress)
             processes.wait()
 
     trained = Trained.read(run)
     can_validate = processes.leads and len(parts.validation) > 0
     return TrainResult(
         run=folder,
-        space=space.name,
-        resolution=resolution,
+        space=run.domain.space.name,
+        resolution=run.landmarks["largest"].resolution,
         classes=classes,
         method=run.settings.method,
         started_from=run.started_from,
@@ -133,5 +153,12 @@ def train(
         labelled=len(parts.labelled),
         unlabelled=len(parts.pool) - len(parts.labelled),
         skipped=[each.file for each in reader.skipped],
-        subnets=evaluations(trained, run.landmarks, parts.validation) if can_validate else [],
+        subnets=evaluations(trained, run.landmarks, lambda side: parts.validation)
+        if can_validate
+        else [],
     )
+
+
+def _start_of(run: Run) -> ModuleType:
+    """Each has `begin` and `resumed_steps`."""
+    return donor_start if run.plan else start

@@ -1,5 +1,6 @@
 """From the options of `train` to the description of a run."""
 
+import os
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from random import Random
@@ -8,7 +9,7 @@ from typing import Any
 
 import torch
 
-from lutnas._util.units import check_choice, check_range
+from lutnas._util.units import check_choice, check_range, milliseconds
 from lutnas.api.evaluate import named_architecture
 from lutnas.api.options import StrPath, listed
 from lutnas.api.train.narrow import budget_limits
@@ -24,10 +25,20 @@ from lutnas.nas.matchnas.settings import Settings
 from lutnas.nas.pretrained.hub import is_obtainable
 from lutnas.progress import OnProgress, Progress
 from lutnas.spaces import Domain, Space, load_space
+from lutnas.spaces.donors import DonorSpace
 from lutnas.spaces.space import RESOLUTIONS
 
 NARROW_COUNT = 200
-_BESIDE_SETTINGS = ("preset", "space", "resolution", "arch", "narrow", "narrow_count")
+_BESIDE_SETTINGS = (
+    "preset",
+    "space",
+    "resolution",
+    "arch",
+    "narrow",
+    "narrow_count",
+    "device",
+    "latency",
+)
 
 
 @dataclass(frozen=True)
@@ -41,13 +52,21 @@ class Request:
         """Whatever is wrong with the options alone is refused before any image is read."""
         if narrow := given.pop("narrow", None):
             given["narrow"] = listed(narrow)
+        if devices := [*map(os.fspath, listed(given.pop("device", None)))]:
+            given["device"] = devices
+        if latencies := [*map(milliseconds, listed(given.pop("latency", None)))]:
+            given["latency"] = latencies
+        if len(devices) != len(latencies):
+            raise InputError("Give each --device its --latency.")
         request = cls(given)
         settings = request.settings
         check_choice("preset", request.preset, list(presets.SPACES))
         check_range("narrow count", given.get("narrow_count", NARROW_COUNT), 1, 10_000)
         check_range("resolution", given.get("resolution", 32), RESOLUTIONS[0], RESOLUTIONS[-1])
-        if settings.method == "fixmatch" and narrow:
-            raise InputError("fixmatch trains the one network of --arch. Leave out --narrow.")
+        if settings.method == "fixmatch" and (narrow or devices):
+            raise InputError(
+                "fixmatch trains the one network of --arch. Leave out --narrow and --device."
+            )
         if "arch" in given and settings.method != "fixmatch":
             raise InputError(
                 "--arch is the network of --method fixmatch. Add that, or leave it out."
@@ -63,22 +82,24 @@ class Request:
     @property
     def settings(self) -> Settings:
         """Before the preset fills in the rest."""
-        return Settings(**self._overrides)
+        return Settings(**self.overrides)
 
     @property
-    def _overrides(self) -> dict[str, Any]:
+    def overrides(self) -> dict[str, Any]:
         own = {key: value for key, value in self.given.items() if key not in _BESIDE_SETTINGS}
         return own | {"teacher": None} if own.get("teacher") == "none" else own
 
-    def space_and_resolution(self, catalogue: Catalogue) -> tuple[Space, int]:
+    def space_and_resolution(self, side: float) -> tuple[Space, int]:
         if earlier := earlier_run(self.settings.init):
             space, resolution = earlier.domain.space, earlier.domain.resolution
         else:
-            sample = catalogue.items[:: max(1, len(catalogue.items) // 20)]
-            side = median([*filter(None, map(shorter_side, sample))] or [0])
             space = load_space(presets.SPACES[self.preset])
             resolution = presets.default_resolution(self.preset, side)
         space = load_space(self.given["space"]) if "space" in self.given else space
+        if isinstance(space, DonorSpace):
+            raise InputError(
+                f"{space.name} needs its donors. Give one as --init, or leave out --space."
+            )
         if space.trained_by != "train":
             command = f"`lutnas {space.trained_by}`"
             raise InputError(f"{space.name} is trained by {command}. Use an mbv3 space.")
@@ -94,7 +115,7 @@ class Request:
         store: StrPath | None,
         on_progress: OnProgress,
     ) -> Run:
-        overrides, earlier = self._overrides, earlier_run(self.settings.init)
+        overrides, earlier = self.overrides, earlier_run(self.settings.init)
         if earlier and earlier.classes == classes and not self.settings.teacher:
             overrides.setdefault("warmup_steps", 0)
         if presets.wants_teacher(self.preset, overrides, data):
@@ -107,8 +128,9 @@ class Request:
         run = Run(folder, domain, classes, settings, data.fingerprint, self.given, [], None)
         if settings.method == "fixmatch":
             return replace(run, family=[named_architecture(self.given.get("arch", "largest"), run)])
-        if "narrow" in self.given:
-            budgets = budget_limits(self.given["narrow"], domain, store, on_progress)
+        pairs = zip(self.given.get("device", []), self.given.get("latency", []), strict=True)
+        if narrow := [*self.given.get("narrow", []), *(f"{device}={ms}" for device, ms in pairs)]:
+            budgets = budget_limits(narrow, domain, store, on_progress)
             count, rng = self.given.get("narrow_count", NARROW_COUNT), Random(settings.seed)
             return replace(run, family=narrowed_family(domain, budgets, count, rng, on_progress))
         return run
@@ -125,3 +147,8 @@ class Request:
                 f"{run.folder} holds a run that differs in {', '.join(differences)}. Choose "
                 f"another --out; to start from that run's weights, add --init {run.folder}."
             )
+
+
+def typical_side(catalogue: Catalogue) -> float:
+    sample = catalogue.items[:: max(1, len(catalogue.items) // 20)]
+    return median([*filter(None, map(shorter_side, sample))] or [0])

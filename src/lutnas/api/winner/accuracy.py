@@ -31,19 +31,20 @@ def setup_to_run(format: ModelFormat, own: Setup | None, tools: Tools) -> Setup 
     return own if own and not own.engine.launches_each_visit else None
 
 
-def file_accuracy(content: bytes, setup: Setup, images: Images, on_progress: OnProgress) -> float:
+def file_accuracy(
+    content: bytes, setup: Setup, images: Images, side: int, on_progress: OnProgress
+) -> float:
     """In percent."""
     runtime, batch = get_runtime(setup.conditions.runtime), setup.conditions.batch
     right = 0
     scratch = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)  # Windows frees files late
     with scratch as folder, open_bench(setup, on_progress) as bench:
         (path := Path(folder, f"model{runtime.suffix}")).write_bytes(content)
-        side = images[:1].pixels().shape[1]
         bench.load(Subject(path.name, "file", path, (batch, 3, side, side)))
         for start in range(0, len(images), batch):
             on_progress(Progress("Testing the exported file", start / len(images)))
             chosen = images[start : start + batch]
-            inputs = np.resize(plain(chosen.pixels()).numpy(), (batch, 3, side, side))
+            inputs = np.resize(plain(chosen.pixels(), side=side).numpy(), (batch, 3, side, side))
             output = bench.compute(path.name, inputs.transpose(runtime.axes).tobytes())
             guesses = np.frombuffer(output, np.float32).reshape(batch, -1).argmax(1)
             right += int((guesses[: len(chosen)] == chosen.labels).sum())

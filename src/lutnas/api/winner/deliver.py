@@ -61,6 +61,7 @@ class Winner:
         score_name: str,
         strategy: str,
         statistic: str,
+        remarks: Sequence[str] = (),
     ) -> SearchResult:
         files = {
             each: self._file(each, number, folder is not None, on_progress)
@@ -103,7 +104,7 @@ class Winner:
             input=first.input,
             devices=described,
             limiting_device=self._limiting() if self.own_bests else None,
-            notes=notes,
+            notes=[*notes, *remarks],
         )
         if folder:
             contents = {folder / file.name: file.content for file in files.values() if file.name}
@@ -134,13 +135,16 @@ class Winner:
 
         model = replace(learned.model, precision=format.precision, batch=format.batch)
         if format.precision == "int8":
-            model = replace(
-                model, samples=plain(learned.calibration[:INT8_IMAGES].pixels()).numpy()
-            )
+            images = learned.calibration[:INT8_IMAGES].pixels()
+            model = replace(model, samples=plain(images, side=self.arch.resolution).numpy())
         content = runtime.write(model)
         own = self.targets[self.formats.index(format)].setup if self.targets else None
         setup = setup_to_run(format, own, self.tools) if len(learned.test) else None
-        accuracy = file_accuracy(content, setup, learned.test, on_progress) if setup else None
+        accuracy = (
+            file_accuracy(content, setup, learned.test, self.arch.resolution, on_progress)
+            if setup
+            else None
+        )
         input = replace(input, resize="center-crop", mean=list(MEAN), std=list(STD))
         return _File(name, content, input, accuracy)
 

@@ -111,7 +111,7 @@ class Importer:
                 for column in ("interval_percent", "interval_ms")
             )
             records.append(Interval(share / 100, ms))
-        return self._header(space, stems[0], outputs[0], first), records
+        return self._header(space, space.table_resolution(stems[0]), outputs[0], first), records
 
     def _networks(self, rows: list[tuple[Row, float]], path: Path) -> list[Draft]:
         by_space: dict[str, list[tuple[Architecture, float]]] = defaultdict(list)
@@ -130,7 +130,7 @@ class Importer:
                     f"{path} times {count} networks of {name}. Give {FEWEST_NETWORKS} or more; "
                     "20 do well."
                 )
-            resolution = max(arch.resolution for arch, _ in timed)
+            resolution = spaces[name].table_resolution(max(arch.resolution for arch, _ in timed))
             first = firsts[name]
             is_ours = first.cells.get("classes") and first.cells.get("format_version")
             classes = self.classes or (

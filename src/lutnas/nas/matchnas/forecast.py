@@ -1,6 +1,6 @@
 """How long a run will take: from trial steps at first, and then from the real ones."""
 
-from statistics import median
+from statistics import mean, median
 from time import monotonic
 
 from lutnas.nas.matchnas.steps import Steps
@@ -17,7 +17,9 @@ class Forecast:
             range(max(done, settings.warmup_steps), settings.total_steps),
         ]
         self._seconds = [_trial(steps, phase) for phase in self._phases]
-        self._counts = [_TRIALS, _TRIALS]
+        self._counts = [
+            settings.total_steps if steps.run.plan else _TRIALS
+        ] * 2  # its first steps are cheap
 
     def learn(self, step: int, seconds: float) -> None:
         phase = step in self._phases[1]
@@ -33,12 +35,19 @@ def _trial(steps: Steps, phase: range) -> float:
     """The gradients are thrown away."""
     weights = [weight.requires_grad_() for weight in steps.supernet.weights.values()]
     times: list[float] = []
-    for step in phase[: min(_TRIALS, 1 + len(phase) // 20)]:
-        if sum(times) < _TRIAL_SECONDS:
+    for step in _trial_steps(steps, phase):
+        if sum(times) < _TRIAL_SECONDS or steps.run.plan:
             began = monotonic()
             steps.back_propagate(step).item()
             times.append(monotonic() - began)
     for weight in weights:
         weight.grad = None
         weight.requires_grad_(False)
-    return median(times or [0.0])
+    return (mean(times[1:] or times) if steps.run.plan else median(times)) if times else 0.0
+
+
+def _trial_steps(steps: Steps, phase: range) -> range:
+    """A run from donors has unlike steps, so they are taken from all over it."""
+    if steps.run.plan:
+        return phase[:: len(phase) // 21 * 3 + 1][: 1 + min(6, len(phase) // 20)]
+    return phase[: min(_TRIALS, 1 + len(phase) // 20)]

@@ -32,6 +32,8 @@ def initial_supernet(
         return supernet, None
     try:
         if earlier := earlier_run(source):
+            if earlier.plan:
+                raise MisfitError("it is a run from donors")
             donor = State.read(earlier, torch.device("cpu")).supernet.weights
             embed(supernet, donor, with_classifier=earlier.classes == classes)
             return supernet, f"{FROM_RUN}{source}"

@@ -4,33 +4,26 @@ from time import monotonic
 
 import torch
 
-from lutnas.images.split import Data
 from lutnas.nas.matchnas import metrics
 from lutnas.nas.matchnas.forecast import Forecast
-from lutnas.nas.matchnas.run import Run
 from lutnas.nas.matchnas.state import State
 from lutnas.nas.matchnas.steps import Steps
 from lutnas.nas.supernet.channel_order import sort_channels
 from lutnas.nas.training import checkpoints
 from lutnas.nas.training.optimiser import new_optimiser, refuse_divergence, step_at_rate
-from lutnas.nas.training.processes import ProcessGroup
 from lutnas.progress import OnProgress, Progress
 
 CHECKPOINT_SECONDS = 30
 
 
 def train_to_end(
-    run: Run,
-    data: Data,
-    processes: ProcessGroup,
-    forecast: Forecast | None,
-    on_progress: OnProgress,
-) -> State:
+    steps: Steps, state: State, forecast: Forecast | None, on_progress: OnProgress
+) -> None:
     """Only the leader has a forecast, and only it reports and writes."""
-    settings, state = run.settings, State.read(run, processes.device)
-    weights = state.supernet.weights
-    steps = Steps(state.supernet, run, data, processes, state.soft_labels)
-    optimiser = new_optimiser(weights, settings.weight_decay)
+    run, data, processes = steps.run, steps.data, steps.processes
+    settings, weights = run.settings, state.supernet.weights
+    factors = run.plan.rate_factors if run.plan else None
+    optimiser = new_optimiser(weights, settings.weight_decay, factors)
     checkpoints.restore_optimiser(optimiser, weights, state.optimiser)
     recent = torch.tensor(state.recent, device=processes.device)
     saved_at = ticked_at = monotonic()
@@ -46,9 +39,9 @@ def train_to_end(
 
         state.step = step + 1
         if state.step == settings.warmup_steps:
-            if state.soft_labels is None and not run.is_continued:
+            if state.soft_labels is None and not run.is_continued and not run.plan:
                 sort_channels(state.supernet)  # only the largest subnet has been trained so far
-            optimiser = new_optimiser(weights, settings.weight_decay)
+            optimiser = new_optimiser(weights, settings.weight_decay, factors)
         if not forecast:
             continue
         if metrics.is_due(settings, state.step):
@@ -64,4 +57,3 @@ def train_to_end(
             state.write(run)
         message, left = metrics.headline(settings, state), forecast.seconds_left(state.step)
         on_progress(Progress(message, state.seconds / (state.seconds + left), left))
-    return state

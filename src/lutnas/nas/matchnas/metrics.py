@@ -23,7 +23,7 @@ def row(run: Run, data: Data, state: State, recent: list[float]) -> dict[str, ob
     landmarks = list(run.landmarks.values())
 
     def validated(arch: Architecture) -> float | None:
-        calibration = data.pool[:_QUICK_CALIBRATION]
+        calibration = data.pool[: _QUICK_CALIBRATION // (8 if run.plan else 1)]
         has_images = len(data.validation) > 0
         return accuracy(state.supernet, arch, calibration, data.validation) if has_images else None
 

@@ -2,19 +2,21 @@
 
 import csv
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from lutnas._util.files import read_text, write_whole
 from lutnas._util.format_version import check_version, undamaged
 from lutnas.errors import InputError
+from lutnas.nas.donors.plan import Plan
 from lutnas.nas.matchnas.settings import Settings
 from lutnas.spaces import Architecture, Domain, Space
 from lutnas.spaces.definition import read_record
+from lutnas.spaces.donors import DonorSpace
 
 FORMAT = "lutnas-run"
-VERSION = 1
+VERSION = 2  # of a run from donors. Any other is still written as 1
 DESCRIPTION = "run.json"
 METRICS_VERSION = 1
 FROM_RUN = "the run "
@@ -32,11 +34,15 @@ class _Stored:
     request: dict[str, Any]
     family: list[str]
     started_from: str | None
+    plan: Plan | None = None
 
 
 @dataclass(frozen=True)
 class Run:
-    """`family` lists the only subnets that were trained, and is empty when all were."""
+    """`family` lists the only subnets that were trained, and is empty when all were.
+
+    A run from donors has a `plan`.
+    """
 
     folder: Path
     domain: Domain
@@ -46,6 +52,7 @@ class Run:
     request: dict[str, Any]  # the options that were given
     family: list[Architecture]
     started_from: str | None
+    plan: Plan | None = None
 
     @property
     def checkpoint(self) -> Path:
@@ -64,6 +71,24 @@ class Run:
         return self.folder / "skipped.csv"
 
     @property
+    def donor_space(self) -> DonorSpace:
+        assert isinstance(self.domain.space, DonorSpace)
+        return self.domain.space
+
+    @property
+    def reach(self) -> Domain:
+        """The part of the domain that has weights."""
+        return (
+            replace(self.domain, space=self.plan.reach(self.donor_space))
+            if self.plan
+            else self.domain
+        )
+
+    @property
+    def image_side(self) -> int:
+        return self.plan.image_side if self.plan else self.domain.resolution
+
+    @property
     def is_continued(self) -> bool:
         """It began from an earlier run, whose subnets depend on the order of the channels."""
         return (self.started_from or "").startswith(FROM_RUN)
@@ -72,7 +97,9 @@ class Run:
     def landmarks(self) -> dict[str, Architecture]:
         """The paper's three sizes, or those of the family."""
         space, resolution = self.domain.space, self.domain.resolution
-        if family := sorted(self.family, key=lambda arch: arch.macs(self.domain.classes)):
+        if self.plan:
+            archs = self.plan.landmarks(self.donor_space)
+        elif family := sorted(self.family, key=lambda arch: arch.macs(self.domain.classes)):
             archs = [family[0], family[len(family) // 2], family[-1]]
         else:
             smallest = Architecture.smallest(space, resolution)
@@ -95,7 +122,7 @@ class Run:
     def write(self) -> None:
         fields = {
             "format": FORMAT,
-            "version": VERSION,
+            "version": VERSION if self.plan else 1,
             "space": self.domain.space.to_dict(),
             "resolution": self.domain.resolution,
             "classes": self.classes,
@@ -104,6 +131,7 @@ class Run:
             "request": self.request,
             "family": list(map(str, self.family)),
             "started_from": self.started_from,
+            **({"plan": asdict(self.plan)} if self.plan else {}),
         }
         write_whole({self.folder / DESCRIPTION: f"{json.dumps(fields, indent=1)}\n".encode()})
 
@@ -125,4 +153,4 @@ class Run:
             domain = Domain(run.space, run.resolution, len(run.classes))
             family = [Architecture.parse(text, run.space) for text in run.family]
         described = run.classes, run.settings, run.data_fingerprint, run.request
-        return cls(folder, domain, *described, family, run.started_from)
+        return cls(folder, domain, *described, family, run.started_from, run.plan)

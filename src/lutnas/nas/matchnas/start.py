@@ -23,7 +23,7 @@ _LABEL_REPEATS = 4  # a teacher costs more for an image than a student, so its l
 
 def begin(run: Run, data: Data, processes: ProcessGroup, on_progress: OnProgress) -> Forecast:
     """run.json is written last, so a folder that has one can always be resumed."""
-    _refuse_strangers(run)
+    refuse_strangers(run)
     settings = run.settings
     supernet, source = initial_supernet(
         run.domain, run.classes, settings.init, settings.seed, on_progress
@@ -34,7 +34,10 @@ def begin(run: Run, data: Data, processes: ProcessGroup, on_progress: OnProgress
     if settings.teacher:
         count = min(len(data.pool), WARMUP_BATCH * max(settings.warmup_steps // _LABEL_REPEATS, 1))
         teacher = Teacher(settings.teacher, data, count, processes.device)
-        seconds, start = teacher.expected_seconds(), f"{start}, taught by {settings.teacher}"
+        seconds, start = (
+            teacher.backbone.expected_seconds(),
+            f"{start}, taught by {settings.teacher}",
+        )
         state.soft_labels = torch.zeros(count, len(run.classes))  # enough to time a step
     forecast = Forecast(Steps(supernet, run, data, processes, state.soft_labels), done=0)
     on_progress(
@@ -52,9 +55,12 @@ def begin(run: Run, data: Data, processes: ProcessGroup, on_progress: OnProgress
     return forecast
 
 
-def resume(run: Run, data: Data, processes: ProcessGroup, on_progress: OnProgress) -> Forecast:
-    state = State.read(run, processes.device)
-    forecast = Forecast(Steps(state.supernet, run, data, processes, state.soft_labels), state.step)
+def resumed_steps(state: State, run: Run, data: Data, processes: ProcessGroup) -> Steps:
+    return Steps(state.supernet, run, data, processes, state.soft_labels)
+
+
+def resume(steps: Steps, state: State, on_progress: OnProgress) -> Forecast:
+    run, forecast = steps.run, Forecast(steps, state.step)
     total, left = run.settings.total_steps, duration(forecast.seconds_left(state.step))
     on_progress(
         Progress(f"{run.folder} has made {state.step} of {total} steps. Time left: {left}.")
@@ -62,7 +68,7 @@ def resume(run: Run, data: Data, processes: ProcessGroup, on_progress: OnProgres
     return forecast
 
 
-def _refuse_strangers(run: Run) -> None:
+def refuse_strangers(run: Run) -> None:
     """Other tools use these names too. Ours can be here only from a start that was cut short."""
     for path in (run.checkpoint, run.samples, run.metrics, run.skipped):
         if path.exists():

@@ -14,6 +14,15 @@ from lutnas.nas.supernet.network import Supernet
 from lutnas.nas.training import checkpoints
 
 
+def blank_supernet(run: Run) -> Supernet:
+    plan = run.plan
+    return (
+        Supernet(run.reach, hints=plan.hints, is_frozen=plan.is_frozen)
+        if plan
+        else Supernet(run.domain)
+    )
+
+
 class _Facts(msgspec.Struct):
     step: int
     recent: list[float]
@@ -38,7 +47,7 @@ class State:
         groups, facts = checkpoints.read(run.checkpoint)
         with undamaged(run.checkpoint, "Restore it from a copy."):
             return cls(
-                supernet=Supernet(run.domain).load(groups["weights"], device),
+                supernet=blank_supernet(run).load(groups["weights"], device),
                 soft_labels=groups.get("teacher", {}).get("lessons"),
                 optimiser=groups.get("optimiser", {}),
                 **msgspec.structs.asdict(msgspec.convert(facts, _Facts)),

@@ -7,6 +7,7 @@ import torch
 from lutnas.errors import InputError
 from lutnas.images.collection import Images
 from lutnas.images.split import Data
+from lutnas.nas.donors.kept import Kept
 from lutnas.nas.matchnas.run import Run
 from lutnas.nas.matchnas.state import State
 from lutnas.nas.supernet.network import Supernet
@@ -14,6 +15,7 @@ from lutnas.nas.training import checkpoints
 from lutnas.nas.training.processes import best_device
 
 CALIBRATION_IMAGES = 2000
+_CALIBRATION_PHOTOS = 320
 _MOST_BYTES = 100 * 2**20  # for each kind of image
 
 
@@ -23,6 +25,7 @@ class Trained:
     supernet: Supernet
     calibration: Images
     validation: Images
+    kept: Kept | None = None  # in a run from donors
 
     @classmethod
     def read(cls, run: Run) -> "Trained":
@@ -31,6 +34,11 @@ class Trained:
             raise InputError(
                 f"{run.folder} has made {state.step} of its {run.settings.total_steps} steps. "
                 "Run the same `lutnas train` command again to finish it."
+            )
+        if run.plan:
+            kept = Kept.read(run.samples)
+            return cls(
+                run, state.supernet, kept.studied[:_CALIBRATION_PHOTOS], kept.validation, kept
             )
         groups, _ = checkpoints.read(run.samples)
         calibration, validation = (

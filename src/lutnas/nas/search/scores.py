@@ -56,12 +56,19 @@ UNTRAINED_SCORES: dict[str, Callable[[Domain], Score]] = {
 
 
 def make_score(
-    name: str, domain: Domain, trained: "Trained | None", on_progress: OnProgress
+    name: str,
+    domain: Domain,
+    trained: "Trained | None",
+    on_progress: OnProgress,
+    agreement: Callable[[Architecture], float] | None = None,
 ) -> Score:
+    """`agreement` takes the place of that with the largest subnet."""
     if name in UNTRAINED_SCORES:
         return UNTRAINED_SCORES[name](domain)
     assert trained
-    judge = _agreement(trained) if name == "agreement" else _accuracy(trained)
+    judge = (agreement or _agreement(trained)) if name == "agreement" else _accuracy(trained)
+    if trained.run.plan:  # its candidates come from the damage of cuts, and need no solver
+        return Score(judge, lambda block: 0)
     fitted = cache(lambda: _fit_surrogate(domain, score.of, on_progress))
     score: Score = Score(judge, lambda block: fitted()[block])
     return score

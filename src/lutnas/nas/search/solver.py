@@ -3,18 +3,29 @@
 from collections.abc import Sequence
 
 from lutnas.nas.search import chains, skeletons
+from lutnas.nas.search.points import Point, prune
 from lutnas.spaces import Architecture, Domain, Limit, PerBlock
+from lutnas.spaces.donors import DonorLayout
 from lutnas.spaces.links import Chain
 
 
 def best_within(domain: Domain, score: PerBlock, limits: Sequence[Limit]) -> Architecture | None:
-    if isinstance(layout := domain.layout, Chain):
-        return chains.best_within(layout, score, limits)
-    return skeletons.best_within(domain, score, limits)
+    if not (each := _chains(domain)):
+        return skeletons.best_within(domain, score, limits)
+    optima = filter(None, (chains.best_within(chain, score, limits) for chain in each))
+    return max(optima, key=lambda arch: domain.total(arch, score), default=None)
 
 
 def pareto_front(domain: Domain, cost: PerBlock, score: PerBlock) -> list[Architecture]:
     """Every architecture that none beats on both counts, cheapest first."""
-    if isinstance(layout := domain.layout, Chain):
-        return chains.pareto_front(layout, cost, score)
-    return skeletons.pareto_front(domain, cost, score)
+    if not (each := _chains(domain)):
+        return skeletons.pareto_front(domain, cost, score)
+    archs = (arch for chain in each for arch in chains.pareto_front(chain, cost, score))
+    points = prune(Point(domain.total(a, cost), domain.total(a, score), (a,)) for a in archs)
+    return [point.choices[0] for point in points]
+
+
+def _chains(domain: Domain) -> list[Chain]:
+    if isinstance(layout := domain.layout, DonorLayout):
+        return [*layout.chains.values()]
+    return [layout] if isinstance(layout, Chain) else []

@@ -11,7 +11,7 @@ from lutnas.spaces.primitives import Conv, Node, Pool
 PERTURBATION = 0.01
 NORM_EPSILON = 1e-3
 # The mean squared slope of each activation under a standard normal input.
-_SQUARED_SLOPE = {"none": 1.0, "relu": 0.5, "hswish": 0.3585}
+_SQUARED_SLOPE = {"none": 1.0, "relu": 0.5, "relu6": 0.5, "hswish": 0.3585, "silu": 0.3795}
 
 
 def zen_score(arch: Architecture) -> float:

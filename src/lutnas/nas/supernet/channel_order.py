@@ -1,8 +1,10 @@
 """Putting the channels that matter most first, where the narrow subnets take theirs."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 
 import torch
+from torch import Tensor
 
 from lutnas.nas.supernet.network import Supernet
 from lutnas.spaces import Architecture, Graph
@@ -10,10 +12,15 @@ from lutnas.spaces.primitives import INPUT, Conv, Node
 
 
 @torch.no_grad()
-def sort_channels(supernet: Supernet) -> None:
-    """By the L1 norm of the columns that read each. The largest subnet's output is unchanged."""
+def sort_channels(
+    supernet: Supernet, graph: Graph | None = None, usefulness: Mapping[str, Tensor] | None = None
+) -> None:
+    """By the `usefulness` of the nodes that it names, or else by the L1 norm of their readers.
+
+    The output of `graph`, by default the largest subnet, is unchanged.
+    """
     domain, weights = supernet.domain, supernet.weights
-    graph = Architecture.largest(domain.space, domain.resolution).graph(domain.classes)
+    graph = graph or Architecture.largest(domain.space, domain.resolution).graph(domain.classes)
     group_of, main_path = _tied_channels(graph), set(graph.main_path())
     writers, readers = defaultdict(list), defaultdict(list)
     for node in graph.nodes:
@@ -23,15 +30,17 @@ def sort_channels(supernet: Supernet) -> None:
             readers[group_of[node.inputs[0]]].append(node)
     del readers[group_of[INPUT]]
 
+    known = {group_of[name]: values for name, values in (usefulness or {}).items()}
     for group, nodes in readers.items():
         judges = [node for node in nodes if node in main_path] or nodes
         columns = [weights[f"{node.name}.weight"].transpose(0, 1).flatten(1) for node in judges]
-        order = torch.cat(columns, 1).abs().sum(1).argsort(descending=True, stable=True)
+        worth = known.get(group, torch.cat(columns, 1).abs().sum(1))
+        order = worth.argsort(descending=True, stable=True)
         for node in nodes:
             weight = weights[f"{node.name}.weight"]
             weight.copy_(weight[:, order])
         for node in writers[group]:
-            for role in ("weight", "bias", "scale"):
+            for role in ("weight", "bias", "scale", "mean", "variance"):
                 if (rows := weights.get(f"{node.name}.{role}")) is not None:
                     rows.copy_(rows[order])
 

@@ -1,7 +1,7 @@
 """The supernet: a subnet's graph, run on the leading channels of shared weights.
 
 It keeps no batch-norm statistics, since they would be wrong for any one subnet. It normalises by
-each batch, and `subnets.extract` measures a subnet's own.
+each batch, and `subnets.extract` measures a subnet's own. A frozen one keeps its donors' instead.
 """
 
 from collections import defaultdict
@@ -13,10 +13,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from lutnas.nas.supernet.convolution import convolve
+from lutnas.runtimes.equalise import has_own_gate
 from lutnas.runtimes.pytorch.module import ACTIVATIONS
+from lutnas.runtimes.quantise import MATTERS, Grid
 from lutnas.spaces import Architecture, Domain, Graph
 from lutnas.spaces.blocks import lower
-from lutnas.spaces.primitives import INPUT, Add, Conv, Linear, Node, Pool, Scale
+from lutnas.spaces.primitives import INPUT, Add, Conv, Linear, MaxPool, Node, Pool, Scale
 
 NORM_EPSILON = 1e-5
 DROPOUT = 0.1
@@ -26,15 +28,22 @@ Watcher = Callable[[str, Tensor], None]
 
 
 class Supernet:
-    """`weights` holds, for a node, `.weight`, `.bias`, batch norm's `.scale`, and `.toK`."""
+    """`weights` holds, for a node, `.weight`, `.bias`, batch norm's `.scale`, and `.toK`.
 
-    def __init__(self, domain: Domain, seed: int = 0) -> None:
-        self.domain = domain
+    A frozen one also holds `.mean` and `.variance`. `hints` are outputs after the classes, which
+    only training reads.
+    """
+
+    def __init__(
+        self, domain: Domain, seed: int = 0, hints: int = 0, is_frozen: bool = False
+    ) -> None:
+        self.domain, self.outputs, self.is_frozen = domain, domain.classes + hints, is_frozen
+        self.rounds_to_int8 = False  # those maps that equalising cannot help
         self.weights: dict[str, Tensor] = {}
         self._kernels: dict[str, list[int]] = {}  # from the largest down
         generator = torch.Generator().manual_seed(seed)
         variants = defaultdict(list)
-        for position, block in domain.layout.placements():
+        for position, block in domain.space.layout(domain.resolution, self.outputs).placements():
             for node in lower({position: block}).nodes:
                 if node.weight_shape:
                     variants[node.name].append(node)
@@ -92,8 +101,10 @@ class Supernet:
                     )
                 case Pool():
                     value = source.mean((2, 3), keepdim=True)
-                case Add():
-                    value = source + others[0]
+                case MaxPool(kernel, stride) as pool:
+                    value = functional.max_pool2d(source, kernel, stride, pool.padding)
+                case Add(relu):
+                    value = (source + others[0]).relu_() if relu else source + others[0]
                 case Scale():
                     value = source * others[0]
             if gates and node.name in gates:
@@ -122,7 +133,16 @@ class Supernet:
         if watch:
             watch(node.name, value)
         scale = self.vector(node, "scale")
-        value = functional.batch_norm(value, None, None, scale, bias, True, eps=NORM_EPSILON)
+        mean, variance = (
+            self.vector(node, role).detach() if self.is_frozen else None
+            for role in ("mean", "variance")
+        )
+        value = functional.batch_norm(
+            value, mean, variance, scale, bias, not self.is_frozen, eps=NORM_EPSILON
+        )
+        if self.rounds_to_int8 and conv.activation in ("hswish", "silu") and not has_own_gate(node):
+            value = _rounded(value.clamp(min=MATTERS[conv.activation][0]))
+            return _rounded(ACTIVATIONS[conv.activation](value))
         return ACTIVATIONS[conv.activation](value)
 
     def _add_layer(self, name: str, nodes: list[Node], generator: torch.Generator) -> None:
@@ -136,6 +156,9 @@ class Supernet:
         self.weights[f"{name}.bias"] = torch.zeros(shape[0])
         if isinstance(op, Conv) and op.norm:
             self.weights[f"{name}.scale"] = torch.ones(shape[0])
+            if self.is_frozen:
+                self.weights[f"{name}.mean"] = torch.zeros(shape[0])
+                self.weights[f"{name}.variance"] = torch.ones(shape[0])
         kernels = {node.op.kernel for node in nodes if isinstance(node.op, Conv)}
         self._kernels[name] = sorted(kernels, reverse=True)
         for size in self._kernels[name][1:]:
@@ -145,6 +168,12 @@ class Supernet:
 def _leading(tensor: Tensor, dimension: int, size: int) -> Tensor:
     """Even a slice of everything would cost a copy on the way back."""
     return tensor if tensor.shape[dimension] == size else tensor.narrow(dimension, 0, size)
+
+
+def _rounded(value: Tensor) -> Tensor:
+    """To 256 levels over the batch's range. Gradients pass straight through."""
+    scale, zero = Grid.spanning(*map(float, value.detach().aminmax()))
+    return torch.fake_quantize_per_tensor_affine(value.float(), scale, zero, -128, 127)
 
 
 def _drop_out(features: Tensor, generator: torch.Generator | None) -> Tensor:

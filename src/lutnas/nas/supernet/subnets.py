@@ -17,8 +17,8 @@ _NEGLIGIBLE = 1e-15  # smaller weights breed denormals, which would slow the shi
 
 
 def batch_size(resolution: int) -> int:
-    """200, as in Once-for-All, or fewer large images."""
-    return min(200, max(16, 200 * 112**2 // resolution**2))
+    """200, as in Once-for-All, or fewer large images, whose maps would not stay in the cache."""
+    return min(200, max(32, 200 * 64**2 // resolution**2))
 
 
 @torch.no_grad()
@@ -43,7 +43,7 @@ def accuracy(supernet: Supernet, arch: Architecture, calibration: Images, test: 
     module = to_module(extract(supernet, arch, calibration)).to(supernet.device)
     right = 0
     for batch in test.batches(batch_size(arch.resolution)):
-        guesses = module(plain(batch.pixels(), supernet.device)).argmax(1)
+        guesses = module(plain(batch.pixels(), supernet.device, arch.resolution)).argmax(1)
         right += int((guesses.cpu().numpy() == batch.labels).sum())
     return 100 * right / len(test)
 
@@ -52,12 +52,20 @@ def accuracy(supernet: Supernet, arch: Architecture, calibration: Images, test: 
 def probabilities(supernet: Supernet, arch: Architecture, images: Images) -> Tensor:
     """Normalised by the batches themselves, which saves a pass. Give them in random order."""
     batches = images.batches(batch_size(arch.resolution))
-    logits = [supernet(arch, plain(batch.pixels(), supernet.device)) for batch in batches]
+    logits = [
+        supernet(arch, plain(batch.pixels(), supernet.device, arch.resolution)) for batch in batches
+    ]
     return torch.cat(logits).softmax(1).cpu()
 
 
 def _statistics(supernet: Supernet, arch: Architecture, images: Images) -> dict[str, Tensor]:
     """Each batch norm's variance and mean, averaged over batches."""
+    if supernet.is_frozen:
+        return {
+            node.name: torch.stack([supernet.vector(node, role) for role in ("variance", "mean")])
+            for node in arch.graph(supernet.domain.classes).nodes
+            if f"{node.name}.mean" in supernet.weights
+        }
     totals: dict[str, Tensor] = defaultdict(lambda: torch.zeros((), device=supernet.device))
 
     def watch(name: str, value: Tensor) -> None:
@@ -67,5 +75,5 @@ def _statistics(supernet: Supernet, arch: Architecture, images: Images) -> dict[
         totals[name] = totals[name] + share * torch.stack([variance, mean.flatten()])
 
     for batch in images.batches(batch_size(arch.resolution)):
-        supernet(arch, plain(batch.pixels(), supernet.device), watch=watch)
+        supernet(arch, plain(batch.pixels(), supernet.device, arch.resolution), watch=watch)
     return dict(totals)

@@ -1,6 +1,7 @@
 """The optimiser that all training shares."""
 
 from collections.abc import Iterable, Mapping
+from itertools import product
 from typing import Any
 
 import torch
@@ -9,17 +10,24 @@ from torch import Tensor
 from lutnas.errors import RunError
 
 
-def new_optimiser(weights: Mapping[str, Tensor], weight_decay: float) -> torch.optim.Optimizer:
-    """Only weights decay: no bias, batch norm or kernel transform."""
-    decayed = [w.requires_grad_() for name, w in weights.items() if name.endswith(".weight")]
-    others = [w.requires_grad_() for name, w in weights.items() if not name.endswith(".weight")]
-    groups: list[dict[str, Any]] = [{"params": decayed, "weight_decay": weight_decay}]
-    return torch.optim.AdamW([*groups, {"params": others}], weight_decay=0, fused=True)
+def new_optimiser(
+    weights: Mapping[str, Tensor], weight_decay: float, factors: Mapping[str, float] | None = None
+) -> torch.optim.Optimizer:
+    """Only weights decay: no bias, batch norm or kernel transform.
+
+    `factors` multiply the learning rate, by the start of a weight's name.
+    """
+    groups: list[dict[str, Any]] = []
+    for (start, factor), decays in product((factors or {"": 1.0}).items(), (True, False)):
+        own = [n for n in weights if n.startswith(start) and n.endswith(".weight") == decays]
+        params = [weights[name].requires_grad_() for name in own]
+        groups.append({"params": params, "weight_decay": weight_decay * decays, "factor": factor})
+    return torch.optim.AdamW(groups, fused=True)
 
 
 def step_at_rate(optimiser: torch.optim.Optimizer, learning_rate: float) -> None:
     for group in optimiser.param_groups:
-        group["lr"] = learning_rate
+        group["lr"] = learning_rate * group["factor"]
     optimiser.step()
 
 

@@ -22,6 +22,8 @@ class Code(IntEnum):
     DEPTHWISE_CONV_2D = 4
     DEQUANTIZE = 6
     FULLY_CONNECTED = 9
+    LOGISTIC = 14
+    MAX_POOL_2D = 17
     MUL = 18
     PAD = 34
     MEAN = 40
@@ -32,6 +34,7 @@ class Code(IntEnum):
 _OPTION_TYPES = {
     Code.CONV_2D: 1,
     Code.DEPTHWISE_CONV_2D: 2,
+    Code.MAX_POOL_2D: 5,
     Code.FULLY_CONNECTED: 8,
     Code.ADD: 11,
     Code.MUL: 21,

@@ -2,15 +2,16 @@
 
 import numpy as np
 
+from lutnas.runtimes.equalise import has_own_gate
 from lutnas.runtimes.litert.flatbuffer import Code, Fields, File, Quantisation
 from lutnas.runtimes.model import Model
-from lutnas.runtimes.quantise import Grid, activation_grids, before_activation, quantise
+from lutnas.runtimes.quantise import Calibrated, Grid, before_activation, calibrated, quantise
 from lutnas.runtimes.weights import Parameters
-from lutnas.spaces.primitives import INPUT, Add, Conv, Linear, Node, Pool, Scale, Shape
+from lutnas.spaces.primitives import INPUT, Add, Conv, Linear, MaxPool, Node, Pool, Scale, Shape
 
 _ROOT_6 = 6**0.5
 _SAME, _VALID = 0, 1
-_FUSED = {"none": 0, "hswish": 0, "relu": 1, "hsigmoid": 3}  # nothing, ReLU, ReLU6
+_FUSED = {"relu": 1, "relu6": 3, "hsigmoid": 3}  # ReLU, and ReLU6 twice
 
 
 def write(model: Model) -> bytes:
@@ -19,9 +20,10 @@ def write(model: Model) -> bytes:
 
 class _Writer:
     def __init__(self, model: Model) -> None:
-        self.model = model
         self.int8 = model.precision == "int8"
-        self.grids = activation_grids(model) if self.int8 else {}
+        self.model, self.grids, self.factors = (
+            calibrated(model) if self.int8 else Calibrated(model, {}, {})
+        )
         graph = model.graph
         self.file = File((2 if self.int8 else 4) * graph.params + 2048 * len(graph.nodes))
 
@@ -50,8 +52,12 @@ class _Writer:
             case Pool():
                 axes = self.file.constant(f"{node.name}.axes", np.array([1, 2], np.int32))
                 return self.emit(Code.MEAN, [*inputs, axes], node, [("Bool", True)])
-            case Add():
-                return self.emit(Code.ADD, inputs, node)
+            case MaxPool(kernel, stride) as pool:
+                source, padding = self.padded(node, pool, inputs[0])
+                window = [("Int32", stride)] * 2 + [("Int32", kernel)] * 2
+                return self.emit(Code.MAX_POOL_2D, [source], node, [("Int8", padding), *window])
+            case Add(relu):
+                return self.emit(Code.ADD, inputs, node, [("Int8", relu * _FUSED["relu"])])
             case Scale():
                 return self.emit(Code.MUL, inputs, node)
 
@@ -67,7 +73,7 @@ class _Writer:
             raw_grid = raw_grid._replace(scale=raw_grid.scale / _ROOT_6)
         order = (1, 2, 3, 0) if conv.depthwise else (0, 2, 3, 1)
         options = [("Int8", padding), ("Int32", conv.stride), ("Int32", conv.stride)]
-        options += [("Int32", 1)] * conv.depthwise + [("Int8", _FUSED[conv.activation])]
+        options += [("Int32", 1)] * conv.depthwise + [("Int8", _FUSED.get(conv.activation, 0))]
         raw = self.file.operator(
             Code.DEPTHWISE_CONV_2D if conv.depthwise else Code.CONV_2D,
             [source, *self.parameters(node, Parameters(weight, bias), order)],
@@ -78,9 +84,19 @@ class _Writer:
             return self.hard_swish(node, raw)
         if conv.activation == "hsigmoid":
             return self.emit(Code.MUL, [raw, self.scalar(f"{node.name}.sixth", 1 / 6)], node)
+        if conv.activation == "sigmoid":
+            return self.emit(Code.LOGISTIC, [raw], node)
+        if conv.activation == "silu":
+            name = f"{node.name}.gate"
+            gate = self.tensor(name, self.dimensions_of(node), self.grids.get(name))
+            return self.emit(
+                Code.MUL,
+                [raw, self.file.operator(Code.LOGISTIC, [self.unscaled(node, raw, 8)], gate)],
+                node,
+            )
         return raw
 
-    def padded(self, node: Node, conv: Conv, source: int) -> tuple[int, int]:
+    def padded(self, node: Node, conv: Conv | MaxPool, source: int) -> tuple[int, int]:
         """SAME padding starts a pixel later than PyTorch's at stride 2 on an even size."""
         (channels, size), reach = node.source, conv.padding
         if max((node.shape.size - 1) * conv.stride + conv.kernel - size, 0) // 2 == reach:
@@ -113,8 +129,19 @@ class _Writer:
         # XNNPACK has no int8 hard-swish. With u = x / sqrt(6), which the convolution gives, it is
         # u * clamp(u + sqrt(6) / 2, 0, sqrt(6)), and the ends of the sum's grid are that clamp.
         gate = self.tensor(f"{node.name}.gate", self.dimensions_of(node), Grid.spanning(0, _ROOT_6))
-        self.file.operator(Code.ADD, [raw, self.scalar(f"{node.name}.shift", _ROOT_6 / 2)], gate)
+        shift = self.scalar(f"{node.name}.shift", _ROOT_6 / 2)
+        self.file.operator(Code.ADD, [self.unscaled(node, raw, _ROOT_6 / 2), shift], gate)
         return self.emit(Code.MUL, [raw, gate], node)
+
+    def unscaled(self, node: Node, raw: int, reach: float) -> int:
+        """What a gate reads: without equalising's factors, and out to where the gate is flat."""
+        if not (self.int8 and has_own_gate(node)):
+            return raw
+        inverses = np.rint(127 / self.factors[node.name]).astype(np.int8)
+        factors = self.file.constant(f"{node.name}.inverses", inverses, Quantisation([1 / 127]))
+        grid = Grid.spanning(-1.02 * reach, 1.02 * reach)
+        result = self.tensor(f"{node.name}.unscaled", self.dimensions_of(node), grid)
+        return self.file.operator(Code.MUL, [raw, factors], result)
 
     def scalar(self, name: str, value: float) -> int:
         if self.int8:

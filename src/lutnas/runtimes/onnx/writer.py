@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import GraphProto, ModelProto, TensorProto, helper
 
+from lutnas.runtimes.equalise import has_own_gate
 from lutnas.runtimes.model import Model
-from lutnas.runtimes.quantise import activation_grids, before_activation, quantise
-from lutnas.spaces.primitives import INPUT, Add, Conv, Linear, Node, Pool, Scale
+from lutnas.runtimes.quantise import before_activation, calibrated, quantise
+from lutnas.spaces.primitives import INPUT, Add, Conv, Linear, MaxPool, Node, Pool, Scale
 
 # Older Android builds of the runtime refuse anything newer.
 IR_VERSION = 8
@@ -41,16 +42,11 @@ class _Writer:
     def operation(self, node: Node, inputs: list[str]) -> str:
         match node.op:
             case Conv() as conv:
-                raw = self.emit(
-                    "Conv",
-                    [*inputs, *self.parameters(node)],
-                    f"{node.name}.raw",
-                    kernel_shape=[conv.kernel] * 2,
-                    strides=[conv.stride] * 2,
-                    pads=[conv.padding] * 4,
-                    group=conv.groups,
-                )
+                sources, window = [*inputs, *self.parameters(node)], _window(conv)
+                raw = self.emit("Conv", sources, f"{node.name}.raw", **window, group=conv.groups)
                 return self.activation(node, conv, raw)
+            case MaxPool() as pool:
+                return self.emit("MaxPool", inputs, node.name, **_window(pool))
             case Linear():
                 flat = self.settle(
                     self.emit("Flatten", inputs, f"{node.name}.flat"), node.inputs[0]
@@ -58,6 +54,8 @@ class _Writer:
                 return self.emit("Gemm", [flat, *self.parameters(node)], node.name, transB=1)
             case Pool():
                 return self.emit("GlobalAveragePool", inputs, node.name)
+            case Add(relu=True):
+                return self.emit("Relu", [self.emit("Add", inputs, f"{node.name}.sum")], node.name)
             case Add():
                 return self.emit("Add", inputs, node.name)
             case Scale():
@@ -69,6 +67,15 @@ class _Writer:
                 return raw
             case "relu":
                 return self.emit("Relu", [raw], node.name)
+            case "relu6":
+                ends = [self.constant(f"{node.name}.{n}", np.array(n, np.float32)) for n in (0, 6)]
+                return self.emit("Clip", [raw, *ends], node.name)
+            case "sigmoid":
+                return self.emit("Sigmoid", [self.settle(raw, before_activation(node))], node.name)
+            case "silu":
+                source, gate = self.settle(raw, before_activation(node)), f"{node.name}.gate"
+                gate = self.settle(self.emit("Sigmoid", [source], gate), gate)
+                return self.emit("Mul", [source, gate], node.name)
             case "hswish":
                 return self.emit(
                     "HardSwish", [self.settle(raw, before_activation(node))], node.name
@@ -135,7 +142,24 @@ class _Int8Writer(_Writer):
 
     def __init__(self, model: Model) -> None:
         super().__init__(model)
-        self.grids = activation_grids(model)
+        self.model, self.grids, self.factors = calibrated(model)
+
+    def activation(self, node: Node, conv: Conv, raw: str) -> str:
+        if not has_own_gate(node):
+            return super().activation(node, conv, raw)
+        source = self.settle(raw, before_activation(node))
+        inverses = self.constant(
+            f"{node.name}.inverses", 1 / self.factors[node.name][:, None, None]
+        )
+        unscaled, gate = (
+            self.emit("Mul", [source, inverses], f"{node.name}.unscaled"),
+            f"{node.name}.gate",
+        )
+        if conv.activation == "silu":
+            self.emit("Sigmoid", [unscaled], gate)
+        else:
+            self.emit("HardSigmoid", [unscaled], gate, alpha=1 / 6, beta=0.5)
+        return self.emit("Mul", [source, gate], node.name)
 
     def settle(self, value: str, tensor: str) -> str:
         scale, zero = self.grids[tensor]
@@ -163,6 +187,10 @@ class _Int8Writer(_Writer):
             self.constant(f"{name}.zero", np.zeros(len(scales), values.dtype)),
         ]
         return self.emit("DequantizeLinear", inputs, name, axis=0)
+
+
+def _window(op: Conv | MaxPool) -> dict[str, list[int]]:
+    return {"kernel_shape": [op.kernel] * 2, "strides": [op.stride] * 2, "pads": [op.padding] * 4}
 
 
 def _field_start(number: int, length: int) -> bytes:

@@ -10,11 +10,24 @@ from torch.nn import functional
 
 from lutnas.runtimes.model import Model
 from lutnas.runtimes.weights import Array
-from lutnas.spaces.primitives import INPUT, Activation, Add, Conv, Linear, Node, Pool, Scale
+from lutnas.spaces.primitives import (
+    INPUT,
+    Activation,
+    Add,
+    Conv,
+    Linear,
+    MaxPool,
+    Node,
+    Pool,
+    Scale,
+)
 
 ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
     "none": lambda x: x,
     "relu": functional.relu,
+    "relu6": functional.relu6,
+    "silu": functional.silu,
+    "sigmoid": torch.sigmoid,
     "hswish": functional.hardswish,
     "hsigmoid": functional.hardsigmoid,
 }
@@ -41,8 +54,12 @@ def to_module(model: Model) -> fx.GraphModule:
                 value = graph.call_module(name, (graph.call_function(torch.flatten, (*inputs, 1)),))
             case Pool():
                 value = graph.call_function(functional.adaptive_avg_pool2d, (*inputs, 1))
-            case Add():
+            case MaxPool(kernel, stride) as pool:
+                window = {"kernel_size": kernel, "stride": stride, "padding": pool.padding}
+                value = graph.call_function(functional.max_pool2d, inputs, {**window})
+            case Add(relu):
                 value = graph.call_function(torch.add, inputs)
+                value = graph.call_function(functional.relu, (value,)) if relu else value
             case Scale():
                 value = graph.call_function(torch.mul, inputs)
         value.meta["tensor"] = node.name

@@ -10,12 +10,18 @@ from collections import Counter
 from lutnas.runtimes.model import Model
 from lutnas.runtimes.pytorch.shape import EXTRA_FILE
 from lutnas.runtimes.pytorch_mobile.archive import Archive, Global, Instance
-from lutnas.spaces.primitives import INPUT, Add, Conv, Linear, Node, Pool, Scale
+from lutnas.spaces.primitives import INPUT, Add, Conv, Linear, MaxPool, Node, Pool, Scale
 
 BYTECODE_VERSION = 8
 _CLASS = Global("__torch__", "Network")
 _CONTEXTS = "__torch__.torch.classes.xnnpack"
-_ACTIVATIONS = {"hswish": "aten::hardswish_", "hsigmoid": "aten::hardsigmoid_"}
+_ACTIVATIONS = {
+    "hswish": "aten::hardswish_",
+    "hsigmoid": "aten::hardsigmoid_",
+    "silu": "aten::silu_",
+    "sigmoid": "aten::sigmoid_",
+}
+_CLAMPS = {"relu": (0.0, None), "relu6": (0.0, 6.0)}
 
 
 def write(model: Model) -> bytes:
@@ -66,7 +72,7 @@ class _Forward:
         match node.op:
             case Conv() as conv:
                 geometry = ([conv.stride] * 2, [conv.padding] * 2, [1, 1])
-                clamp = (0.0 if conv.activation == "relu" else None, None)
+                clamp = _CLAMPS.get(conv.activation, (None, None))
                 state = (*self.model.weights[node.name], *geometry, conv.groups, *clamp)
                 packed = Instance(Global(_CONTEXTS, "Conv2dOpContext"), state)
                 self.call("prepacked::conv2d_clamp_run", packed)
@@ -81,8 +87,12 @@ class _Forward:
                 )
             case Pool():
                 self.call("aten::adaptive_avg_pool2d", [1, 1])
-            case Add():
+            case MaxPool(kernel, stride) as pool:
+                self.call("aten::max_pool2d", [kernel] * 2, [stride] * 2, [pool.padding] * 2)
+            case Add(relu):
                 self.call("aten::add.Tensor", tensors=2)
+                if relu:
+                    self.call("aten::relu_")
             case Scale():
                 self.call("aten::mul.Tensor", tensors=2)
 

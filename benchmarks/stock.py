@@ -1,0 +1,70 @@
+"""What a user makes alone: a stock timm network, fine-tuned and exported with none of our training.
+
+    python benchmarks/stock.py FOLDER MODEL SIDE SEED OUT.onnx [RUN | untrained]
+
+A linear head is fitted first. Then come 200 steps of AdamW at 1e-4 on the labels, with batch norm's
+own statistics. With RUN, it is 700 steps at 2e-4 on the soft labels of that run's teacher.
+"""
+
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from lutnas.images import views
+from lutnas.images.layouts import read_catalogue
+from lutnas.images.reader import ImageReader
+from lutnas.nas.donors.kept import Kept
+from lutnas.nas.training.linear_head import fit_head
+from lutnas.progress import ignore
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from real_timm import import_timm
+
+BATCH = 24
+
+
+def main(folder, model, side, seed, out, run=None):
+    side, rng, labelled = int(side), np.random.default_rng(int(seed)), Path(folder, "labelled.zip")
+    images, classes = ImageReader(192, ignore).for_training(
+        labelled, read_catalogue(labelled, "train")
+    )
+    targets = functional.one_hot(torch.as_tensor(images.labels)).float()
+    net = import_timm().create_model(model, pretrained=True, num_classes=0).eval()
+    net = net.to(memory_format=torch.channels_last)
+
+    @torch.no_grad()
+    def outputs(images):
+        return torch.cat([net(views.plain(b.pixels(), side=side)) for b in images.batches(32)])
+
+    net = torch.nn.Sequential(net, fit_head(outputs(images), targets, penalty=0.5)).eval()
+    steps, rate = (700, 2e-4) if run else (200, 1e-4)
+    if run == "untrained":  # only to be timed
+        steps = 0
+    elif run:
+        kept = Kept.read(Path(run, "images.safetensors"))
+        images, targets = kept.studied, kept.targets["studied"][kept.rows, : len(classes)]
+    optimiser = torch.optim.AdamW(net.parameters(), rate, fused=True)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, rate, total_steps=max(steps, 2))
+    for _ in range(steps):
+        rows = rng.choice(len(images), BATCH, replace=False)
+        crops = views.to_tensor(views.cropped(images[rows].pixels(), rng, side, 0.62))
+        logits = net(views.normalised(views.weak(crops, rng, flip=True, shift=0)))
+        optimiser.zero_grad()
+        functional.cross_entropy(logits, targets[rows]).backward()
+        optimiser.step()
+        schedule.step()
+    test = ImageReader(side, ignore).for_testing(Path(folder, "test.zip"), classes)
+    accuracy = 100 * float(np.mean(outputs(test).argmax(1).numpy() == test.labels))
+    net = net.to(memory_format=torch.contiguous_format)
+    torch.onnx.export(
+        net, (torch.zeros(1, 3, side, side),), out, external_data=False, verbose=False
+    )
+    print(json.dumps(accuracy))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

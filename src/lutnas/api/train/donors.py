@@ -1,0 +1,150 @@
+"""The default for photos: a run that starts from pretrained donors, with a teacher."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from lutnas._util.units import milliseconds
+from lutnas.api.options import Options, StrPath
+from lutnas.api.tables.attach import select
+from lutnas.api.winner.budget import LatencyBudget
+from lutnas.errors import InputError
+from lutnas.images.split import Data
+from lutnas.nas.donors import plan
+from lutnas.nas.donors.teaching import HINTS
+from lutnas.nas.matchnas.initial_weights import earlier_run
+from lutnas.nas.matchnas.run import Run
+from lutnas.nas.matchnas.settings import METHODS, Settings
+from lutnas.nas.pretrained.hub import is_obtainable, needs_download
+from lutnas.nas.pretrained.timm import read_donor
+from lutnas.progress import OnProgress, Progress
+from lutnas.spaces import Architecture, Domain, load_space
+from lutnas.spaces.donors import DonorSpace
+
+THUMBNAIL = 64  # px; larger images are photos
+_HIGHEST = {"cpu": 192, "cuda": 256}  # px, in training
+_FEW_IMAGES = 600  # with fewer, the donor's batch-norm statistics are better than any new ones
+_COMMON = {"subnets": 2, "shift": 0.0, "weight_decay": 0.02, "warmup_steps": 0}
+_TAUGHT = {"steps": 900, "batch": 4, "mu": 5, "learning_rate": 7e-4}
+_UNTAUGHT = {"steps": 400, "batch": 8, "mu": 3, "learning_rate": 2e-4, "threshold": 0.9}
+_FROZEN = {"steps": 300, "learning_rate": 6e-5}
+_OFFLINE = (
+    "Cannot download {name}, so {loss}. To supply it, run `hf download {name} --local-dir FOLDER` "
+    "on a computer that is online, copy the folder here, and give it as {option} FOLDER."
+)
+
+
+@dataclass(frozen=True)
+class DonorRequest:
+    """`sources` are those of the space's donors, by name."""
+
+    space: DonorSpace
+    sources: dict[str, str]
+    teacher: str | None
+    image_side: int
+
+    @classmethod
+    def of(
+        cls, given: dict[str, Any], side: float, on_progress: OnProgress
+    ) -> "DonorRequest | None":
+        """None where the options, the images or the connection call for another kind of run."""
+        init, earlier = given.get("init", "auto"), earlier_run(given.get("init", "auto"))
+        space = load_space(given.get("space", plan.SPACE))
+        if not isinstance(space, DonorSpace):
+            return None
+        is_classic = (
+            given.keys() & {"preset", "narrow", "arch"}
+            or given.get("method") == "fixmatch"
+            or init == "none"
+            or (earlier and not earlier.plan)
+        )
+        if is_classic and "space" in given:
+            raise InputError(
+                f"{space.name} starts from its donors, with no --preset, --narrow, fixmatch or "
+                "other --init. Leave those out, or choose an mbv3 space."
+            )
+        is_small = min(side, given.get("resolution", side)) <= THUMBNAIL
+        if is_classic or (is_small and "space" not in given and not earlier):
+            return None
+
+        labels_only = not METHODS[given.get("method", "matchnas")].labeller
+        teacher = given.get("teacher", "none" if labels_only else plan.TEACHER)
+        sources = {d.name: plan.STOCK[d.name].source for d in space.donors if d.name in plan.STOCK}
+        unlikely = [] if "latency" in given else [plan.STOCK["efficientnet_b0"].source]
+        likely = [each for each in sources.values() if each not in unlikely]
+        _announce([*(likely if init == "auto" else [init]), *{teacher} - {"none"}], on_progress)
+        if earlier and earlier.plan:
+            space, sources = earlier.donor_space, {each.donor: init for each in earlier.plan.pupils}
+        elif init != "auto":
+            donor = read_donor(init).donor
+            if twin := next((d for d in space.donors if d.blocks == donor.blocks), None):
+                donor = twin  # so that the same table serves
+            else:
+                space = DonorSpace.of((donor,), space.resolutions)
+            sources = {donor.name: init}
+        elif not sources:
+            raise InputError(f"The donors of {space.name} are not known. Give one as --init.")
+        elif not is_obtainable(first := next(iter(sources.values()))):
+            loss = "this run learns from scratch at 32 px, and will be far less accurate"
+            on_progress(Progress(_OFFLINE.format(name=first, loss=loss, option="--init")))
+            return None
+        if "teacher" not in given and teacher != "none" and not is_obtainable(teacher):
+            loss = "there is no teacher, which costs several points of accuracy"
+            on_progress(Progress(_OFFLINE.format(name=teacher, loss=loss, option="--teacher")))
+            teacher = "none"
+        if resolution := given.get("resolution"):
+            space = DonorSpace.of(space.donors, (resolution,))
+        image_side = max(min(round(side), 224), resolution or THUMBNAIL)
+        return cls(space, sources, None if teacher == "none" else teacher, image_side)
+
+    def new_run(
+        self,
+        folder: Path,
+        given: dict[str, Any],
+        overrides: dict[str, Any],
+        classes: list[str],
+        data: Data,
+        store: StrPath | None,
+        on_progress: OnProgress,
+    ) -> Run:
+        domain = Domain(self.space, self.space.resolutions[-1], len(classes))
+        pairs = zip(given.get("device", []), given.get("latency", []), strict=True)
+        budgets = [_fits(*pair, domain, store, on_progress) for pair in pairs]
+        highest = _HIGHEST["cuda" if torch.cuda.is_available() else "cpu"]
+        pupils = plan.pupils_for(self.space, self.sources, budgets, min(highest, self.image_side))
+        earlier = earlier_run(pupils[0].source)
+        is_frozen = (
+            earlier.plan.is_frozen if earlier and earlier.plan else len(data.pool) < _FEW_IMAGES
+        )
+        defaults = (
+            _COMMON | (_TAUGHT if self.teacher else _UNTAUGHT) | (_FROZEN if is_frozen else {})
+        )
+        defaults["batch"] = max(defaults["batch"], 2 * int(os.environ.get("WORLD_SIZE", 1)))
+        settings = Settings(**{**defaults, **overrides, "teacher": self.teacher})
+        chosen = plan.Plan(pupils, self.image_side, is_frozen, HINTS if self.teacher else 0)
+        start = " and ".join(dict.fromkeys(pupil.source for pupil in pupils))
+        return Run(folder, domain, classes, settings, data.fingerprint, given, [], start, chosen)
+
+
+def _announce(sources: list[str], on_progress: OnProgress) -> None:
+    sized = [
+        f"{source} ({plan.MEGABYTES[source]} MB)" if source in plan.MEGABYTES else source
+        for source in sources
+        if needs_download(source)
+    ]
+    if sized:
+        on_progress(Progress(f"To download from Hugging Face, once: {', '.join(sized)}."))
+
+
+def _fits(
+    device: str, latency: str, domain: Domain, store: StrPath | None, on_progress: OnProgress
+) -> Callable[[Architecture], bool]:
+    query = replace(select(device, Options(store=store)).within(domain), follows=True)
+    limits = LatencyBudget.prepare(
+        query, milliseconds(latency), "median", True, on_progress
+    ).limits()
+    return lambda arch: domain.fits(arch, limits)

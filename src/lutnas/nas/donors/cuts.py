@@ -1,0 +1,59 @@
+"""Cutting a donor where it hurts least."""
+
+from collections.abc import Mapping, Sequence
+from random import Random
+
+import torch
+from torch import Tensor
+
+from lutnas.nas.search.chains import best_within
+from lutnas.nas.supernet.channel_order import sort_channels
+from lutnas.nas.supernet.network import Supernet
+from lutnas.spaces import Architecture, Limit
+from lutnas.spaces.donors import DonorChain
+
+DEEPEST = 0.6  # of a donor's cost. Below that, a lower resolution or a smaller donor does better
+_MIDDLES = (".expand", ".depthwise", ".middle")
+
+Damage = Mapping[str, Tensor]
+
+
+def sort_by_usefulness(supernet: Supernet, chain: DonorChain, images: Tensor, outputs: int) -> None:
+    """Middle channels, by how much the outputs change with each."""
+    graph, generator = chain.whole.graph(outputs), torch.Generator().manual_seed(0)
+    gates = {
+        node.name: images.new_ones(len(images), node.shape.channels, 1, 1).requires_grad_()
+        for node in graph.nodes
+        if node.name.endswith(_MIDDLES)
+    }
+    result = supernet.run(graph, images, gates=gates)
+    direction = torch.randn(result.shape, generator=generator).to(result.device)
+    slopes = torch.autograd.grad((result * direction).sum(), list(gates.values()))
+    usefulness = {name: s.square().sum((0, 2, 3)) for name, s in zip(gates, slopes, strict=True)}
+    sort_channels(supernet, graph, usefulness)
+
+
+@torch.no_grad()
+def measure_damage(
+    supernet: Supernet, chain: DonorChain, images: Tensor, outputs: int
+) -> dict[str, Tensor]:
+    """The mean squared change of the outputs, with each cut made alone."""
+    [whole] = chain.whole.stages
+    wanted, damage = supernet.run(chain.whole.graph(outputs), images), {}
+    for index, (link, offer) in enumerate(zip(chain.links, chain.options, strict=True)):
+        cut = (chain.architecture([*whole[:index], c, *whole[index + 1 :]]) for c in [*offer][:-1])
+        changes = [(supernet.run(a.graph(outputs), images) - wanted).square().mean() for a in cut]
+        damage[link.position] = torch.tensor([*changes, 0.0])
+    return damage
+
+
+def least_damaged(
+    chain: DonorChain, damage: Damage, limits: Sequence[Limit], rng: Random | None = None
+) -> Architecture | None:
+    """`rng` blurs the damage, so that training also meets the cuts that other devices prefer."""
+    harm = {
+        (link.position, choice): value * (rng.lognormvariate(0, 0.5) if rng else 1)
+        for link, offer in zip(chain.links, chain.options, strict=True)
+        for choice, value in zip(offer, damage[link.position].tolist(), strict=True)
+    }
+    return best_within(chain, lambda block: 0, limits, lambda link, c: -harm[link.position, c])

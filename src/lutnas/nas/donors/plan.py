@@ -1,0 +1,109 @@
+"""Which donors a run trains, and at which resolutions."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from lutnas.spaces import Architecture
+from lutnas.spaces.donors import DonorSpace
+
+SPACE = "donors"
+TEACHER = "facebook/dinov2-small"
+
+
+class Stock(NamedTuple):
+    source: str
+    megabytes: int
+    pays_from: int  # below this resolution, a smaller donor does more in the same time
+
+
+STOCK = {
+    "mobilenetv3_small": Stock("timm/mobilenetv3_small_100.lamb_in1k", 10, 0),
+    "mobilenetv3_large": Stock("timm/mobilenetv3_large_100.ra_in1k", 22, 96),
+    "efficientnet_b0": Stock("timm/efficientnet_b0.ra_in1k", 21, 192),
+}
+MEGABYTES = {TEACHER: 88} | {each.source: each.megabytes for each in STOCK.values()}
+_USUAL = {"mobilenetv3_small": (112, 160), "mobilenetv3_large": (128, 224)}  # what phones afford
+_CLOSE_CALL = 1.15  # within this of where a donor begins to pay, the smaller one is trained too
+_BELOW = 0.75  # smaller images train faster, and teach nearly as much
+_ABOVE = 1.34  # a donor also serves this far above what it saw
+
+
+@dataclass(frozen=True)
+class Pupil:
+    donor: str
+    source: str
+    lowest: int
+    highest: int
+    rate_factor: float = 1.0  # on the run's learning rate
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`image_side` is that of the decoded images, from which every view is cut.
+
+    With `is_frozen`, batch norm keeps the donors' statistics and no subnet is cut. `hints` is how
+    many of the teacher's features the pupils learn to predict.
+    """
+
+    pupils: list[Pupil]
+    image_side: int
+    is_frozen: bool
+    hints: int
+
+    def reach(self, space: DonorSpace) -> DonorSpace:
+        """The part of the space that has weights."""
+        highest = _ABOVE * max(pupil.highest for pupil in self.pupils)
+        return space.only([pupil.donor for pupil in self.pupils], highest)
+
+    @property
+    def rate_factors(self) -> dict[str, float]:
+        """By the start of a weight's name."""
+        return {f"{pupil.donor}.": pupil.rate_factor for pupil in self.pupils}
+
+    def landmarks(self, space: DonorSpace) -> list[Architecture]:
+        first, last = self.pupils[0], self.pupils[-1]
+        resolutions = resolutions_of(last, space)
+        middle = resolutions[(len(resolutions) - 1) // 2]
+        ends = [(first.donor, first.lowest), (last.donor, middle), (last.donor, last.highest)]
+        return [space.chain(*each).whole for each in ends]
+
+
+def resolutions_of(pupil: Pupil, space: DonorSpace) -> list[int]:
+    return [each for each in space.resolutions if pupil.lowest <= each <= pupil.highest]
+
+
+def pupils_for(
+    space: DonorSpace,
+    sources: dict[str, str],
+    budgets: Sequence[Callable[[Architecture], bool]],
+    highest: int,
+) -> list[Pupil]:
+    """For each budget, the largest donor that fits whole at a resolution where it pays."""
+    wanted: dict[str, list[int]] = {donor: [] for donor in sources}
+    for fits in budgets:
+        for donor in reversed(sources):
+            fitting = [r for r in space.resolutions if fits(space.chain(donor, r).whole)]
+            is_last = donor == next(iter(sources))
+            pays_from = STOCK[donor].pays_from if donor in STOCK and not is_last else 0
+            if (top := max(fitting, default=space.resolutions[0] * is_last)) >= pays_from and top:
+                wanted[donor].append(top)
+                if top >= _CLOSE_CALL * pays_from:
+                    break
+    if not budgets:
+        usual = {donor: [*_USUAL[donor]] for donor in sources if donor in _USUAL}
+        wanted = usual or {donor: [128, 224] for donor in sources}
+
+    def nearest(side: float) -> int:
+        return min(space.resolutions, key=lambda each: abs(each - side))
+
+    return [
+        Pupil(
+            donor,
+            sources[donor],
+            nearest(_BELOW * min(*tops, highest)),
+            nearest(min(max(tops), highest)),
+        )
+        for donor, tops in wanted.items()
+        if tops
+    ]

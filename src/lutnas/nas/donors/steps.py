@@ -1,0 +1,117 @@
+"""One step's gradients for a run from donors. Every pupil takes the step, at its own resolution."""
+
+from collections.abc import Iterator
+from random import Random
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lutnas.images import views
+from lutnas.images.collection import Images
+from lutnas.images.split import Data
+from lutnas.nas.donors.cuts import DEEPEST, Damage, least_damaged
+from lutnas.nas.donors.plan import Pupil, resolutions_of
+from lutnas.nas.donors.teaching import LEAST_CROP, Material, pupil_view, taught_loss
+from lutnas.nas.matchnas.run import Run
+from lutnas.nas.matchnas.steps import Steps, mixed_precision
+from lutnas.nas.supernet.network import Supernet
+from lutnas.nas.training.processes import ProcessGroup
+from lutnas.spaces import Architecture, Limit
+
+_RISING = 0.6  # of the steps, over which the higher resolutions come in
+# With a teacher, only these steps train a cut, and the early layers, whose large maps are dear.
+_THOROUGH_EVERY = 3
+_EARLY_STRIDE = 4
+
+
+class DonorSteps(Steps):
+    """`targets` are the teacher's, for the studied images. Without them the method is as usual."""
+
+    def __init__(
+        self,
+        supernet: Supernet,
+        run: Run,
+        data: Data,
+        processes: ProcessGroup,
+        targets: Tensor | None,
+        damage: Damage,
+    ) -> None:
+        assert run.plan
+        self._material = Material.of(data, run.settings)
+        pool = data.pool[~np.isin(data.pool.digests, self._material.held.digests)]
+        super().__init__(supernet, run, Data(data.labelled, pool, data.validation), processes, None)
+        self._plan, self._targets, self._damage = run.plan, targets, damage
+
+    def back_propagate(self, step: int) -> Tensor:
+        losses = []
+        for pupil in self._plan.pupils:
+            self._chain = self.run.donor_space.chain(pupil.donor, self._resolution(pupil, step))
+            self._crops = np.random.default_rng(
+                [self.run.settings.seed, step, self.processes.rank, 1]
+            )
+            for weight in self._early_weights():
+                weight.requires_grad_(self._is_thorough(step))
+            losses.append(super().back_propagate(step))
+        return torch.stack(losses).mean()
+
+    def subnets(self, step: int) -> list[Architecture]:
+        settings, chain = self.run.settings, self._chain
+        if self._plan.is_frozen or not self._is_thorough(step) or step < settings.warmup_steps:
+            return [chain.whole]
+        rng, macs = Random(f"{settings.seed} {step}"), chain.whole.macs(1)
+        shares = [DEEPEST] * settings.sandwich + [rng.uniform(DEEPEST, 1) for _ in range(32)]
+        limits = ([Limit(lambda block: block.graph.macs, share * macs)] for share in shares)
+        cuts = (least_damaged(chain, self._damage, each, rng) or chain.whole for each in limits)
+        first = chain.whole if settings.trains_largest else next(cuts)
+        return [first, *(next(cuts) for _ in range(settings.subnets - 1))]
+
+    def _is_thorough(self, step: int) -> bool:
+        return self._targets is None or step % _THOROUGH_EVERY == 0
+
+    def _early_weights(self) -> list[Tensor]:
+        chain = self._chain
+        early = tuple(
+            f"{position}."
+            for position, block in chain.place(chain.whole).items()
+            if block.size * _EARLY_STRIDE >= chain.stem.size
+        )
+        return [each for name, each in self.supernet.weights.items() if name.startswith(early)]
+
+    def _resolution(self, pupil: Pupil, step: int) -> int:
+        resolutions = resolutions_of(pupil, self.run.donor_space)
+        progress = step / (_RISING * self.run.settings.total_steps)
+        rng = Random(f"{self.run.settings.seed} {step} resolution")
+        return rng.choice(resolutions[: 1 + int(progress * len(resolutions))])
+
+    def _match(
+        self, step: int, rng: np.random.Generator, dropout: torch.Generator
+    ) -> Iterator[Tensor]:
+        """The first subnet learns from the teacher, and the others from it and the teacher."""
+        if self._targets is None:
+            yield from super()._match(step, rng, dropout)
+            return
+        settings, (studied, labelled, _) = self.run.settings, self._material
+        rows = np.r_[
+            self._rows(labelled, settings.batch, step),
+            self._rows(len(studied), settings.batch * settings.mu, step),
+        ]
+        device, classes = self.processes.device, self.run.domain.classes
+        images = pupil_view(studied[rows].pixels(), self._chain.stem.size, rng, settings, device)
+        targets = self._targets[rows].to(device)
+        for index, arch in enumerate(self.subnets(step)):
+            with mixed_precision(device):
+                outputs = self.supernet.run(arch.graph(targets.shape[1]), images, dropout).float()
+            yield taught_loss(outputs, targets, classes)
+            if index == 0:
+                logits, hints = outputs.detach().tensor_split([classes], 1)
+                targets = (targets + torch.cat([logits.softmax(1), hints], 1)) / 2
+
+    def _warm_up(
+        self, step: int, rng: np.random.Generator, dropout: torch.Generator
+    ) -> Iterator[Tensor]:
+        return (super()._warm_up if self._targets is None else self._match)(step, rng, dropout)
+
+    def _tensor(self, images: Images) -> Tensor:
+        crops = views.cropped(images.pixels(), self._crops, self._chain.stem.size, LEAST_CROP)
+        return views.to_tensor(crops, self.processes.device)

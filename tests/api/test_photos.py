@@ -1,0 +1,212 @@
+"""From photos to a winner by the default route, with a tiny random donor and teacher."""
+
+import json
+import shutil
+from itertools import count
+from pathlib import Path
+
+import pytest
+import torch
+from pictures import H, R, mobilenet, write_classes
+from safetensors.torch import load_file, save_file
+from standins import network_ms, write_table
+
+import lutnas
+from lutnas.api.train import donors as requests
+from lutnas.nas.donors import choose
+from lutnas.nas.matchnas import loop
+from lutnas.nas.matchnas.run import Run
+from lutnas.nas.matchnas.trained import Trained
+from lutnas.spaces import Architecture
+
+STAGES = [
+    [(16, 16, 3, 2, 8, R)],
+    [(32, 16, 3, 2, 0, R), (48, 16, 3, 1, 0, R)],
+    [(48, 24, 5, 2, 8, H), (64, 24, 5, 1, 16, H)],
+    [(48, 24, 5, 1, 16, H)],
+    [(64, 32, 5, 2, 16, H)],
+]
+
+
+@pytest.fixture(scope="module")
+def given(tmp_path_factory):
+    from transformers import Dinov2Config, Dinov2Model
+
+    folder = tmp_path_factory.mktemp("given")
+    for seed, (name, each) in enumerate({"labelled": 10, "rest": 20, "test": 10}.items()):
+        write_classes(folder / name, each, seed, side=96)
+    donor = mobilenet(STAGES, 32, 10)
+    for _ in range(40):  # so that its statistics fit such images, as a pretrained one's do
+        donor(torch.randn(16, 3, 1, 1) + 0.5 * torch.randn(16, 3, 64, 64))
+    save_file(donor.state_dict(), folder / "tiny.safetensors")
+    config = Dinov2Config(hidden_size=16, num_hidden_layers=1, num_attention_heads=2, image_size=56)
+    Dinov2Model(config).save_pretrained(folder / "teacher")
+    paths = {"data": "labelled", "unlabelled": "rest", "init": "tiny.safetensors"}
+    return {key: folder / name for key, name in (paths | {"teacher": "teacher"}).items()}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def enough_images():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(requests, "_FEW_IMAGES", 50)
+        yield
+
+
+@pytest.fixture(scope="module")
+def run(given, tmp_path_factory, enough_images):
+    progress = []
+    out = tmp_path_factory.mktemp("run")
+    return lutnas.train(**given, steps=30, out=out, on_progress=progress.append), progress
+
+
+@pytest.fixture
+def space(run, store):
+    """With a stand-in table for it."""
+    space = Run.read(run[0].run).donor_space
+    write_table(store, space=space, resolution=space.resolutions[-1], classes=3)
+    return space
+
+
+def budget_between(space, low, high):
+    ends = (space.chain("tiny", side).whole for side in (low, high))
+    return 1.04 * sum(network_ms(arch, 3) for arch in ends) / 2
+
+
+def test_it_says_how_long_then_learns_and_keeps_the_soft_labels(run, given):
+    result, progress = run
+    remarks = [each.message for each in progress if each.fraction is None]
+    assert "Training tiny at 64 to 96 px, taught by" in remarks[0]
+    assert "Expected time" in remarks[0]
+    assert all(
+        each.accuracy > 90 for each in lutnas.evaluate(result.run, given["data"].parent / "test")
+    )
+    kept = Trained.read(Run.read(result.run)).kept
+    labels = torch.as_tensor(kept.studied.labels)
+    guesses = kept.targets["studied"][kept.rows, :3].argmax(1)
+    assert torch.equal(guesses[labels >= 0], labels[labels >= 0])
+    assert (len(kept.studied), len(kept.held)) == (77, 10)
+
+
+def test_the_budget_sets_the_resolution_and_a_whole_donor_always_competes(run, space, given):
+    for low, high in [(64, 80), (96, 112)]:
+        budget = budget_between(space, low, high)
+        options = {"supernet": run[0].run, "data": given["data"].parent / "test", "out": "best"}
+        result = lutnas.search("standin", budget, finetune=False, **options)
+        assert result.devices[0].high_ms <= budget
+        assert result.input.shape[2] == Architecture.parse(result.arch, space).resolution
+        assert result.accuracy > 90
+        rivals = [row["arch"] for row in lutnas.export(rows="candidates")]
+        assert f"{space.name}/r{low}/tiny" in rivals
+        assert any(arch.startswith(f"{space.name}/r{high}/tiny/") for arch in rivals)
+        assert not any("of the budget" in note for note in result.notes)
+    assert "Search: best" in lutnas.write_report().path.read_text("utf-8")
+
+
+@pytest.mark.parametrize(("gain", "verdict"), [(1, "kept"), (-1, "dropped")])
+def test_fine_tuning_is_kept_only_where_it_helps(run, space, cli, monkeypatch, gain, verdict):
+    calls = count()
+    monkeypatch.setattr(choose.Chooser, "agreement", lambda *_: gain * next(calls))
+    line = ["search", "--device", "standin", "--latency", "1s", "--supernet", run[0].run]
+    tuned, plain = (
+        cli(*line, "--out", "a", "--resolution", 64),
+        cli(*line, "--out", "b", "--resolution", 64, "--no-finetune"),
+    )
+    assert f"Fine-tuning is {verdict}" in tuned.err
+    assert "Fine-tuning" not in plain.err
+    is_same = Path("a/model.onnx").read_bytes() == Path("b/model.onnx").read_bytes()
+    assert is_same == (verdict == "dropped")
+    assert "/r64/" in plain.out
+    assert (
+        "of the budget on standin. To use the rest, train again with --device standin" in plain.out
+    )
+
+
+def test_one_table_answers_for_every_resolution_and_survives_a_csv(space):
+    archs = [space.chain("tiny", side).whole for side in (64, 144, 288)]
+    lutnas.export("standin", csv="blocks.csv")
+    lutnas.export("standin", rows="networks", csv="networks.csv")
+    for name in ("blocks", "networks"):
+        lutnas.import_table(f"{name}.csv", name)
+    for name in ("standin", "blocks", "networks"):
+        found = [each.latency_ms for each in lutnas.predict(name, map(str, archs))]
+        assert found == pytest.approx([network_ms(arch, 3) for arch in archs], rel=0.1)
+
+
+def test_budgets_choose_what_is_trained_and_others_are_refused(given, space):
+    budget = budget_between(space, 80, 96)
+    result = lutnas.train(**given, steps=2, device="standin", latency=budget, out="small")
+    assert result.resolution == 80
+    with pytest.raises(lutnas.InputError, match="differs in latency"):
+        lutnas.train(**given, steps=2, device="standin", latency=2 * budget, out="small")
+    with pytest.raises(lutnas.InputError, match="Give each --device its --latency"):
+        lutnas.train(**given, device="standin", out="other")
+
+
+def test_an_interrupted_run_ends_as_an_unbroken_one(given, monkeypatch):
+    def interrupt(progress):
+        if progress.message.startswith("Training") and progress.fraction:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+    with pytest.raises(KeyboardInterrupt):
+        lutnas.train(**given, steps=4, out="broken", on_progress=interrupt)
+    for out in ("broken", "whole"):
+        lutnas.train(**given, steps=4, out=out)
+    broken, whole = (load_file(f"{out}/checkpoint.safetensors") for out in ("broken", "whole"))
+    assert all(torch.equal(broken[name], whole[name]) for name in whole)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"teacher": "none"},
+        {"teacher": "none", "method": "spos"},
+        {"unlabelled": None},
+        {"resolution": 72},
+    ],
+    ids=str,
+)
+def test_other_routes_reach_a_winner(given, options):
+    lutnas.train(**given | options, steps=6, out="run")
+    result = lutnas.search(macs="3M", supernet="run", data=given["data"].parent / "test")
+    assert result.accuracy > 60
+    assert result.input.resolution == options.get("resolution", result.input.resolution)
+    is_frozen = json.loads(Path("run/run.json").read_text())["plan"]["is_frozen"]
+    assert is_frozen == ("unlabelled" in options)
+
+
+def test_a_run_goes_on_from_an_earlier_one(given, run):
+    shutil.copytree(run[0].run, "earlier")
+    result = lutnas.train(**given | {"init": "earlier"}, steps=0, out="later")
+    assert result.space == run[0].space
+    earlier, later = (load_file(f"{out}/checkpoint.safetensors") for out in ("earlier", "later"))
+    assert torch.equal(*(each["weights/tiny.block3.expand.weight"] for each in (earlier, later)))
+
+
+def test_with_no_network_it_says_what_is_lost_and_how_to_supply_it(given, cli):
+    line = ["train", "--data", given["data"], "--steps", 1, "--warmup-steps", 1]
+    ran = cli(*line, "--out", "a")
+    assert ran.err.startswith("To download from Hugging Face, once: timm/mobilenetv3_small")
+    assert "learns from scratch at 32 px" in ran.err
+    assert "--init FOLDER" in ran.err
+    assert "mbv3-compact at 32 px" in ran.out
+    ran = cli(*line, "--out", "b", "--init", given["init"])
+    assert "there is no teacher" in ran.err
+    assert "--teacher FOLDER" in ran.err
+    assert ran.status == 0
+
+
+@pytest.mark.parametrize("options", [{"init": "none"}, {"preset": "laptop"}, {"resolution": 32}])
+def test_released_options_train_as_they_did(given, options):
+    result = lutnas.train(given["data"], steps=0, warmup_steps=1, out="run", **options)
+    assert (result.space, result.resolution) == ("mbv3-compact", 32)
+    assert json.loads(Path("run/run.json").read_text())["version"] == 1
+
+
+def test_a_teacher_that_sees_no_images_is_refused(given):
+    from transformers import BertConfig, BertModel
+
+    config = BertConfig(vocab_size=9, hidden_size=8, num_hidden_layers=1, num_attention_heads=1)
+    BertModel(config).save_pretrained("bert")
+    with pytest.raises(lutnas.InputError, match="bert cannot be a teacher"):
+        lutnas.train(**given | {"teacher": "bert"}, out="run")
