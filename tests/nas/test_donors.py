@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from random import Random
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -17,10 +18,13 @@ from lutnas.images.views import MEAN, STD, cropped
 from lutnas.nas.donors import cuts, plan
 from lutnas.nas.donors.start import load_weights
 from lutnas.nas.pretrained.timm import read_donor
+from lutnas.nas.search.scores import Score
 from lutnas.nas.search.solver import best_within
 from lutnas.nas.search.strategies import random_within
+from lutnas.nas.search.verify import find_winner
 from lutnas.nas.supernet.network import Supernet
 from lutnas.nas.supernet.subnets import extract
+from lutnas.progress import ignore
 from lutnas.runtimes.pytorch.module import evaluate
 from lutnas.spaces import Architecture, Domain, Limit, load_space
 from lutnas.spaces.blocks import lower
@@ -160,3 +164,18 @@ def test_a_crop_keeps_at_least_its_share_of_the_image():
     spans = np.ptp(crops, axis=(1, 2, 3))
     assert crops.shape == (50, 100, 100, 3)
     assert 115 < spans.min() < 135 < 185 < spans.max()
+
+
+def test_a_slow_device_gets_the_good_donor_at_a_lower_resolution_and_not_the_poor_one():
+    small, large, lower_large = (
+        DONORS.chain(*each).whole
+        for each in [
+            ("mobilenetv3_small", 224),
+            ("mobilenetv3_large", 192),
+            ("mobilenetv3_large", 144),
+        ]
+    )
+    rounds = iter([[large, small], [lower_large, small]])
+    slow_device = Mock(limits=lambda _: [], accepts=lambda arch, with_margin=True: arch != large)
+    score = Score({small: 85, large: 90, lower_large: 89}.get, macs)
+    assert find_winner([slow_device], lambda _: next(rounds), score, ignore, 1) == lower_large

@@ -1,5 +1,6 @@
 """The best network within the budgets, checked on the device and written out."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     from lutnas.nas.matchnas.trained import Trained
 
 DEFAULT_TRAINED_SCORE = "agreement"
+_UNLIKE_FINALISTS = 1.0  # points of score, among donors, where the runner-up may be far worse
 
 
 def search(
@@ -117,7 +119,8 @@ def search(
             f"Nothing that {run_folder} trained meets the budget. Raise it, or train again with it "
             "as --device and --latency."
         )
-    winner, learned = find_winner(targets, propose, judge, on_progress), None
+    tolerance = _UNLIKE_FINALISTS if chooser else math.inf
+    winner, learned = find_winner(targets, propose, judge, on_progress, tolerance), None
     if trained and test is not None:
         from lutnas.images.reader import ImageReader
         from lutnas.nas.supernet.subnets import extract

@@ -133,7 +133,7 @@ def _rate_factor(supernet: Supernet, pupil: Pupil) -> float:
         for name, weight in supernet.weights.items()
         if name.startswith(f"{pupil.donor}.") and name.endswith(".weight")
     ]
-    return round(float(np.clip(np.median(sizes) / _USUAL_WEIGHT, 0.3, 5)) ** 0.75, 2)
+    return round(float(np.clip(np.median(sizes) / _USUAL_WEIGHT, 0.3, 5) ** 0.75), 2)
 
 
 def _fit_classifier(supernet: Supernet, chain: DonorChain, images: Images, targets: Tensor) -> None:

@@ -1,5 +1,6 @@
 """Propose finalists, rank them by the real score, and measure them until one is accepted."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
@@ -37,13 +38,18 @@ def find_winner(
     propose: Callable[[list[Limit]], list[Architecture]],
     score: Score,
     on_progress: OnProgress,
+    tolerance: float = math.inf,
 ) -> Architecture:
-    """After a miss, it aims again by what was measured."""
+    """After a miss, it aims again by what was measured.
+
+    So it does when the finalist that passed scores over `tolerance` less than one that did not.
+    """
 
     def proposals(with_margin: bool) -> list[Architecture]:
         return propose([limit for target in targets for limit in target.limits(with_margin)])
 
     finalists: list[Architecture] = []
+    passed: list[Architecture] = []
     without_margin: list[Architecture] = []
     for _ in range(ATTEMPTS):
         proposed = proposals(with_margin=True) or proposals(with_margin=False)
@@ -52,12 +58,15 @@ def find_winner(
         finalists = score.ranked(proposed, on_progress)[:FINALISTS]
         for target in targets:
             target.time(finalists, on_progress)
-        for arch in finalists:
-            if all(target.accepts(arch) for target in targets):
-                return arch
+        had_passed = bool(passed)
+        passed += [arch for arch in finalists if all(t.accepts(arch) for t in targets)]
+        if had_passed or any(score.of(a) >= score.of(finalists[0]) - tolerance for a in passed):
+            break
         without_margin += [a for a in finalists if all(t.accepts(a, False) for t in targets)]
         for target in targets:
             target.learn_from(finalists)
+    if passed:
+        return max(passed, key=score.of)
     if not finalists:
         raise InputError("Each budget can be met, but no network meets them all. Raise one.")
     if without_margin:
