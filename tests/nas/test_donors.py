@@ -167,14 +167,8 @@ def test_a_crop_keeps_at_least_its_share_of_the_image():
 
 
 def test_a_slow_device_gets_the_good_donor_at_a_lower_resolution_and_not_the_poor_one():
-    small, large, lower_large = (
-        DONORS.chain(*each).whole
-        for each in [
-            ("mobilenetv3_small", 224),
-            ("mobilenetv3_large", 192),
-            ("mobilenetv3_large", 144),
-        ]
-    )
+    small = DONORS.chain("mobilenetv3_small", 224).whole
+    large, lower_large = (DONORS.chain("mobilenetv3_large", side).whole for side in (192, 144))
     rounds = iter([[large, small], [lower_large, small]])
     slow_device = Mock(limits=lambda _: [], accepts=lambda arch, with_margin=True: arch != large)
     score = Score({small: 85, large: 90, lower_large: 89}.get, macs)
