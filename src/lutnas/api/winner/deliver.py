@@ -104,7 +104,7 @@ class Winner:
             input=first.input,
             devices=described,
             limiting_device=self._limiting() if self.own_bests else None,
-            notes=[*notes, *remarks],
+            notes=[*remarks, *notes],
         )
         if folder:
             contents = {folder / file.name: file.content for file in files.values() if file.name}
