@@ -8,11 +8,10 @@ FOLDER holds labelled.zip, unlabelled.zip and test.zip. The phases, which resume
   ours     trains for the three budgets together, searches, and times each pair side by side
   loose    trains and searches for 20 ms
   int8     searches for our winners' MACs with LiteRT, in fp32 and in int8
-  taught   fine-tunes the stock networks on our teacher's soft labels
-  methods  with no teacher, MatchNAS against SPOS at the smallest budget
+  parts    what the teacher, our search and MatchNAS each buy, at the smallest budget
   table    prints what has been measured
 
-Run ours and loose on an idle machine.
+Run ours and loose on an idle machine. Parts times nothing once ours has run.
 """
 
 import json
@@ -25,6 +24,7 @@ from harness import RESULTS, lutnas, print_table, step
 
 SMALL, LARGE = "mobilenetv3_small_100.lamb_in1k", "mobilenetv3_large_100.ra_in1k"
 STOCK = {"small-128": (SMALL, 128), "large-128": (LARGE, 128), "large-224": (LARGE, 224)}
+SMALLEST = "small-128"
 PHASE, FOLDER, *SEEDS = sys.argv[1:]
 NAME = f"photos-{Path(FOLDER).name}"
 DATA = ["--data", Path(FOLDER, "labelled.zip"), "--unlabelled", Path(FOLDER, "unlabelled.zip")]
@@ -38,10 +38,11 @@ def once(work, *words):
     return step(place(*words).name, work)
 
 
-def stock(seed, kind="stock"):
-    for name, (model, side) in STOCK.items():
+def stock(seed, kind="stock", names=STOCK):
+    for name in names:
+        model, side = STOCK[name]
         words = [FOLDER, model, side, seed, f"{place(kind, name, seed)}.onnx"]
-        words += {"taught": [place("run", seed)], "untrained": [kind]}.get(kind, [])
+        words += {"taught": [place("alone", seed)], "untrained": [kind]}.get(kind, [])
         command = [sys.executable, Path(__file__).with_name("stock.py"), *map(str, words)]
         RESULTS.mkdir(parents=True, exist_ok=True)
         once(lambda c=command: float(subprocess.check_output(c).split()[-1]), kind, name, seed)
@@ -75,9 +76,10 @@ def ours(seed):
         "table",
     )
     train("run", seed, budgets().values())
-    for name, ms in budgets().items():
-        search("ours", name, seed, "run", "--device", "cpu", "--latency", ms)
+    for name in STOCK:
         pair = place("ours", name, seed) / "model.onnx", f"{place('untrained', name, 0)}.onnx"
+        [ms] = once(lambda pair=pair: timed(pair[1]), "budget", name, seed)  # the host drifts
+        search("ours", name, seed, "run", "--device", "cpu", "--latency", ms)
         once(lambda pair=pair: timed(*pair), "pair", name, seed)
 
 
@@ -94,12 +96,16 @@ def int8(seed):
             search(precision, name, seed, "run", "--macs", macs + 1, *options)
 
 
-def methods(seed):
-    ms = budgets()["small-128"]
+def parts(seed):
+    """Every search has the MACs of the first winner, so that seeds can run side by side."""
+    ms, macs = budgets()[SMALLEST], read("ours", SMALLEST, 0)["output"]["macs"] + 1
+    train("alone", seed, [ms])
+    search("alone", SMALLEST, seed, "alone", "--macs", macs)
+    for kind in ("stock", "taught"):
+        stock(seed, kind, [SMALLEST])
     for method in ("matchnas", "spos"):
         train(method, seed, [ms], "--teacher", "none", "--method", method)
-        options = ["--device", "cpu", "--latency", ms, "--no-finetune", "--no-verify"]
-        search(method, "small-128", seed, method, *options)
+        search(method, SMALLEST, seed, method, "--macs", macs, "--no-finetune")
 
 
 def read(*words):
@@ -116,7 +122,7 @@ def table():
     rows = []
     for name in [*STOCK, "20ms"]:
         row = {"budget": name} | {kind: cell(kind, name, float) for kind in ("stock", "taught")}
-        for kind in ("ours", "fp32", "int8", "matchnas", "spos"):
+        for kind in ("ours", "fp32", "int8", "alone", "matchnas", "spos"):
             row[kind] = cell(kind, name, lambda found: found["output"]["accuracy"])
         row["our time over stock's"] = cell("pair", name, lambda pair: pair[0] / pair[1])
         rows.append(row | {"search, s": cell("ours", name, lambda found: found["seconds"])})
@@ -126,8 +132,7 @@ def table():
             print(*words, f"took {found['seconds']:.0f} s and {found['gigabytes']:.1f} GB")
 
 
-PHASES = {"stock": stock, "ours": ours, "loose": loose, "int8": int8, "methods": methods}
-PHASES["taught"] = lambda seed: stock(seed, "taught")
+PHASES = {"stock": stock, "ours": ours, "loose": loose, "int8": int8, "parts": parts}
 SEEDS = SEEDS or ["0", "1", "2"]
 if PHASE == "table":
     table()

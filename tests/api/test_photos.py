@@ -35,6 +35,7 @@ def given(tmp_path_factory):
     folder = tmp_path_factory.mktemp("given")
     for seed, (name, each) in enumerate({"labelled": 10, "rest": 20, "test": 10}.items()):
         write_classes(folder / name, each, seed, side=96)
+    torch.manual_seed(0)
     donor = mobilenet(STAGES, 32, 10)
     for _ in range(40):  # so that its statistics fit such images, as a pretrained one's do
         donor(torch.randn(16, 3, 1, 1) + 0.5 * torch.randn(16, 3, 64, 64))
@@ -75,7 +76,7 @@ def budget_between(space, low, high):
 def test_it_says_how_long_then_learns_and_keeps_the_soft_labels(run, given):
     result, progress = run
     remarks = [each.message for each in progress if each.fraction is None]
-    assert "Training tiny at 64 to 96 px, taught by" in remarks[0]
+    assert "Training tiny at 80 to 96 px, taught by" in remarks[0]
     assert "Expected time" in remarks[0]
     assert all(
         each.accuracy > 90 for each in lutnas.evaluate(result.run, given["data"].parent / "test")
@@ -133,7 +134,7 @@ def test_one_table_answers_for_every_resolution_and_survives_a_csv(space):
 
 
 def test_budgets_choose_what_is_trained_and_others_are_refused(given, space):
-    budget = budget_between(space, 80, 96)
+    budget = budget_between(space, 64, 80)
     result = lutnas.train(**given, steps=2, device="standin", latency=budget, out="small")
     assert result.resolution == 80
     with pytest.raises(lutnas.InputError, match="differs in latency"):
@@ -173,6 +174,14 @@ def test_other_routes_reach_a_winner(given, options):
     assert result.input.resolution == options.get("resolution", result.input.resolution)
     is_frozen = json.loads(Path("run/run.json").read_text())["plan"]["is_frozen"]
     assert is_frozen == ("unlabelled" in options)
+
+
+def test_the_early_layers_stay_as_the_donor_had_them(given, run):
+    lutnas.train(**given, steps=0, out="start")
+    start, end = (load_file(Path(out, "checkpoint.safetensors")) for out in ("start", run[0].run))
+    for layer, is_kept in {"stem": True, "block2.expand": True, "block6.expand": False}.items():
+        [name] = (n for n in end if n.startswith(f"weights/tiny.{layer}") and n.endswith(".weight"))
+        assert torch.equal(start[name], end[name]) == is_kept
 
 
 def test_a_run_goes_on_from_an_earlier_one(given, run):

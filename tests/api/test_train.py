@@ -23,6 +23,7 @@ from lutnas.nas.matchnas.presets import settings_for
 from lutnas.nas.matchnas.run import Run
 from lutnas.nas.matchnas.settings import METHODS, Settings
 from lutnas.nas.supernet.network import Supernet
+from lutnas.nas.training.optimiser import new_optimiser
 from lutnas.nas.training.processes import ProcessGroup
 from lutnas.progress import ignore
 from lutnas.spaces import Architecture
@@ -77,7 +78,7 @@ def one_step(trained, photos, processes=None, **settings):
     spy = Spy(run.domain)
     spy.weights["classifier.linear.weight"] *= 30  # for a spread of confidences
     spy.calls = []
-    loop.new_optimiser(spy.weights, 0)
+    new_optimiser(spy.weights, 0)
     step = steps.Steps(spy, run, data, processes or ProcessGroup(0, 1, CPU), None)
     loss = step.back_propagate(0)
     labels = torch.as_tensor(data.labelled.labels[step._rows(len(data.labelled), 4, 0)])

@@ -122,10 +122,10 @@ def test_a_block_that_adds_nothing_and_channels_that_nobody_reads_go_first(check
 @pytest.mark.parametrize(
     ("budgets", "wanted"),
     [
-        ([1e6], {"mobilenetv3_small": 64}),
-        ([19e6], {"mobilenetv3_small": 128}),
-        ([45e6], {"mobilenetv3_small": 192, "mobilenetv3_large": 96}),
-        ([19e6, 215e6], {"mobilenetv3_small": 128, "mobilenetv3_large": 192}),
+        ([1e6], {"mobilenetv3_small": 80}),
+        ([19e6], {"mobilenetv3_small": 144}),
+        ([45e6], {"mobilenetv3_small": 192, "mobilenetv3_large": 112}),
+        ([19e6, 215e6], {"mobilenetv3_small": 144, "mobilenetv3_large": 192}),
         ([1e9], {"efficientnet_b0": 192}),
         ([], {"mobilenetv3_small": 160, "mobilenetv3_large": 192}),
     ],
@@ -135,6 +135,13 @@ def test_the_budgets_choose_the_donors(budgets, wanted):
     tests = [lambda arch, most=most: arch.macs(5) <= most for most in budgets]
     pupils = plan.pupils_for(DONORS, sources, tests, highest=192)
     assert {pupil.donor: pupil.highest for pupil in pupils} == wanted
+
+
+def test_a_donor_is_scored_only_near_what_it_saw_and_the_smallest_anywhere_below():
+    pupils = [plan.Pupil("small", "", 128, 160), plan.Pupil("large", "", 128, 192)]
+    chosen = plan.Plan(pupils, 192, is_frozen=False, hints=0)
+    served = ([r for r in DONORS.resolutions if chosen.serves(p.donor, r)] for p in pupils)
+    assert [(each[0], each[-1]) for each in served] == [(64, 192), (96, 256)]
 
 
 def test_the_solver_and_the_sampler_range_over_donors_and_resolutions():
@@ -173,3 +180,11 @@ def test_a_slow_device_gets_the_good_donor_at_a_lower_resolution_and_not_the_poo
     slow_device = Mock(limits=lambda _: [], accepts=lambda arch, with_margin=True: arch != large)
     score = Score({small: 85, large: 90, lower_large: 89}.get, macs)
     assert find_winner([slow_device], lambda _: next(rounds), score, ignore, 1) == lower_large
+
+
+def test_a_passing_slowdown_does_not_cost_the_winner_its_resolution():
+    good, far_lower = (DONORS.chain("mobilenetv3_large", side).whole for side in (192, 112))
+    rounds, verdicts = iter([[good], [far_lower], [good]]), iter([False, False, True, True, True])
+    device = Mock(limits=lambda _: [], accepts=lambda *_: next(verdicts))
+    score = Score({good: 90, far_lower: 86}.get, macs)
+    assert find_winner([device], lambda _: next(rounds), score, ignore, 1) == good

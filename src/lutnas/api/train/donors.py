@@ -29,9 +29,9 @@ THUMBNAIL = 64  # px; larger images are photos
 _HIGHEST = {"cpu": 192, "cuda": 256}  # px, in training
 _FEW_IMAGES = 600  # with fewer, the donor's batch-norm statistics are better than any new ones
 _COMMON = {"subnets": 2, "shift": 0.0, "weight_decay": 0.02, "warmup_steps": 0}
-_TAUGHT = {"steps": 900, "batch": 4, "mu": 5, "learning_rate": 7e-4}
-_UNTAUGHT = {"steps": 400, "batch": 8, "mu": 3, "learning_rate": 2e-4, "threshold": 0.9}
-_FROZEN = {"steps": 300, "learning_rate": 6e-5}
+_TAUGHT = {"steps": 800, "batch": 2, "mu": 15, "learning_rate": 2e-3}
+_UNTAUGHT = {"steps": 400, "batch": 8, "mu": 3, "learning_rate": 4e-4, "threshold": 0.9}
+_FROZEN = {"steps": 300, "learning_rate": 1.5e-4}
 _OFFLINE = (
     "Cannot download {name}, so {loss}. To supply it, run `hf download {name} --local-dir FOLDER` "
     "on a computer that is online, copy the folder here, and give it as {option} FOLDER."

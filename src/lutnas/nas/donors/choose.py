@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from copy import copy
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -12,11 +12,12 @@ from torch.nn import functional
 from lutnas.images.collection import Images
 from lutnas.nas.donors.cuts import DEEPEST, least_damaged
 from lutnas.nas.donors.teaching import HELD_OUT, pupil_view, taught_loss
+from lutnas.nas.matchnas.state import optimiser_for
 from lutnas.nas.matchnas.steps import mixed_precision
 from lutnas.nas.matchnas.trained import Trained
 from lutnas.nas.supernet.network import Supernet
 from lutnas.nas.supernet.subnets import probabilities
-from lutnas.nas.training.optimiser import new_optimiser, step_at_rate
+from lutnas.nas.training.optimiser import step_at_rate
 from lutnas.nas.training.schedule import ramped_cosine
 from lutnas.progress import OnProgress, Progress, counter
 from lutnas.spaces import Architecture, Limit
@@ -24,7 +25,7 @@ from lutnas.spaces.donors import DonorSpace
 
 TUNING_MACS = 8e9  # steps times the winner's MACs, which keeps it under a minute on a CPU
 TUNING_STEPS = (30, 250)
-TUNING_RATE = 0.3  # of the run's
+TUNING_RATE = 0.25  # of the run's
 _TUNING_BATCH = 32
 _SELF_TAUGHT_IMAGES = 1024
 _TIGHTER = 0.94  # a second cut, for when the first is too slow on the device
@@ -69,7 +70,7 @@ class Chooser:
         supernet = copy(shared).to(shared.device)
         before = self.agreement(arch, supernet)
         images, targets = self._lessons
-        optimiser = new_optimiser(supernet.weights, settings.weight_decay, self._plan.rate_factors)
+        optimiser = optimiser_for(supernet, self._run)
         graph, rng = arch.graph(targets.shape[1]), np.random.default_rng(settings.seed)
         advance = counter(on_progress, "Fine-tuning the winner", steps)
         for step in range(steps):
@@ -95,7 +96,7 @@ class Chooser:
         self, space: DonorSpace, donor: str, limits: Sequence[Limit]
     ) -> list[Architecture]:
         domain, whole, cut = self._run.domain, [], list[Architecture | None]()
-        for resolution in space.resolutions:
+        for resolution in filter(partial(self._plan.serves, donor), space.resolutions):
             chain = space.chain(donor, resolution, domain.classes)
             if domain.fits(chain.whole, limits):
                 whole.append(chain.whole)

@@ -23,10 +23,13 @@ STOCK = {
     "efficientnet_b0": Stock("timm/efficientnet_b0.ra_in1k", 21, 192),
 }
 MEGABYTES = {TEACHER: 88} | {each.source: each.megabytes for each in STOCK.values()}
-_USUAL = {"mobilenetv3_small": (112, 160), "mobilenetv3_large": (128, 224)}  # what phones afford
+_USUAL = {"mobilenetv3_small": (112, 144), "mobilenetv3_large": (128, 224)}  # what phones afford
 _CLOSE_CALL = 1.15  # within this of where a donor begins to pay, the smaller one is trained too
-_BELOW = 0.75  # smaller images train faster, and teach nearly as much
-_ABOVE = 1.34  # a donor also serves this far above what it saw
+_BELOW = 0.85  # in case the device is slower by then
+_CUT_ABOVE = 1.15  # where a gentle cut fits
+_REACH = 1.34  # a donor also serves this far from what it saw
+_EARLY_STRIDE = 8
+_LAYER_DECAY = 0.2  # of the learning rate, from the classifier to the stem
 
 
 @dataclass(frozen=True)
@@ -53,13 +56,29 @@ class Plan:
 
     def reach(self, space: DonorSpace) -> DonorSpace:
         """The part of the space that has weights."""
-        highest = _ABOVE * max(pupil.highest for pupil in self.pupils)
+        highest = _REACH * max(pupil.highest for pupil in self.pupils)
         return space.only([pupil.donor for pupil in self.pupils], highest)
 
-    @property
-    def rate_factors(self) -> dict[str, float]:
-        """By the start of a weight's name."""
-        return {f"{pupil.donor}.": pupil.rate_factor for pupil in self.pupils}
+    def serves(self, donor: str, resolution: int) -> bool:
+        """Whether it is worth scoring there. The smallest donor takes all that is too low."""
+        [pupil] = (each for each in self.pupils if each.donor == donor)
+        lowest = 0 if pupil is self.pupils[0] else pupil.lowest / _REACH
+        return lowest <= resolution <= _REACH * pupil.highest
+
+    def rate_factors(self, space: DonorSpace) -> dict[str, float]:
+        """By the start of a weight's name. Those that it leaves out are not trained.
+
+        A few thousand images would spoil the early layers, whose large maps are also the dearest.
+        """
+        factors = {}
+        for pupil in self.pupils:
+            chain = space.chain(pupil.donor, pupil.lowest)
+            placed = chain.place(chain.whole)
+            for depth, (position, block) in enumerate(reversed(placed.items())):
+                if block.size * _EARLY_STRIDE < pupil.lowest or block.size == 1:
+                    decay = _LAYER_DECAY ** (depth / len(placed))
+                    factors[f"{position}."] = pupil.rate_factor * decay
+        return factors
 
     def landmarks(self, space: DonorSpace) -> list[Architecture]:
         first, last = self.pupils[0], self.pupils[-1]
@@ -102,7 +121,7 @@ def pupils_for(
             donor,
             sources[donor],
             nearest(_BELOW * min(*tops, highest)),
-            nearest(min(max(tops), highest)),
+            nearest(min(_CUT_ABOVE * max(tops), highest)),
         )
         for donor, tops in wanted.items()
         if tops

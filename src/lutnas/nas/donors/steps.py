@@ -20,9 +20,7 @@ from lutnas.nas.training.processes import ProcessGroup
 from lutnas.spaces import Architecture, Limit
 
 _RISING = 0.6  # of the steps, over which the higher resolutions come in
-# With a teacher, only these steps train a cut, and the early layers, whose large maps are dear.
-_THOROUGH_EVERY = 3
-_EARLY_STRIDE = 4
+_CUT_EVERY = 2  # steps, with a teacher
 
 
 class DonorSteps(Steps):
@@ -50,14 +48,13 @@ class DonorSteps(Steps):
             self._crops = np.random.default_rng(
                 [self.run.settings.seed, step, self.processes.rank, 1]
             )
-            for weight in self._early_weights():
-                weight.requires_grad_(self._is_thorough(step))
             losses.append(super().back_propagate(step))
         return torch.stack(losses).mean()
 
     def subnets(self, step: int) -> list[Architecture]:
         settings, chain = self.run.settings, self._chain
-        if self._plan.is_frozen or not self._is_thorough(step) or step < settings.warmup_steps:
+        is_due = self._targets is None or step % _CUT_EVERY == 0
+        if self._plan.is_frozen or not is_due or step < settings.warmup_steps:
             return [chain.whole]
         rng, macs = Random(f"{settings.seed} {step}"), chain.whole.macs(1)
         shares = [DEEPEST] * settings.sandwich + [rng.uniform(DEEPEST, 1) for _ in range(32)]
@@ -65,18 +62,6 @@ class DonorSteps(Steps):
         cuts = (least_damaged(chain, self._damage, each, rng) or chain.whole for each in limits)
         first = chain.whole if settings.trains_largest else next(cuts)
         return [first, *(next(cuts) for _ in range(settings.subnets - 1))]
-
-    def _is_thorough(self, step: int) -> bool:
-        return self._targets is None or step % _THOROUGH_EVERY == 0
-
-    def _early_weights(self) -> list[Tensor]:
-        chain = self._chain
-        early = tuple(
-            f"{position}."
-            for position, block in chain.place(chain.whole).items()
-            if block.size * _EARLY_STRIDE >= chain.stem.size
-        )
-        return [each for name, each in self.supernet.weights.items() if name.startswith(early)]
 
     def _resolution(self, pupil: Pupil, step: int) -> int:
         resolutions = resolutions_of(pupil, self.run.donor_space)
@@ -101,7 +86,7 @@ class DonorSteps(Steps):
         targets = self._targets[rows].to(device)
         for index, arch in enumerate(self.subnets(step)):
             with mixed_precision(device):
-                outputs = self.supernet.run(arch.graph(targets.shape[1]), images, dropout).float()
+                outputs = self.supernet.run(arch.graph(targets.shape[1]), images).float()
             yield taught_loss(outputs, targets, classes)
             if index == 0:
                 logits, hints = outputs.detach().tensor_split([classes], 1)

@@ -19,7 +19,7 @@ from lutnas.progress import OnProgress, Progress
 HINTS = 64
 HINT_WEIGHT = 8.0
 HELD_OUT = 256
-LEAST_CROP = 0.62  # of the side
+LEAST_CROP = 0.75  # of the side
 _PENALTY = 8.0
 _NEIGHBOURS = 10
 _FEWEST_REPEATS = 4  # a teacher costs more for an image than a pupil, so its labels are reused

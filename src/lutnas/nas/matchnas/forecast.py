@@ -3,6 +3,7 @@
 from statistics import mean, median
 from time import monotonic
 
+from lutnas.nas.matchnas.state import optimiser_for
 from lutnas.nas.matchnas.steps import Steps
 
 _TRIALS = 5
@@ -17,9 +18,8 @@ class Forecast:
             range(max(done, settings.warmup_steps), settings.total_steps),
         ]
         self._seconds = [_trial(steps, phase) for phase in self._phases]
-        self._counts = [
-            settings.total_steps if steps.run.plan else _TRIALS
-        ] * 2  # its first steps are cheap
+        # The first steps from donors are cheap, so they must not outweigh the trials.
+        self._counts = [settings.total_steps if steps.run.plan else _TRIALS] * 2
 
     def learn(self, step: int, seconds: float) -> None:
         phase = step in self._phases[1]
@@ -33,14 +33,14 @@ class Forecast:
 
 def _trial(steps: Steps, phase: range) -> float:
     """The gradients are thrown away."""
-    weights = [weight.requires_grad_() for weight in steps.supernet.weights.values()]
+    optimiser_for(steps.supernet, steps.run)  # which marks the weights that learn
     times: list[float] = []
     for step in _trial_steps(steps, phase):
         if sum(times) < _TRIAL_SECONDS or steps.run.plan:
             began = monotonic()
             steps.back_propagate(step).item()
             times.append(monotonic() - began)
-    for weight in weights:
+    for weight in steps.supernet.weights.values():
         weight.grad = None
         weight.requires_grad_(False)
     return (mean(times[1:] or times) if steps.run.plan else median(times)) if times else 0.0
@@ -49,5 +49,5 @@ def _trial(steps: Steps, phase: range) -> float:
 def _trial_steps(steps: Steps, phase: range) -> range:
     """A run from donors has unlike steps, so they are taken from all over it."""
     if steps.run.plan:
-        return phase[:: len(phase) // 21 * 3 + 1][: 1 + min(6, len(phase) // 20)]
+        return phase[:: len(phase) // 14 * 2 + 1][: 1 + min(6, len(phase) // 20)]
     return phase[: min(_TRIALS, 1 + len(phase) // 20)]

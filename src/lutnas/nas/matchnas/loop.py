@@ -6,11 +6,11 @@ import torch
 
 from lutnas.nas.matchnas import metrics
 from lutnas.nas.matchnas.forecast import Forecast
-from lutnas.nas.matchnas.state import State
+from lutnas.nas.matchnas.state import State, optimiser_for
 from lutnas.nas.matchnas.steps import Steps
 from lutnas.nas.supernet.channel_order import sort_channels
 from lutnas.nas.training import checkpoints
-from lutnas.nas.training.optimiser import new_optimiser, refuse_divergence, step_at_rate
+from lutnas.nas.training.optimiser import refuse_divergence, step_at_rate
 from lutnas.progress import OnProgress, Progress
 
 CHECKPOINT_SECONDS = 30
@@ -22,8 +22,7 @@ def train_to_end(
     """Only the leader has a forecast, and only it reports and writes."""
     run, data, processes = steps.run, steps.data, steps.processes
     settings, weights = run.settings, state.supernet.weights
-    factors = run.plan.rate_factors if run.plan else None
-    optimiser = new_optimiser(weights, settings.weight_decay, factors)
+    optimiser = optimiser_for(state.supernet, run)
     checkpoints.restore_optimiser(optimiser, weights, state.optimiser)
     recent = torch.tensor(state.recent, device=processes.device)
     saved_at = ticked_at = monotonic()
@@ -41,7 +40,7 @@ def train_to_end(
         if state.step == settings.warmup_steps:
             if state.soft_labels is None and not run.is_continued and not run.plan:
                 sort_channels(state.supernet)  # only the largest subnet has been trained so far
-            optimiser = new_optimiser(weights, settings.weight_decay, factors)
+            optimiser = optimiser_for(state.supernet, run)
         if not forecast:
             continue
         if metrics.is_due(settings, state.step):

@@ -12,6 +12,9 @@ from lutnas._util.format_version import undamaged
 from lutnas.nas.matchnas.run import Run
 from lutnas.nas.supernet.network import Supernet
 from lutnas.nas.training import checkpoints
+from lutnas.nas.training.optimiser import new_optimiser
+
+_SHORT_MEMORY = (0.8, 0.95)  # Adam's betas, for a run of a few hundred steps
 
 
 def blank_supernet(run: Run) -> Supernet:
@@ -21,6 +24,13 @@ def blank_supernet(run: Run) -> Supernet:
         if plan
         else Supernet(run.domain)
     )
+
+
+def optimiser_for(supernet: Supernet, run: Run) -> torch.optim.Optimizer:
+    if not run.plan:
+        return new_optimiser(supernet.weights, run.settings.weight_decay)
+    factors = run.plan.rate_factors(run.donor_space)
+    return new_optimiser(supernet.weights, run.settings.weight_decay, factors, _SHORT_MEMORY)
 
 
 class _Facts(msgspec.Struct):

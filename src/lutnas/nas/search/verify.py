@@ -42,7 +42,7 @@ def find_winner(
 ) -> Architecture:
     """After a miss, it aims again by what was measured.
 
-    So it does when the finalist that passed scores over `tolerance` less than one that did not.
+    So it does while all that passed score over `tolerance` less than one that did not.
     """
 
     def proposals(with_margin: bool) -> list[Architecture]:
@@ -51,6 +51,7 @@ def find_winner(
     finalists: list[Architecture] = []
     passed: list[Architecture] = []
     without_margin: list[Architecture] = []
+    best = -math.inf
     for _ in range(ATTEMPTS):
         proposed = proposals(with_margin=True) or proposals(with_margin=False)
         if set(proposed) <= set(finalists):
@@ -58,9 +59,9 @@ def find_winner(
         finalists = score.ranked(proposed, on_progress)[:FINALISTS]
         for target in targets:
             target.time(finalists, on_progress)
-        had_passed = bool(passed)
+        best = max(best, score.of(finalists[0]))
         passed += [arch for arch in finalists if all(t.accepts(arch) for t in targets)]
-        if had_passed or any(score.of(a) >= score.of(finalists[0]) - tolerance for a in passed):
+        if any(score.of(arch) >= best - tolerance for arch in passed):
             break
         without_margin += [a for a in finalists if all(t.accepts(a, False) for t in targets)]
         for target in targets:

@@ -11,18 +11,21 @@ from lutnas.errors import RunError
 
 
 def new_optimiser(
-    weights: Mapping[str, Tensor], weight_decay: float, factors: Mapping[str, float] | None = None
+    weights: Mapping[str, Tensor],
+    weight_decay: float,
+    factors: Mapping[str, float] | None = None,
+    betas: tuple[float, float] = (0.9, 0.999),
 ) -> torch.optim.Optimizer:
     """Only weights decay: no bias, batch norm or kernel transform.
 
-    `factors` multiply the learning rate, by the start of a weight's name.
+    `factors` multiply the learning rate, by the start of a weight's name. Others are not trained.
     """
     groups: list[dict[str, Any]] = []
     for (start, factor), decays in product((factors or {"": 1.0}).items(), (True, False)):
         own = [n for n in weights if n.startswith(start) and n.endswith(".weight") == decays]
         params = [weights[name].requires_grad_() for name in own]
         groups.append({"params": params, "weight_decay": weight_decay * decays, "factor": factor})
-    return torch.optim.AdamW(groups, fused=True)
+    return torch.optim.AdamW(groups, betas=betas, fused=True)
 
 
 def step_at_rate(optimiser: torch.optim.Optimizer, learning_rate: float) -> None:
