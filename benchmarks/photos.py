@@ -89,7 +89,7 @@ def loose(seed):
 
 
 def int8(seed):
-    for name in STOCK:
+    for name in [*STOCK][:2]:  # one for each donor
         macs = read("ours", name, seed)["output"]["macs"]
         for precision in ("fp32", "int8"):
             options = ["--runtime", "litert", "--precision", precision]

@@ -17,6 +17,8 @@ from lutnas.nas.donors import choose
 from lutnas.nas.matchnas import loop
 from lutnas.nas.matchnas.run import Run
 from lutnas.nas.matchnas.trained import Trained
+from lutnas.nas.supernet.subnets import probabilities
+from lutnas.progress import ignore
 from lutnas.spaces import Architecture
 
 STAGES = [
@@ -120,6 +122,21 @@ def test_fine_tuning_is_kept_only_where_it_helps(run, space, cli, monkeypatch, g
     assert (
         "of the budget on standin. To use the rest, train again with --device standin" in plain.out
     )
+
+
+def test_for_int8_every_layer_is_tuned_on_rounded_maps(run, given, monkeypatch):
+    trained = Trained.read(Run.read(run[0].run))
+    arch, chooser = trained.run.landmarks["smallest"], choose.Chooser(trained)
+    calls = count()
+    monkeypatch.setattr(chooser, "agreement", lambda *_: next(calls))
+    tuned = chooser.fine_tuned(arch, for_int8=True, on_progress=ignore)
+    stem = "tiny.stem.conv.weight"
+    assert not torch.equal(tuned.weights[stem], trained.supernet.weights[stem])
+    rounded = probabilities(tuned, arch, trained.calibration)
+    tuned.rounds_to_int8 = False
+    assert 0 < (rounded - probabilities(tuned, arch, trained.calibration)).abs().mean() < 0.02
+    options = {"supernet": run[0].run, "data": given["data"].parent / "test", "finetune": False}
+    assert lutnas.search(macs="3M", runtime="litert", precision="int8", **options).accuracy > 80
 
 
 def test_one_table_answers_for_every_resolution_and_survives_a_csv(space):

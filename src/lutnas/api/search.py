@@ -127,7 +127,7 @@ def search(
 
         supernet = trained.supernet
         if chooser and finetune:
-            for_int8 = all(each.precision == "int8" for each in formats)
+            for_int8 = any(each.precision == "int8" for each in formats)
             supernet = chooser.fine_tuned(winner, for_int8, on_progress)
         if data is not None and winner.resolution != trained.run.image_side:
             test = ImageReader(winner.resolution, ignore).for_testing(

@@ -4,7 +4,7 @@ A pretrained MobileNetV3's first map has channels that differ sixtyfold, and the
 round to nothing. Whoever writes a channel multiplies it, and whoever reads it divides again.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -32,13 +32,19 @@ def channel_factors(graph: Graph, peaks: Mapping[str, Array]) -> dict[str, Array
     for node in graph.nodes:
         group = groups[node.name]
         peak = np.max([peaks[each.name] for each in group], axis=0)
-        share = (peak / max(peak.max(), 1e-9)).clip(1 / _MOST, 1)
-        if graph.output in group or not all(map(_can_scale, group)):
-            share = np.ones_like(share)
-        elif not any(map(has_own_gate, group)):
-            share = np.sqrt(share)  # halfway, since its readers' weights become as uneven
-        factors[node.name] = (127 / np.ceil(127 * share)).astype(np.float32)
+        own = factors_of(group, peak)
+        factors[node.name] = np.ones_like(own) if graph.output in group else own
     return factors
+
+
+def factors_of(group: Sequence[Node], peaks: Array) -> Array:
+    """For maps that must share them, whose channels reach these peaks."""
+    share = (peaks / max(peaks.max(), 1e-9)).clip(1 / _MOST, 1)
+    if not all(map(_can_scale, group)):
+        share = np.ones_like(share)
+    elif not any(map(has_own_gate, group)):
+        share = np.sqrt(share)  # halfway, since its readers' weights become as uneven
+    return (127 / np.ceil(127 * share)).astype(np.float32)
 
 
 def equalised(graph: Graph, weights: Weights, factors: Mapping[str, Array]) -> Weights:

@@ -65,17 +65,18 @@ class Plan:
         lowest = 0 if pupil is self.pupils[0] else pupil.lowest / _REACH
         return lowest <= resolution <= _REACH * pupil.highest
 
-    def rate_factors(self, space: DonorSpace) -> dict[str, float]:
+    def rate_factors(self, space: DonorSpace, with_early: bool) -> dict[str, float]:
         """By the start of a weight's name. Those that it leaves out are not trained.
 
         A few thousand images would spoil the early layers, whose large maps are also the dearest.
+        But int8 loses most in them, so tuning for it goes `with_early`.
         """
         factors = {}
         for pupil in self.pupils:
             chain = space.chain(pupil.donor, pupil.lowest)
             placed = chain.place(chain.whole)
             for depth, (position, block) in enumerate(reversed(placed.items())):
-                if block.size * _EARLY_STRIDE < pupil.lowest or block.size == 1:
+                if with_early or block.size * _EARLY_STRIDE < pupil.lowest or block.size == 1:
                     decay = _LAYER_DECAY ** (depth / len(placed))
                     factors[f"{position}."] = pupil.rate_factor * decay
         return factors
