@@ -44,7 +44,7 @@ def factors_of(group: Sequence[Node], peaks: Array) -> Array:
         share = np.ones_like(share)
     elif not any(map(has_own_gate, group)):
         share = np.sqrt(share)  # halfway, since its readers' weights become as uneven
-    return (127 / np.ceil(127 * share)).astype(np.float32)
+    return np.asarray(127 / np.ceil(127 * share), np.float32)
 
 
 def equalised(graph: Graph, weights: Weights, factors: Mapping[str, Array]) -> Weights:
