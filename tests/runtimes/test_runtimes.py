@@ -32,6 +32,7 @@ from lutnas.spaces.blocks import lower
 
 LITE_PYTHON = os.environ.get("LUTNAS_TEST_RUNNER", "/usr/bin/python3")  # Debian's python3-torch
 PAIRS = [(r.name, precision) for r in RUNTIMES.values() for precision in r.precisions["cpu"]]
+NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")
 # The error's length over the output's. Rounding errors in int8 add up with depth.
 TOLERANCE = {"fp32": 1e-4, "fp16": 0.01, "int8": 0.08}
 BLOCKS = [
@@ -110,14 +111,20 @@ def output_error(bench, blocks):
     return np.linalg.norm(output - expected.ravel()) / np.linalg.norm(expected)
 
 
-@pytest.mark.parametrize(("runtime", "precision"), PAIRS)
-def test_blocks_and_networks_give_pytorchs_output(runtime, precision):
+@pytest.mark.parametrize(
+    ("device", "runtime", "precision"),
+    [
+        *(("cpu", *pair) for pair in PAIRS),
+        *(pytest.param("cuda", "torch", each, marks=NEEDS_GPU) for each in ("fp32", "fp16")),
+    ],
+)
+def test_blocks_and_networks_give_pytorchs_output(device, runtime, precision):
     cases = {key: {"block": Block.from_key(key)} for key in BLOCKS}
     cases |= {str(arch): arch.blocks(10) for arch in NETWORKS}
-    with open_bench(new_setup(TableQuery.of("cpu", options(runtime, precision))), ignore) as bench:
+    with open_bench(new_setup(TableQuery.of(device, options(runtime, precision))), ignore) as bench:
         errors = {name: output_error(bench, blocks) for name, blocks in cases.items()}
         [calls] = bench.time([Request("model", 1, 3)])
-        assert bench.backend in ("CPUExecutionProvider", "XNNPACK", "cpu")
+        assert bench.backend in ("CPUExecutionProvider", "XNNPACK", device)
     assert {name: e for name, e in errors.items() if not e < TOLERANCE[precision]} == {}
     assert len(calls.ms) == 3
     if precision == "int8":

@@ -35,7 +35,7 @@ class Session:
         options.add_session_config_entry("session.force_spinning_stop", "1")
         if kind == "cuda" and settings["kind"] != "file":
             options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
-        provider = (self.backend, {"device_id": index} if index else {})
+        provider = (self.backend, {"device_id": index, "use_tf32": "0"} if index else {})
         self._session = ort.InferenceSession(path, options, [provider], enable_fallback=False)
         if (chosen := self._session.get_providers()[0]) != self.backend:
             raise RuntimeError(f"{self.backend} did not load, and {chosen} would have run instead")

@@ -21,9 +21,13 @@ if platform.libc_ver()[0] == "glibc":
     ctypes.CDLL(None).mallopt(_TRIM_THRESHOLD, 2**31 - 1)
     ctypes.CDLL(None).mallopt(_MMAP_THRESHOLD, 2**25)
 
+# By default a GPU would round the inputs of fp32 convolutions to TF32, with a 10-bit mantissa.
+torch.backends.cudnn.allow_tf32 = False
+
 
 class Session:
     repeats = 1
+    _graph: torch.cuda.CUDAGraph | None = None
 
     def __init__(self, path: str, settings: dict[str, Any]) -> None:
         torch.set_num_threads(settings["threads"])
@@ -37,11 +41,18 @@ class Session:
         if isinstance(output, torch.Tensor) and output.device.type != self._device.type:
             raise RuntimeError(f"it ran on {output.device}, not on {self._device}")
         self.backend = self._device.type
-        self.call = self._eager_call
         if self._device.type == "cuda":
             torch.cuda.set_device(self._device)
             if settings["kind"] == "block":
                 self._capture_kernels()
+
+    def call(self) -> None:
+        if self._graph:
+            self._graph.replay()
+        else:
+            self._forward(self._input)
+        if self._device.type != "cpu":
+            getattr(torch, self._device.type).synchronize()
 
     def compute(self, values: Any) -> Any:
         images = torch.from_numpy(values).reshape(self._input.shape).to(self._device)
@@ -50,11 +61,6 @@ class Session:
     def _forward(self, images: torch.Tensor) -> Any:
         with torch.inference_mode():
             return self._module(images)
-
-    def _eager_call(self) -> None:
-        self._forward(self._input)
-        if self._device.type != "cpu":
-            getattr(torch, self._device.type).synchronize()
 
     def _capture_kernels(self) -> None:
         """Time a block's kernels alone, by replaying many copies as one CUDA graph.
@@ -71,9 +77,4 @@ class Session:
         with torch.cuda.graph(graph, stream=side):
             for _ in range(_GRAPH_REPEATS):
                 self._forward(self._input)
-
-        def replay() -> None:
-            graph.replay()
-            torch.cuda.synchronize()
-
-        self.call, self.repeats = replay, _GRAPH_REPEATS
+        self._graph, self.repeats = graph, _GRAPH_REPEATS
