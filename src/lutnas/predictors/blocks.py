@@ -45,6 +45,11 @@ class BlockModel:
         return self._regression.left_out_errors
 
     @cached_property
+    def error(self) -> float:
+        """Their root mean square."""
+        return float(np.sqrt(np.mean(np.square(self.errors))))
+
+    @cached_property
     def _regression(self) -> Regression:
         known = self._known_ms
         return Regression(_features(list(known)), np.array(list(known.values())))

@@ -12,6 +12,7 @@ from itertools import product
 import numpy as np
 
 from lutnas.lut_data.summary import Floats
+from lutnas.predictors.bounds import Bounds
 from lutnas.spaces import Block, Graph
 
 # Prior standard deviations. The networks choose among these by marginal likelihood.
@@ -19,12 +20,13 @@ _SHARED = (0.03, 0.1, 0.5)  # of a term, as a share of a typical network's time
 _LOCAL = (0.02, 0.06, 0.2)  # of the error of one block, or of all the blocks in one place
 _NOISE = (0.004, 0.008, 0.016, 0.04, 0.1)  # of a network's measurement
 _FEW_BLOCKS = 1000
-_LEAST_COST = 0.1  # as a share of the raw time: a search must never find a free block
+_MOST_PINS = 150
 
 
 @dataclass(frozen=True)
 class Calibration:
     costs_ms: Floats
+    deviations_ms: Floats  # of the posterior
     left_out_errors: Floats  # each network's relative error when the fit is made without it
 
 
@@ -58,23 +60,30 @@ def calibrate(
     shared_sd, local_sd, noise = sds = min(product(_SHARED, _LOCAL, _NOISE), key=surprise)
     precision = np.linalg.inv(covariance(sds))
     terms = np.hstack([shared_sd * shared, local_sd * local])
-    costs = _positive_posterior(start, terms, shares, noise)
-    return Calibration(costs, precision @ residual / np.diag(precision))
+    observed = shares @ terms
+    explained = (terms @ observed.T @ precision * (terms @ observed.T)).sum(axis=1)
+    deviations = np.sqrt(np.maximum(np.square(terms).sum(axis=1) - explained, 0))
+    costs = _plausible_posterior(start, terms, shares, noise, Bounds.of(blocks, start))
+    # The networks cannot tell a tiny block from those that always come with it.
+    return Calibration(
+        costs, np.minimum(deviations, costs), precision @ residual / np.diag(precision)
+    )
 
 
-def _positive_posterior(start: Floats, terms: Floats, shares: Floats, noise: float) -> Floats:
-    """A cost that sinks below its floor is pinned there, and the others are fitted again."""
-    floor = _LEAST_COST * start
+def _plausible_posterior(
+    start: Floats, terms: Floats, shares: Floats, noise: float, bounds: Bounds
+) -> Floats:
+    """The bound that is most broken is pinned, and the costs are fitted again."""
     observed, wanted = shares @ terms / noise, (1 - shares @ start) / noise
-    while True:
+    for _ in range(_MOST_PINS):
         gram = observed @ observed.T + np.eye(len(wanted))
         costs = start + terms @ (observed.T @ np.linalg.solve(gram, wanted))
-        worst = np.argmin(costs / floor)
-        if costs[worst] > floor[worst] / 2:
-            return np.asarray(costs)
-        tolerance = floor[worst] / 100
-        observed = np.vstack([observed, terms[worst] / tolerance])
-        wanted = np.append(wanted, (floor - start)[worst] / tolerance)
+        if not (broken := bounds.most_broken(costs)):
+            break
+        weights, least = broken
+        observed = np.vstack([observed, weights @ terms])
+        wanted = np.append(wanted, least - weights @ start)
+    return bounds.enforced(costs)
 
 
 def _shared_terms(blocks: Sequence[Block], time: Floats) -> Floats:

@@ -20,6 +20,7 @@ class Cost:
     latency_ms: float
     raw_ms: float | None
     source: Literal["measured", "imported", "estimated"]
+    uncertainty_ms: float | None = None  # one standard deviation
 
 
 @dataclass(frozen=True)

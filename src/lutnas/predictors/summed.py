@@ -20,11 +20,16 @@ def fit_measured(table: Table, networks: Sequence[Architecture]) -> Fit:
     measured = {block: table.summary[block.key] for block in blocks if block.key in table.done}
     held = [list(arch.blocks(header.classes).values()) for arch in networks]
     networks_ms = np.array([table.summary[str(arch)] for arch in networks])
-    fit = calibrate(blocks, BlockModel(measured)(blocks), held, networks_ms)
-    costs = {
-        block: Cost(cost, measured.get(block), "measured" if block in measured else "estimated")
-        for block, cost in zip(blocks, fit.costs_ms.tolist(), strict=True)
-    }
+    model, costs = BlockModel(measured), {}
+    fit = calibrate(blocks, model(blocks), held, networks_ms)
+    for block, cost, deviation in zip(
+        blocks, fit.costs_ms.tolist(), fit.deviations_ms.tolist(), strict=True
+    ):
+        if block in measured:
+            own = cost * table.summary.timings[block.key].uncertainty
+            costs[block] = Cost(cost, measured[block], "measured", math.hypot(deviation, own))
+        else:
+            costs[block] = Cost(cost, None, "estimated", math.hypot(deviation, cost * model.error))
     return Fit(costs, half_width(table, fit.left_out_errors))
 
 
@@ -45,7 +50,7 @@ def extended(fit: Fit, blocks: Sequence[Block]) -> Fit:
     model = BlockModel({block: cost.latency_ms for block, cost in fit.costs.items()})
     model.refuse_far(blocks)
     costs = {
-        block: fit.costs.get(block) or Cost(ms, None, "estimated")
+        block: fit.costs.get(block) or Cost(ms, None, "estimated", ms * model.error)
         for block, ms in zip(blocks, model(blocks).tolist(), strict=True)
     }
     width = fit.half_width

@@ -76,7 +76,13 @@ class Transfer:
         held = [list(arch.blocks(header.classes).values()) for arch in archs]
         mixed = self.regression.mix(self._describe.block_totals(blocks))
         projection = calibrate(blocks, mixed, held, self.regression.predict(self._describe(archs)))
-        costs = [Cost(ms, None, "estimated") for ms in projection.costs_ms.tolist()]
+        # Errors that cancel in a sum are that much larger in each of its terms.
+        share = np.sqrt(np.mean(self.regression.left_out_errors**2) * np.mean([*map(len, held)]))
+        errors_ms = np.hypot(projection.deviations_ms, share * projection.costs_ms)
+        costs = [
+            Cost(ms, None, "estimated", error_ms)
+            for ms, error_ms in zip(projection.costs_ms.tolist(), errors_ms.tolist(), strict=True)
+        ]
         width = np.hypot(self._half_width, covering(projection.left_out_errors))
         return Fit(dict(zip(blocks, costs, strict=True)), float(width))
 
