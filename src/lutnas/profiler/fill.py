@@ -8,7 +8,7 @@ from lutnas.lut_data.records import Done, Failure, Reading, Sitting, Visit, now
 from lutnas.lut_data.table import Table
 from lutnas.profiler.bench import Bench, ModelError, Setup, Subject, open_bench
 from lutnas.profiler.memory import split_for_memory
-from lutnas.profiler.rounds import Rounds
+from lutnas.profiler.rounds import PROFILE_EFFORT, Rounds
 from lutnas.progress import Meter, OnProgress
 from lutnas.spaces import Architecture, Block
 from lutnas.version import __version__
@@ -43,7 +43,9 @@ def fill_table(path: Path, setup: Setup, classes: int | None, on_progress: OnPro
             meter, made = Meter(on_progress), list[list[Visit]]()
             try:
                 for group, cost in zip(groups, costs, strict=True):
-                    rounds = Rounds(bench, group, references, meter, cost / sum(costs))
+                    rounds = Rounds(
+                        bench, group, references, meter, cost / sum(costs), PROFILE_EFFORT
+                    )
                     number = len(table.sittings) + len(made)
                     recent = [visit for visits in made[-RECENT_SITTINGS:] for visit in visits]
                     earlier = [*table.visits, *recent]

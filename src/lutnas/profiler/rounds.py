@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from random import Random
 from statistics import median
@@ -16,7 +16,6 @@ from lutnas.progress import Meter
 MIN_VISITS = 12
 MIN_CALM_VISITS = 8
 MAX_VISITS = 20
-LONG_SITTING_S = 38  # after which a large spread earns no more visits
 SLOW_CALL_MS = 8  # one such call fills the cache, and is long enough to average small noise
 LAUNCH_COST = 3  # where each visit starts a program: a third of the visits, each three times longer
 
@@ -26,12 +25,16 @@ class Effort:
     warmup_ms: float
     timed_ms: float
     uncertainty: float
+    late_s: float  # after which a large spread earns no more visits
+    fewest_when_late: int = MIN_VISITS
 
 
 # A small network needs a dozen calls to settle into the cache. A block's error averages out
 # over the network that it is part of, so it may be larger.
-EFFORT = {"block": Effort(1.5, 0.6, 0.01), "network": Effort(10, 5, 0.005)}
+EFFORT = {"block": Effort(1.5, 0.6, 0.01, 18), "network": Effort(10, 5, 0.005, 38)}
 EFFORT["file"] = EFFORT["network"]
+# Calibration averages over many networks, so slow ones need half the visits.
+PROFILE_EFFORT = EFFORT | {"network": Effort(10, 5, 0.005, 12, MIN_VISITS // 2)}
 
 
 def request_for(subject: Subject, call_ms: float, stretch: int) -> Request:
@@ -61,8 +64,9 @@ class Rounds:
         references: Sequence[Subject],
         meter: Meter,
         share: float,
+        efforts: Mapping[str, Effort] = EFFORT,
     ) -> None:
-        self._bench, self._meter = bench, meter
+        self._bench, self._meter, self._effort = bench, meter, efforts[subjects[0].kind]
         self._subjects = {subject.key: subject for subject in [*references, *subjects]}
         self._references = {reference.key for reference in references}
         self._label = f"{len(subjects)} {subjects[0].kind}{'s' * (len(subjects) > 1)}"
@@ -87,7 +91,7 @@ class Rounds:
         started, origin = monotonic(), None
         for number in range(10 * MAX_VISITS):
             elapsed = monotonic() - started
-            too_soon, late = elapsed < min_seconds, elapsed > LONG_SITTING_S
+            too_soon, late = elapsed < min_seconds, elapsed > self._effort.late_s
             # Every sitting has enough rounds of its own to be put on the others' scale.
             if too_soon or number < self._fewest // 2:
                 wanted = set(self._subjects)
@@ -113,7 +117,7 @@ class Rounds:
         return {key for key in searched if self._wants_more(key, made[key], timings[key], late)}
 
     def _wants_more(self, key: str, made: int, timing: Timing, late: bool) -> bool:
-        if made < self._fewest:
+        if made < (min(self._effort.fewest_when_late, self._fewest) if late else self._fewest):
             return True
         if timing.calm_visits == 0 and self._bench.device.slowdowns_pass:
             return made < 2 * self._most
