@@ -28,6 +28,15 @@ def step(name: str, work: Callable[[], Any]) -> Any:
     return json.loads(path.read_text())
 
 
+def wait_since(name: str, minutes: float = 30) -> None:
+    """Until that step was done so long ago."""
+    if (left := (RESULTS / f"{name}.json").stat().st_mtime + 60 * minutes - time.time()) > 0:
+        print(
+            f"Waiting {left / 60:.0f} min. Stop, and run this again then, if you like.", flush=True
+        )
+        time.sleep(left)
+
+
 def lutnas(store: str, *arguments: object) -> dict[str, Any]:
     """The command's JSON, its wall time, and the peak memory of all its processes together."""
     command = [sys.executable, "-m", "lutnas", *map(str, arguments), "--json"]

@@ -1,71 +1,61 @@
-"""Twenty searches: do the winners meet their budgets later, and beat a random search?"""
+"""Do winners meet their budgets half an hour later, by a stopwatch that is not ours?
 
+Twenty are searched for a plain loop and ten for 30 calls a second. Nothing waits for a quiet host.
+"""
+
+import subprocess
+import sys
 from functools import partial
-from random import Random
-from statistics import mean
-from typing import Any
+from pathlib import Path
+from statistics import mean, median
 
 import numpy as np
-from harness import RESULTS, lutnas, print_table, step, wait_for_quiet
-
-from lutnas import predict
-from lutnas.nas.search.zen import additive_score, zen_score
-from lutnas.spaces import Architecture, Domain, load_space
+from harness import RESULTS, lutnas, print_table, step, wait_since
 
 STORE = "winners"
-RANDOM_SUBNETS = 1000
-SHORTLIST = 4  # of those, by the stand-in, get the real score
+KINDS = {"plain": (20, []), "paced": (10, ["30"])}
 
 
-def run(*command: object) -> dict[str, Any]:
+def run(*command):
     return lutnas(STORE, *command, "--device", "cpu")
 
 
-def when_quiet(*command: object) -> dict[str, Any]:
-    wait_for_quiet()
-    return run(*command)
+def search(name, budget, fps):
+    pacing = ["--fps", *fps] if fps else []
+    return run("search", "--latency", budget, "--out", RESULTS / name, *pacing)
 
 
-def best_random_scores(budgets: list[float]) -> list[float]:
-    """The random subnets may use the whole budget, with no margin, which favours them."""
-    domain, rng = Domain(load_space("mbv3-large"), 224, 1000), Random(0)
-    pool: list[tuple[Architecture, float]] = []
-    while sum(ms <= min(budgets) for _, ms in pool) < RANDOM_SUBNETS:
-        archs = [Architecture.sample(domain.space, 224, rng) for _ in range(50_000)]
-        predictions = predict("cpu", map(str, archs), store=RESULTS / STORE)
-        pool += zip(archs, (each.latency_ms for each in predictions), strict=True)
-    scores = []
-    for budget in budgets:
-        feasible = [arch for arch, ms in pool if ms <= budget][:RANDOM_SUBNETS]
-        feasible.sort(key=lambda arch: domain.total(arch, additive_score))
-        scores.append(max(map(zen_score, feasible[-SHORTLIST:])))
-    return scores
+def stopwatch(name, fps):
+    script, model = Path(__file__).with_name("stopwatch.py"), RESULTS / name / "model.onnx"
+    return float(subprocess.check_output([sys.executable, script, model, *fps]))
 
 
-def main() -> None:
-    table = step("winners-profile", partial(when_quiet, "profile"))["output"]
-    spread = np.geomspace(1.4 * table["fastest_ms"], 0.9 * table["slowest_ms"], 20)
-    budgets = [round(float(budget), 2) for budget in spread]
-    search = ["search", "--out", RESULTS / "best", "--latency"]
-    searches = [step(f"winners-{budget}", partial(run, *search, budget)) for budget in budgets]
-    archs = [each["output"]["arch"] for each in searches]
-    later = step("winners-later", partial(when_quiet, "measure", *archs))["output"]
-    rivals = step("winners-random", partial(best_random_scores, budgets))
-    rows = [
-        {
-            "budget ms": budget,
-            "verified ms": found["output"]["devices"][0]["measured_ms"],
-            "later ms": again["latency_ms"],
-            "used %": 100 * again["latency_ms"] / budget,
-            "score": found["output"]["score"],
-            "lead over random": found["output"]["score"] - rival,
-            "seconds": found["seconds"],
-        }
-        for budget, found, again, rival in zip(budgets, searches, later, rivals, strict=True)
-    ]
+def main():
+    table = step("winners-profile", partial(run, "profile"))["output"]
+    searches = []
+    for kind, (count, fps) in KINDS.items():
+        lowest = (3 if fps else 2) * table["fastest_ms"]
+        for budget in np.geomspace(lowest, table["slowest_ms"], count).round(2).tolist():
+            name = f"winners-{kind}-{budget}"
+            searches.append((kind, name, budget, step(name, partial(search, name, budget, fps))))
+    rows = []
+    for kind, name, budget, found in searches:
+        wait_since(name)
+        later_ms = step(f"{name}-later", partial(stopwatch, name, KINDS[kind][1]))
+        [device] = found["output"]["devices"]
+        row = {"loop": kind, "budget ms": budget, "held ms": device["held_ms"]}
+        row |= {"margin %": device["margin"], "later ms": later_ms}
+        rows.append(row | {"used %": 100 * later_ms / budget, "search s": found["seconds"]})
     print_table(rows)
-    print(f"\n{sum(row['used %'] <= 100 for row in rows)} of 20 within budget,", end=" ")
-    print(f"using {mean(row['used %'] for row in rows):.1f}% of it on average")
+    for kind in KINDS:
+        used, seconds = (
+            [r[key] for r in rows if r["loop"] == kind] for key in ("used %", "search s")
+        )
+        print(
+            f"{kind}: {sum(each <= 100 for each in used)} of {len(used)} within budget, using "
+            f"{mean(used):.0f}% of it. "
+            f"A search took {median(seconds):.0f} s, {max(seconds):.0f} at most."
+        )
 
 
 if __name__ == "__main__":

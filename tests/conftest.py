@@ -11,7 +11,7 @@ from standins import TINY
 
 import lutnas
 from lutnas.cli import main
-from lutnas.profiler import spot_check
+from lutnas.profiler import spot_check, trial
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -29,6 +29,7 @@ def private_environment(tmp_path_factory):
         signal.signal(signal.SIGINT, signal.default_int_handler)
         patch.setattr(tempfile, "tempdir", None)
         patch.setattr(spot_check, "MIN_SECONDS", 0)
+        patch.setattr(trial, "SECONDS", 0.05)
         yield
 
 

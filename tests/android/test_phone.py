@@ -3,7 +3,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from standins import FEW, TINY
+from standins import FEW, TINY, TINY_ARCH
 
 from lutnas.lut_data.records import Reading
 from lutnas.lut_data.table import Table
@@ -30,6 +30,26 @@ def test_profile_search_verify(phone, transport, run):
     offline = run("search", "--device", "s23", "--latency", "20ms")
     assert offline["devices"][0]["measured_ms"] is None
     assert "is ready" in run("validate", "--device", "s23", status=1)
+
+
+def test_the_agent_paces_its_calls_and_tells_the_costs_of_starting(phone, run):
+    options = ("--device", "s23", TINY_ARCH, "--space", TINY, "--fps", 20, "--duration", "2s")
+    [small], [large] = (run("measure", *options, "--classes", count) for count in (10, 100_000))
+    assert 1 <= small["calls"] <= 14  # a quarter of 40
+    assert small["timeline"][-1]["at_s"] > 1.5
+    assert min(small["load_ms"], small["first_call_ms"]) > 0
+    assert 0.7 < (large["peak_memory_mb"] - small["peak_memory_mb"]) / large["file_mb"] < 6
+    assert phone.is_clean()
+
+
+def test_a_runner_paces_its_calls_or_says_that_it_cannot(phone, run):
+    options = ("--device", "s23", TINY_ARCH, "--space", TINY, "--fps", 10, "--duration", "2s")
+    runner = ("--accelerator", "gpu", "--runner", RUNNERS / "benchmark_model")
+    [found] = run("measure", *options, *runner)
+    assert len(found["timeline"]) <= 2  # launches of ten calls each
+    assert found["peak_memory_mb"] is None
+    runner = ("--runtime", "executorch", "--runner", RUNNERS / "executor_runner")
+    assert "cannot pace" in run("measure", *options, *runner, status=2)
 
 
 @pytest.mark.parametrize("runtime", ["litert", "onnxruntime"])

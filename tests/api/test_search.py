@@ -7,13 +7,11 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from standins import CONDITIONS, TINY, network_ms, scale_times, visits_of, write_table
+from standins import CONDITIONS, TINY, network_ms, scale_times, write_table
 
 import lutnas
 from lutnas._util.units import milliseconds
-from lutnas.api.winner import budget as latency_budget
 from lutnas.lut_data.table import Table
-from lutnas.profiler.spot_check import SpotCheck
 from lutnas.spaces import Architecture, load_space
 
 
@@ -21,27 +19,6 @@ from lutnas.spaces import Architecture, load_space
 def away(store):
     """A stand-in table whose networks take about 0.3 to 6 ms."""
     return write_table(store, space=TINY, resolution=128)
-
-
-@pytest.fixture
-def attached(store, first_profile, monkeypatch):
-    """A stand-in for this computer whose speed the test sets, since real noise would decide it."""
-    write_table(store, "cpu", TINY, 128, Table.read(first_profile[0].path).header.conditions)
-    device = {"slowdown": 1.0, "drift": 0.0, "tail": 1.0}
-
-    def time_now(bench, subjects, table):
-        archs = [Architecture.parse(subject.key, table.header.space) for subject in subjects]
-        truth = {str(arch): network_ms(arch) * device["slowdown"] for arch in archs}
-        if device.get("twice_as_slow") in truth:
-            truth[device["twice_as_slow"]] *= 2
-        visits = visits_of(
-            truth | {"reference": 1 + device["drift"]},
-            pace=lambda moment: device["tail"] if moment > 0.7 else 1,
-        )
-        return SpotCheck(visits, {"reference": 1.0}, "stand-in")
-
-    monkeypatch.setattr(latency_budget, "time_now", time_now)
-    return device
 
 
 @pytest.mark.parametrize("text", [20, "20", "20ms", "0.02s", "20 ms", " 20MS ", "20000us", "2e1"])
@@ -63,7 +40,9 @@ def test_a_real_search_ships_a_measured_model(cli, profiled, first_profile, tmp_
     assert result == json.loads((tmp_path / "w/result.json").read_text())
     [device] = result["devices"]
     assert 0 < device["measured_ms"] <= device["budget_ms"] == budget
-    assert 0 < device["p50_ms"] <= device["p90_ms"]
+    assert 0 < device["held_ms"] == device["p50_ms"] <= device["p90_ms"] <= device["p99_ms"]
+    assert min(device["load_ms"], device["first_call_ms"], device["peak_memory_mb"]) > 0
+    assert device["file_mb"] == (tmp_path / "w" / result["model"]).stat().st_size / 1e6
     assert "untrained" in result["notes"][-1]
     assert result["input"] == {
         "resolution": 48,
@@ -94,47 +73,6 @@ def test_a_missing_classifier_is_measured_on_demand(profiled):
     assert lutnas.search("cpu", "1s", classes=37).class_count == 37
     after = {row["kind"]: row["source"] for row in lutnas.export("cpu", classes=37)}
     assert (before["classifier"], after["classifier"]) == ("estimated", "measured")
-
-
-@pytest.mark.parametrize("slowdown", [1, 1.04, 1.6])
-def test_the_winner_keeps_a_margin_even_when_the_table_flatters(attached, slowdown):
-    attached["slowdown"] = slowdown
-    [device] = lutnas.search("cpu", 3).devices
-    assert 0.75 * 3 < device.measured_ms <= 3 / 1.05
-
-
-def test_what_missed_on_a_device_is_not_called_its_own_best(attached, away):
-    attached["twice_as_slow"] = favourite = lutnas.search("cpu", 3).arch
-    result = lutnas.search(["cpu", away], [3, 100])
-    assert result.devices[0].own_best == result.arch != favourite
-
-
-def test_a_lucky_moment_does_not_pass_a_slow_network(attached):
-    usual = lutnas.search("cpu", 3)
-    attached.update(slowdown=0.7 * 1.3, drift=-0.3)
-    lucky = lutnas.search("cpu", 3)
-    assert lucky.score < usual.score
-    assert "30% faster" in lucky.notes[0]
-
-
-def test_p90_holds_the_tail_to_the_budget(attached):
-    attached["tail"] = 1.5
-    assert lutnas.search("cpu", 3).devices[0].p90_ms > 3
-    assert lutnas.search("cpu", 3, statistic="p90").devices[0].p90_ms < 3
-
-
-@pytest.mark.parametrize(("drift", "status"), [(0, 2), (19, 1)])
-def test_a_miss_on_the_device_ships_nothing(cli, attached, tmp_path, drift, status):
-    attached.update(slowdown=20, drift=drift)
-    ran = cli("search", "--device", "cpu", "--latency", 3, "--out", "w")
-    assert ran.status == status
-    assert "the fastest measured" in ran.err
-    assert not (tmp_path / "w").exists()
-
-
-def test_a_budget_just_above_the_fastest_is_met_without_margin(attached):
-    result = lutnas.search("cpu", 1.02 * network_ms(Architecture.smallest(load_space(TINY), 128)))
-    assert "no margin" in result.notes[0]
 
 
 @pytest.mark.parametrize("strategy", ["exact", "random"])

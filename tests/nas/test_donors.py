@@ -184,7 +184,7 @@ def test_a_slow_device_gets_the_good_donor_at_a_lower_resolution_and_not_the_poo
 
 def test_a_passing_slowdown_does_not_cost_the_winner_its_resolution():
     good, far_lower = (DONORS.chain("mobilenetv3_large", side).whole for side in (192, 112))
-    rounds, verdicts = iter([[good], [far_lower], [good]]), iter([False, False, True, True, True])
-    device = Mock(limits=lambda _: [], accepts=lambda *_: next(verdicts))
+    rounds, device = iter([[good], [far_lower], [good]]), Mock(limits=lambda _: [])
+    device.accepts = lambda *_: device.screen.call_count > 1
     score = Score({good: 90, far_lower: 86}.get, macs)
     assert find_winner([device], lambda _: next(rounds), score, ignore, 1) == good

@@ -9,6 +9,9 @@ from lutnas.errors import InputError
 _QUANTITY = re.compile(r"\s*((?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[+-]?[0-9]{1,3})?)\s*(\S*)\s*")
 _MILLISECONDS = {"": "1", "ms": "1", "s": "1e3", "us": "1e-3", "\u00b5s": "1e-3", "\u03bcs": "1e-3"}
 _COUNTS = {"": "1", "k": "1e3", "m": "1e6", "g": "1e9"}
+_SECONDS = {"": "1", "ms": "1e-3", "s": "1", "sec": "1", "m": "60", "min": "60", "h": "3600"}
+_MEGABYTES = {"": "1", "b": "1e-6", "k": "1e-3", "kb": "1e-3", "m": "1", "mb": "1", "g": "1e3"}
+_MEGABYTES |= {"gb": "1e3", "kib": "1.024e-3", "mib": "1.048576", "gib": "1073.741824"}
 
 
 def milliseconds(value: float | str) -> float:
@@ -17,6 +20,29 @@ def milliseconds(value: float | str) -> float:
 
 def count(value: float | str, what: str) -> float:
     return _parse(value, _COUNTS, f"a number of {what}", "3500000, 3500k or 3.5M")
+
+
+def megabytes(value: float | str) -> float:
+    return _parse(value, _MEGABYTES, "a size", "20, 20MB or 500kB")
+
+
+def seconds(value: float | str) -> float:
+    if (number := _parse(value, _SECONDS, "a duration", "30, 30s or 2min")) > 3600:
+        raise InputError(f"A duration of {value} is too long. Give an hour or less.")
+    return number
+
+
+def frames_a_second(value: float | str) -> float:
+    if not 0.1 <= (number := _parse(value, {"": "1", "fps": "1"}, "a rate", "30")) <= 10_000:
+        raise InputError(f"--fps is {value}. Give a number from 0.1 to 10000.")
+    return number
+
+
+def share(value: float | str) -> float:
+    """Given in percent."""
+    if re.fullmatch(r"\s*0+(\.0*)?\s*%?\s*", str(value)):
+        return 0.0
+    return _parse(value, {"": "0.01", "%": "0.01"}, "a percentage", "5 or 5%")
 
 
 def _parse(value: float | str, units: dict[str, str], what: str, examples: str) -> float:

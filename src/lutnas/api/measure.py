@@ -5,32 +5,49 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Unpack
+from typing import Literal, Unpack
 
+from lutnas.api.gate import Gate
 from lutnas.api.options import Options, StrPath, listed
 from lutnas.api.results import Measurement
 from lutnas.api.tables.attach import new_setup, select, setup_for
 from lutnas.api.tables.query import TableQuery
+from lutnas.api.trial_fields import trial_fields
 from lutnas.errors import InputError
+from lutnas.lut_data.history import Occasion, add_to_history
 from lutnas.lut_data.records import DEFAULT_RESOLUTION
 from lutnas.lut_data.store import Entry
-from lutnas.lut_data.table import Table
+from lutnas.lut_data.table import Kind, Table
 from lutnas.profiler.bench import Subject, open_bench
 from lutnas.profiler.spot_check import TOLERATED_DRIFT, time_now
+from lutnas.profiler.trial import Workload, run_trial
 from lutnas.progress import OnProgress, Progress, ignore
 from lutnas.runtimes import RUNTIMES
 from lutnas.runtimes.pytorch.shape import recorded_shape
 from lutnas.spaces import Architecture, Family
+
+_FULL_TRIALS = 3  # more models share their time
 
 
 def measure(
     device: StrPath,
     models: StrPath | Iterable[StrPath],
     *,
+    statistic: Literal["median", "p90", "p99"] = "median",
+    fps: float | str | None = None,
+    duration: float | str | None = None,
+    latency: float | str | None = None,
+    memory: float | str | None = None,
+    size: float | str | None = None,
     on_progress: OnProgress = ignore,
     **options: Unpack[Options],
 ) -> list[Measurement]:
-    """Time architectures or model files, under the conditions of the device's table, if any."""
+    """Time architectures or model files, under the conditions of the device's table, if any.
+
+    Each then runs alone, at `fps` and for `duration` if given. Whichever it misses of the budgets
+    `latency`, `memory` and `size` is in its `missed`.
+    """
+    workload, gate = Workload.given(statistic, fps, duration), Gate.given(latency, memory, size)
     items: list[StrPath] = listed(models)
     if not items:
         return []
@@ -42,6 +59,7 @@ def measure(
         query = query.like(entry.header)
     setup = new_setup(query)
     conditions = setup.conditions
+    workload.check(setup)
     subjects = [
         _subject(
             item,
@@ -54,27 +72,30 @@ def measure(
     if entry and entry.header.conditions == conditions:
         with suppress(InputError):  # it only lends its reference networks
             table = Table.read(entry.path)
+    distinct = list(dict.fromkeys(subjects))
+    share = min(max(_FULL_TRIALS / len(distinct), 0.1), 1)
+    measured = {}
     with open_bench(setup, on_progress) as bench:
-        spot = time_now(bench, list(dict.fromkeys(subjects)), table)
-    if spot.drift > TOLERATED_DRIFT:
-        on_progress(Progress(f"The device stayed {spot.drift:.0%} slower than in its table."))
-
-    def measurement(subject: Subject) -> Measurement:
-        timing = spot.summary.timings[subject.key]
-        p50_ms, p90_ms = timing.percentiles_ms
-        is_file = isinstance(subject.source, Path)
-        return Measurement(
-            arch=None if is_file else subject.key,
-            file=subject.key if is_file else None,
-            latency_ms=timing.latency_ms,
-            p50_ms=p50_ms,
-            p90_ms=p90_ms,
-            calls=len(timing.calls_ms),
-            backend=spot.backend,
-            conditions=str(conditions),
-        )
-
-    return [measurement(subject) for subject in subjects]
+        spot = time_now(bench, distinct, table)
+        if spot.drift > TOLERATED_DRIFT:
+            on_progress(Progress(f"The device stayed {spot.drift:.0%} slower than in its table."))
+        if table and table.references and table.kind is not Kind.UNFINISHED:
+            add_to_history(table, query.store, Occasion.of(table, spot.paces))
+        for subject in distinct:
+            trial, is_file = run_trial(bench, subject, workload, share), subject.kind == "file"
+            measured[subject] = gate.judged(
+                Measurement(
+                    arch=None if is_file else subject.key,
+                    file=subject.key if is_file else None,
+                    latency_ms=spot.summary[subject.key],
+                    calls=len(trial.calls_ms),
+                    backend=spot.backend,
+                    conditions=str(conditions),
+                    file_mb=bench.file_bytes[subject.key] / 1e6,
+                    **trial_fields(trial, trial.startup),
+                )
+            )
+    return [measured[subject] for subject in subjects]
 
 
 def _is_file(item: StrPath) -> bool:

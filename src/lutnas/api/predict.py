@@ -60,6 +60,7 @@ def block_costs(predictor: TablePredictor, blocks: dict[str, Block]) -> list[Blo
             block=block.key,
             latency_ms=predictor.block_ms(block),
             source=predictor.costs[block].source,
+            uncertainty_ms=predictor.costs[block].uncertainty_ms,
         )
         for position, block in blocks.items()
     ]

@@ -1,7 +1,7 @@
 """What the workflows return. The fields are also those of `--json`; new ones may be added."""
 
 import json
-from dataclasses import dataclass, is_dataclass
+from dataclasses import dataclass, field, is_dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ class BlockCost:
     block: str
     latency_ms: float
     source: str
+    uncertainty_ms: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,8 +31,20 @@ class Prediction:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Moment:
+    """One part of a timed run, from `at_s` on."""
+
+    at_s: float
+    p50_ms: float
+    slowest_ms: float
+
+
+@dataclass(frozen=True, kw_only=True)
 class Measurement:
-    """`latency_ms` is for an undisturbed device; the percentiles are of all timed calls."""
+    """`latency_ms` is for an undisturbed device. The rest is from running the model alone.
+
+    `held_ms` is the chosen statistic, and `missed` says which budgets it did not meet.
+    """
 
     arch: str | None
     file: str | None
@@ -41,6 +54,14 @@ class Measurement:
     calls: int
     backend: str
     conditions: str
+    held_ms: float | None = None
+    p99_ms: float | None = None
+    load_ms: float | None = None
+    first_call_ms: float | None = None
+    peak_memory_mb: float | None = None
+    file_mb: float | None = None
+    timeline: list[Moment] = field(default_factory=list, hash=False)
+    missed: list[str] = field(default_factory=list, hash=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,7 +137,10 @@ class ModelInput:
 
 @dataclass(frozen=True, kw_only=True)
 class DeviceResult:
-    """The winner on one device. The three measured figures are None when it is unverified."""
+    """The winner on one device. The measured figures are None when it is unverified.
+
+    `held_ms` is what the budget was held to, with `margin` percent to spare.
+    """
 
     device: str
     conditions: str
@@ -133,6 +157,15 @@ class DeviceResult:
     input: ModelInput
     own_best: str | None = None  # among several devices: the winner for this budget alone
     score_given_up: float | None = None
+    held_ms: float | None = None
+    p99_ms: float | None = None
+    margin: float | None = None
+    margin_reason: str | None = None
+    load_ms: float | None = None
+    first_call_ms: float | None = None
+    peak_memory_mb: float | None = None
+    file_mb: float | None = None
+    timeline: list[Moment] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -158,6 +191,9 @@ class SearchResult:
     devices: list[DeviceResult]
     limiting_device: str | None
     notes: list[str]
+    fps: float | None = None
+    duration_s: float | None = None
+    file_mb: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

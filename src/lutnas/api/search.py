@@ -8,13 +8,14 @@ from random import Random
 from typing import TYPE_CHECKING, Literal, Unpack
 
 from lutnas._util.files import check_writable
-from lutnas._util.units import check_choice, milliseconds
+from lutnas._util.units import check_choice, megabytes, milliseconds, share
 from lutnas.api.options import Options, StrPath, listed
 from lutnas.api.results import SearchResult
 from lutnas.api.tables.attach import select
 from lutnas.api.tables.query import TableQuery
 from lutnas.api.winner.budget import LatencyBudget
 from lutnas.api.winner.deliver import RESULT_FILE, Learned, Winner
+from lutnas.api.winner.footprint import memory_budget, size_budget
 from lutnas.api.winner.model_format import ModelFormat
 from lutnas.api.winner.record import record_search
 from lutnas.api.winner.wasted_budget import wasted
@@ -23,7 +24,8 @@ from lutnas.nas.matchnas.run import Run
 from lutnas.nas.search import scores
 from lutnas.nas.search.limits import Quantity, attainable, size_limits
 from lutnas.nas.search.strategies import STRATEGIES
-from lutnas.nas.search.verify import find_winner
+from lutnas.nas.search.verify import Budget, find_winner
+from lutnas.profiler.trial import Workload
 from lutnas.progress import OnProgress, ignore
 from lutnas.spaces import Architecture, Limit
 from lutnas.spaces.donors import DonorSpace
@@ -43,11 +45,16 @@ def search(
     *,
     macs: Quantity | None = None,
     params: Quantity | None = None,
+    memory: Quantity | None = None,
+    size: Quantity | None = None,
     out: StrPath | None = None,
     score: Literal["zen", "macs", "agreement", "accuracy"] | None = None,
     data: StrPath | None = None,
     strategy: Literal["exact", "random"] = "exact",
-    statistic: Literal["median", "p90"] = "median",
+    statistic: Literal["median", "p90", "p99"] = "median",
+    fps: Quantity | None = None,
+    duration: Quantity | None = None,
+    margin: Quantity | None = None,
     verify: bool = True,
     finetune: bool = True,
     seed: int = 0,
@@ -57,6 +64,7 @@ def search(
     """The network with the best score that meets every budget.
 
     A bare `latency` is in milliseconds; give lists for one network that suits several devices.
+    A bare `memory` or `size` is in megabytes, a `duration` in seconds and a `margin` in percent.
     Finalists are measured on each device that is attached, which is profiled first if it has no
     table. With `supernet`, the winner has that run's weights, and its file is tested on the
     labelled images at `data`. From a run of donors, it is first fine-tuned where that helps.
@@ -64,13 +72,17 @@ def search(
     """
     names, budgets = _pair_up(listed(device), listed(latency))
     sizes = size_limits(macs, params)
-    if not sizes and not any(budgets):
-        raise InputError("Give a budget: --latency, --macs or --params.")
+    memory_mb, size_mb = (None if each is None else megabytes(each) for each in (memory, size))
+    workload = Workload.given(statistic, fps, duration)
+    spare = None if margin is None else share(margin)
+    if not any([sizes, *budgets, memory_mb, size_mb]):
+        raise InputError("Give a budget: --latency, --macs, --params, --memory or --size.")
+    if not names and (memory_mb or not workload.is_plain):
+        raise InputError("--memory, --fps and --duration are measured on a device. Give --device.")
     run_folder = options.get("supernet")
     score_name = score or ("zen" if run_folder is None else DEFAULT_TRAINED_SCORE)
     check_choice("score", score_name, scores.NAMES)
     check_choice("strategy", strategy, list(STRATEGIES))
-    check_choice("statistic", statistic, ["median", "p90"])
     folder = None if out is None else Path(out)
     if folder:
         check_writable(folder / RESULT_FILE)
@@ -85,7 +97,7 @@ def search(
         query = select(name, options)
         if targets:
             query = query.within(targets[0].domain)
-        targets.append(LatencyBudget.prepare(query, budget, statistic, verify, on_progress))
+        targets.append(LatencyBudget.prepare(query, budget, verify, on_progress, workload, spare))
     if targets:
         domain = targets[0].domain
         formats = [ModelFormat.of(target.predictor.table.header.conditions) for target in targets]
@@ -96,6 +108,11 @@ def search(
     if resolution := options.get("resolution"):
         domain = replace(domain, space=domain.space.only_at(resolution))
     limits, rng = attainable(sizes, domain), Random(seed)
+    every: list[Budget] = [  # the quickest to measure first
+        *(size_budget(size_mb, each, domain) for each in dict.fromkeys(formats) if size_mb),
+        *(memory_budget(memory_mb, target, domain) for target in targets if memory_mb),
+        *targets,
+    ]
     family = trained.run.family if trained else []
     judge = scores.make_score(
         score_name, domain, trained, on_progress, chooser.agreement if chooser else None
@@ -108,7 +125,7 @@ def search(
             return chooser.candidates(domain.space, [*limits, *latencies])
         return STRATEGIES[strategy](domain, [*limits, *latencies], judge.surrogate, rng)
 
-    loosest = [each for target in targets for each in target.limits(with_margin=False)]
+    loosest = [each for budget in every for each in budget.limits(with_margin=False)]
     if family and not propose(loosest):
         raise InputError(
             f"{run_folder} trained only {len(family)} subnets, and none meets the budget. "
@@ -120,7 +137,7 @@ def search(
             "as --device and --latency."
         )
     tolerance = _UNLIKE_FINALISTS if chooser else math.inf
-    winner, learned = find_winner(targets, propose, judge, on_progress, tolerance), None
+    winner, learned = find_winner(every, propose, judge, on_progress, tolerance), None
     if trained and test is not None:
         from lutnas.images.reader import ImageReader
         from lutnas.nas.supernet.subnets import extract
@@ -142,19 +159,24 @@ def search(
             rivals = [arch for arch in propose(target.limits()) if not target.turned_down(arch)]
             alone = judge.ranked([winner, *rivals[:2]], on_progress)[0]
             own_bests.append((alone, judge.of(alone)))
-    delivery = Winner(winner, domain.classes, targets, formats, learned, query.tools, own_bests)
+    delivery = Winner(
+        winner, domain.classes, targets, formats, learned, query.tools, own_bests, size_mb
+    )
     result = delivery.deliver(
         folder,
         on_progress,
         score=judge.of(winner),
         score_name=score_name,
         strategy=strategy,
-        statistic=statistic,
+        workload=workload,
         remarks=wasted(targets, domain, trained.run if trained else None),
     )
     if folder:
         others = [f"{limit.most:,.0f} {what}" for what, limit in sizes.items()]
-        others += ["the 90th percentile of its calls"] * (statistic == "p90")
+        others += [
+            f"{mb:g} MB of {what}" for what, mb in [("memory", memory_mb), ("file", size_mb)] if mb
+        ]
+        others += [str(workload)] * (workload != Workload())
         others += ["the run's narrowed family"] * bool(family)
         run = trained.run.folder if trained else None
         record_search(query.store, folder, run, result, targets, judge, on_progress, others)

@@ -11,6 +11,7 @@ from lutnas.api.options import Options, StrPath
 from lutnas.api.results import Validation
 from lutnas.api.tables.assess import assess
 from lutnas.api.tables.attach import select, setup_for
+from lutnas.lut_data.history import Occasion, add_to_history
 from lutnas.lut_data.summary import retest_errors
 from lutnas.lut_data.table import profile_command
 from lutnas.predictors.held_out import HeldOut
@@ -51,6 +52,8 @@ def validate(
         spot = time_now(bench, [Subject.network(a, predictor.classes) for a in fresh], table)
     errors = retest_errors(spot.visits, map(str, fresh))
     result = assess(HeldOut.of(predictor, fresh, spot.summary), spot.summary, errors, spot.drift)
+    if conditions == header.conditions:  # only now, so that the interval was judged without it
+        add_to_history(table, query.store, Occasion.of(table, spot.paces))
 
     reasons = _reasons(
         result, tolerance=float(np.clip(100 * (predictor.half_width or 0), *TOLERANCE))

@@ -28,6 +28,7 @@ _PANELS: dict[str, list[Command]] = {
     ],
     "Files": [exports.export, exports.report, exports.import_, completion.completion],
 }
+_WITH_UNITS = ("--latency", "--duration", "--memory", "--size")
 
 
 def _print_version(is_wanted: bool) -> None:
@@ -81,7 +82,7 @@ def one_value_each(words: Sequence[str]) -> Iterator[str]:
 
     while rest:
         yield (word := rest.pop(0))
-        if word == "--latency" and has_value():
+        if word in _WITH_UNITS and has_value():
             number = rest.pop(0)
             yield f"{number} {rest.pop(0)}" if has_value() and rest[0].isalpha() else number
         elif word == "--pareto" and not has_value():

@@ -22,11 +22,12 @@ _JSON = inspect.Parameter(
 
 
 class Outcome(NamedTuple):
-    """`result` is for --json, and `show` gives the same for people."""
+    """`result` is for --json, and `show` gives the same for people. `missed` are gates."""
 
     result: object
     show: Callable[[], str]
     encoding: str | None = None
+    missed: Sequence[str] = ()
 
 
 Command = Callable[..., Outcome | None]
@@ -61,6 +62,9 @@ def _run(command: Command, arguments: dict[str, Any], as_json: bool) -> int:
             outcome = command(on_progress, **arguments)
         if outcome:
             _print(outcome, as_json)
+        if outcome and outcome.missed:
+            print(*(f"lutnas: {each}" for each in outcome.missed), sep="\n", file=sys.stderr)
+            return 3
     except LutnasError as error:
         return _fail(error, as_json)
     except BrokenPipeError:  # as in `lutnas export | head`

@@ -11,7 +11,21 @@ import lutnas
 from lutnas._util.files import decode, read_text
 from lutnas.cli import summaries
 from lutnas.cli.command import Outcome
-from lutnas.cli.options import DEVICE, Device, Number, Text, Texts, device_option, flag, option
+from lutnas.cli.options import (
+    DEVICE,
+    Device,
+    Duration,
+    Fps,
+    Memory,
+    Number,
+    Size,
+    Statistic,
+    Text,
+    Texts,
+    device_option,
+    flag,
+    option,
+)
 from lutnas.errors import InputError
 from lutnas.progress import OnProgress
 
@@ -87,20 +101,32 @@ def measure(
     on_progress: OnProgress,
     device: Device,
     models: Annotated[list[str], Argument(help="Architecture strings or model files.")],
+    latency: Annotated[Text, option("TIME", "Most latency, such as 20ms.")] = None,
+    memory: Memory = None,
+    size: Size = None,
+    statistic: Statistic = "median",
+    fps: Fps = None,
+    duration: Duration = None,
     **options: Any,
 ) -> Outcome:
-    """Time whole networks on the device.
+    """Time whole networks on the device. Exits with 3 if one misses a budget.
 
-    lutnas measure --device cpu best/model.onnx
+    lutnas measure --device cpu best/model.onnx --latency 20ms --fps 30
     """
+    options |= {"latency": latency, "memory": memory, "size": size}
+    options |= {"statistic": statistic, "fps": fps, "duration": duration}
     results = lutnas.measure(device, models, on_progress=on_progress, **options)
-    return Outcome(results, lambda: summaries.measurements(results))
+    missed = [f"{each.arch or each.file}: {miss}" for each in results for miss in each.missed]
+    return Outcome(
+        results, lambda: summaries.measurements(results, bool(fps or duration)), missed=missed
+    )
 
 
 def validate(
     on_progress: OnProgress,
     device: Device,
     networks: Annotated[int, option("N", "How many to time.")] = 30,
+    strict: Annotated[bool, flag("--strict", "Exit with 3 if the table is stale.")] = False,
     **options: Any,
 ) -> Outcome:
     """Check a table against fresh networks.
@@ -108,4 +134,5 @@ def validate(
     lutnas validate --device cpu --networks 50
     """
     result = lutnas.validate(device, networks=networks, on_progress=on_progress, **options)
-    return Outcome(result, lambda: summaries.validation(result))
+    missed = result.notes[:1] if strict and result.stale else []
+    return Outcome(result, lambda: summaries.validation(result), missed=missed)

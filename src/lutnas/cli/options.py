@@ -1,7 +1,7 @@
 """The options that several commands share, and what the shell may complete them with."""
 
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -43,6 +43,16 @@ space_option = partial(option, "NAME", autocompletion=_spaces)
 DEVICE = "cpu, cuda:N, mps, a phone (s23, a serial, HOST:PORT), or a stored table's name or path."
 Device = Annotated[str, device_option(DEVICE)]
 NoVerify = Annotated[bool, flag("--no-verify", "Do not measure the finalists.")]
+
+_AS_RUN = "How it will run"
+_STATISTIC = "Which of the calls' times the latency budget is for."
+Statistic = Annotated[
+    Literal["median", "p90", "p99"], option("median|p90|p99", _STATISTIC, _AS_RUN)
+]
+Fps = Annotated[Text, option("N", "Pace the calls, as a camera does.", _AS_RUN)]
+Duration = Annotated[Text, option("TIME", "Such as 2min. The last quarter is judged.", _AS_RUN)]
+Memory = Annotated[Text, option("SIZE", "Most peak memory, such as 40MB.")]
+Size = Annotated[Text, option("SIZE", "The largest model file, such as 5MB.")]
 
 _WHAT = "The networks: choose a stored table, or describe a new one"
 _HOW = "How they run: likewise"

@@ -8,7 +8,20 @@ from lutnas._util.csv_rows import to_csv
 from lutnas._util.files import check_writable, safe_name
 from lutnas.cli import summaries
 from lutnas.cli.command import Outcome
-from lutnas.cli.options import DEVICE, NoVerify, Text, Texts, device_option, flag, option
+from lutnas.cli.options import (
+    DEVICE,
+    Duration,
+    Fps,
+    Memory,
+    NoVerify,
+    Size,
+    Statistic,
+    Text,
+    Texts,
+    device_option,
+    flag,
+    option,
+)
 from lutnas.errors import InputError
 from lutnas.progress import OnProgress
 
@@ -19,7 +32,7 @@ _PARETO = (
 )
 _SCORE = "zen, macs, agreement or accuracy. Default: agreement with --supernet, otherwise zen."
 _STRATEGY = "Solve exactly, or take the best of 20 random subnets as MatchNAS does."
-_STATISTIC = "Hold the budget to the undisturbed median, or to the 90th percentile."
+_MARGIN = "Percent to keep in hand. Default: by how the device's pace has varied."
 
 
 def search(
@@ -28,6 +41,8 @@ def search(
     latency: Annotated[Texts, option("TIME", "Such as 20, 20ms or 0.02s.")] = None,
     macs: Annotated[Text, option("N", "Most multiply-accumulates, such as 150M.")] = None,
     params: Annotated[Text, option("N", "Most parameters, such as 3.5M.")] = None,
+    memory: Memory = None,
+    size: Size = None,
     out: Annotated[Text, option("DIR", "For the model. Default: best/DEVICE-BUDGET.")] = None,
     data: Annotated[Text, option("PATH", "Labelled images to test the exported file on.")] = None,
     pareto: Annotated[Text, option("FILE", _PARETO)] = None,
@@ -37,9 +52,10 @@ def search(
     strategy: Annotated[
         Literal["exact", "random"], option("exact|random", _STRATEGY, _HOW)
     ] = "exact",
-    statistic: Annotated[
-        Literal["median", "p90"], option("median|p90", _STATISTIC, _HOW)
-    ] = "median",
+    margin: Annotated[Text, option("N", _MARGIN, _HOW)] = None,
+    statistic: Statistic = "median",
+    fps: Fps = None,
+    duration: Duration = None,
     seed: Annotated[int, option("N", "For --strategy random.", _HOW)] = 0,
     no_verify: NoVerify = False,
     no_finetune: Annotated[bool, flag("--no-finetune", "Ship the supernet's weights.")] = False,
@@ -49,7 +65,7 @@ def search(
 
     lutnas search --device s23 --latency 20ms --supernet run/ --out best/
     """
-    devices, budgets = device or [], [*filter(None, [*(latency or ()), macs, params])]
+    devices, budgets = device or [], [*filter(None, [*(latency or ()), macs, params, memory, size])]
     names = [Path(each).stem if each.endswith(".jsonl") else each for each in devices]
     folder = Path(out or Path("best", safe_name("-".join([*names, *budgets]))))
     options["on_progress"], front_file = on_progress, None
@@ -69,11 +85,16 @@ def search(
         latency,
         macs=macs,
         params=params,
+        memory=memory,
+        size=size,
         out=folder,
         score=score,
         data=data,
         strategy=strategy,
         statistic=statistic,
+        fps=fps,
+        duration=duration,
+        margin=margin,
         verify=not no_verify,
         finetune=not no_finetune,
         seed=seed,

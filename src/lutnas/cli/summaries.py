@@ -78,29 +78,43 @@ def predictions(results: Sequence[lutnas.Prediction]) -> str:
     return "\n".join(lines)
 
 
-def measurements(results: Sequence[lutnas.Measurement]) -> str:
+def measurements(results: Sequence[lutnas.Measurement], over_time: bool) -> str:
+    heads = (
+        "latency",
+        "p50",
+        "p90",
+        "p99",
+        "calls",
+        "load",
+        "first call",
+        "memory",
+        "file",
+        "model",
+    )
     rows = [
         (
-            latency(r.latency_ms),
-            latency(r.p50_ms),
-            latency(r.p90_ms),
+            *map(latency, (r.latency_ms, r.p50_ms, r.p90_ms, r.p99_ms)),
             str(r.calls),
+            *map(latency, (r.load_ms, r.first_call_ms)),
+            *map(_megabytes, (r.peak_memory_mb, r.file_mb)),
             r.arch or r.file or "",
         )
         for r in results
     ]
     title = f"{results[0].conditions}, on {results[0].backend}"
-    return "\n".join([title, *_columns([("latency", "p50", "p90", "calls", "model"), *rows])])
+    timelines = [(_over_time(r.timeline), r.arch or r.file or "") for r in results if over_time]
+    return "\n".join([title, *_columns([heads, *rows]), *_columns(timelines)])
 
 
 def search(result: lutnas.SearchResult, folder: Path) -> str:
     models = dict.fromkeys([result.model, *(device.model for device in result.devices)])
+    file = f", {_megabytes(result.file_mb)}" if result.file_mb else ""
     rows = [
-        *((device.device, _on_device(device)) for device in result.devices),
+        *(row for device in result.devices for row in _on_device(device, result)),
         *_compromise(result),
         *_accuracy(result),
         ("Score", f"{result.score:.1f} ({result.score_name})"),
-        ("Size", f"{result.macs / 1e6:.1f} M MACs, {result.params / 1e6:.2f} M parameters"),
+        ("Size", f"{result.macs / 1e6:.1f} M MACs, {result.params / 1e6:.2f} M parameters{file}"),
         ("Input", f"{result.input.layout} {result.input.shape}, {result.class_count} classes"),
         ("Files", ", ".join(str(folder / name) for name in [*models, "result.json"] if name)),
     ]
@@ -196,15 +210,39 @@ def _errors(result: lutnas.Validation, kind: str) -> list[tuple[str, str]]:
     ]
 
 
-def _on_device(device: lutnas.DeviceResult) -> str:
+def _on_device(device: lutnas.DeviceResult, result: lutnas.SearchResult) -> list[tuple[str, str]]:
     predicted = (
         f"predicted {latency(device.predicted_ms)} {_interval(device.low_ms, device.high_ms)}"
     )
     budget = f"budget {device.budget_ms:g} ms; " if device.budget_ms else ""
+    margin = [f"margin {percentage(device.margin, 0)}, {device.margin_reason}"] * bool(budget)
     if not device.verified:
-        return f"{budget}unverified; {predicted}"
-    percentiles = f"p50 {latency(device.p50_ms)}, p90 {latency(device.p90_ms)}"
-    return f"{budget}measured {latency(device.measured_ms)} ({percentiles}); {predicted}"
+        lines = [f"{budget}unverified; {predicted}", *margin]
+    else:
+        pacing = f" at {result.fps:g} a second" if result.fps else ""
+        lines = [
+            f"{budget}measured {latency(device.held_ms)} ({result.statistic}{pacing}); {predicted}",
+            *margin,
+            f"p50 {latency(device.p50_ms)}, p90 {latency(device.p90_ms)}, "
+            f"p99 {latency(device.p99_ms)}; undisturbed {latency(device.measured_ms)}",
+            *([_over_time(device.timeline)] if result.fps or result.duration_s else []),
+            f"load {latency(device.load_ms)}, first call {latency(device.first_call_ms)}, "
+            f"peak memory {_megabytes(device.peak_memory_mb)}",
+        ]
+    return [("" if number else device.device, line) for number, line in enumerate(lines)]
+
+
+def _over_time(timeline: Sequence[lutnas.Moment]) -> str:
+    shown = dict.fromkeys(timeline[step * (len(timeline) - 1) // 4] for step in range(5))
+    return "over time: " + ", ".join(f"{latency(m.p50_ms)} at {m.at_s:.3g} s" for m in shown)
+
+
+def _megabytes(size: float | None) -> str:
+    return (
+        "unknown"
+        if size is None
+        else f"{size:.{0 if size >= 99.95 else 1 if size >= 1 else 3}f} MB"
+    )
 
 
 def _interval(low_ms: float | None, high_ms: float | None) -> str:

@@ -134,6 +134,8 @@ class Interval:
 
     half_width: float
     doubt_ms: float
+    fastest_pace: float = 1.0
+    slowest_pace: float = 1.0
 
 
 Record = Network | Sitting | Visit | Reading | Done | Failure | Sample | Prior | Given | Interval

@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from lutnas._util.files import read_text, safe_name, write_whole
@@ -50,6 +50,9 @@ class Search:
     notes: list[str]
     winner: Candidate
     others: list[Candidate]
+    held_ms: float | None = None
+    workload: str = ""  # in words
+    timeline: list[tuple[float, float, float]] = field(default_factory=list)  # s, median, slowest
 
 
 def relative_to_store(path: Path, store: Store) -> str:

@@ -4,15 +4,18 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
+from statistics import median
 
 import numpy as np
 
 from lutnas.errors import InputError
+from lutnas.lut_data.history import Occasion, read_history
 from lutnas.lut_data.records import Role
 from lutnas.lut_data.summary import Floats
 from lutnas.lut_data.table import Kind, Table, profile_command
 from lutnas.predictors.accuracy import MacsLine
 from lutnas.predictors.fit import Cost, Fit
+from lutnas.predictors.pace import PaceRange
 from lutnas.predictors.summed import extended, fit_imported, fit_measured
 from lutnas.predictors.transfer import transfer_of
 from lutnas.spaces import Architecture, Block, Domain
@@ -119,17 +122,27 @@ class TablePredictor:
         blocks = Architecture.parse(text, self.space).blocks(self.classes)
         return not self._estimated.isdisjoint(blocks.values())
 
+    @cached_property
+    def pace(self) -> PaceRange:
+        if interval := self.table.interval:
+            return PaceRange(interval.fastest_pace, interval.slowest_pace)
+        return PaceRange.of(self._history)
+
+    def learn(self, occasion: Occasion) -> None:
+        self._history.append(occasion)
+        self.pace = PaceRange.of(self._history)
+
+    @property
+    def upper_width(self) -> float:
+        """Of the interval: the table's own error, and how much slower the device may run."""
+        return math.hypot(self.half_width or 0, self.pace.slowest - 1)
+
     def interval(self, latency_ms: float) -> tuple[float, float] | tuple[None, None]:
         if self.half_width is None:
             return None, None
-        return (latency_ms - self.doubt_ms) / (1 + self.half_width), self.high_end(latency_ms)
-
-    def high_end(self, latency_ms: float) -> float:
-        """Of the interval, or the latency itself where there is none."""
-        return (latency_ms + self.doubt_ms) * (1 + (self.half_width or 0))
-
-    def latency_with_high_end(self, high_ms: float) -> float:
-        return high_ms / (1 + (self.half_width or 0)) - self.doubt_ms
+        lower_width = math.hypot(self.half_width, 1 / self.pace.fastest - 1)
+        low_ms = (latency_ms - self.doubt_ms) / (1 + lower_width)
+        return low_ms, (latency_ms + self.doubt_ms) * (1 + self.upper_width)
 
     @property
     def classifiers(self) -> list[Block]:
@@ -155,14 +168,12 @@ class TablePredictor:
             notes.append(f"On {name}, the classifier's cost is estimated from another size.")
         return notes
 
-    @cached_property
-    def tail_ratio(self) -> float | None:
-        """A typical network's 90th percentile over its latency, if single calls are known."""
-        if self.table.header.imported:
-            return None
-        timings = self.table.summary.timings
-        tails = [timings[str(arch)].percentiles_ms[1] / ms for arch, ms in self._timed]
-        return max(1.0, float(np.median(tails)))
+    def tail_ratio(self, percentile: int) -> float:
+        """That percentile of networks' calls, over the median of the calls around them."""
+        keys = {str(arch) for arch, _ in self._timed}
+        visits = [visit.ms for visit in self.table.visits if visit.model in keys]
+        ratios = [call / median(calls) for calls in visits for call in calls]
+        return max(float(np.percentile(ratios or [1], percentile)), 1)
 
     def by_macs(self, networks: Sequence[Architecture]) -> Floats | None:
         """What a line through MACs predicts, fitted on the same networks as the table."""
@@ -171,6 +182,10 @@ class TablePredictor:
         macs = np.array([arch.macs(self.table.header.classes) for arch, _ in self._timed], float)
         line = MacsLine.fit(macs, np.array([ms for _, ms in self._timed]))
         return line(np.array([arch.macs(self.classes) for arch in networks], float))
+
+    @cached_property
+    def _history(self) -> list[Occasion]:
+        return read_history(self.table)
 
     def _fit(self) -> Fit:
         table, header = self.table, self.table.header
@@ -195,18 +210,18 @@ class TablePredictor:
         costs, table, doubt_ms = {}, self.table, 0.0
         for fitted, cost in fit.costs.items():
             is_same = fitted.kind != "classifier" or fitted.out_channels == self.classes
-            block, ms = (
-                fitted if is_same else replace(fitted, out_channels=self.classes),
-                cost.latency_ms,
-            )
+            block = fitted if is_same else replace(fitted, out_channels=self.classes)
             if is_same:
                 costs[block] = cost
             elif table.done.issuperset([block.key, fitted.key]):
                 raw_ms = table.summary[block.key]
-                costs[block] = Cost(ms * raw_ms / table.summary[fitted.key], raw_ms, "measured")
+                factor = raw_ms / table.summary[fitted.key]
+                error_ms = cost.uncertainty_ms and factor * cost.uncertainty_ms
+                costs[block] = Cost(factor * cost.latency_ms, raw_ms, "measured", error_ms)
             else:
-                costs[block] = Cost(ms * self.classes / fitted.out_channels, None, "estimated")
-                doubt_ms = max(doubt_ms, costs[block].latency_ms / 2)
+                own_ms = cost.latency_ms * self.classes / fitted.out_channels
+                costs[block] = Cost(own_ms, None, "estimated", own_ms / 2)
+                doubt_ms = max(doubt_ms, own_ms / 2)
         return fit if costs == fit.costs else Fit(costs, fit.half_width, doubt_ms)
 
     @cached_property

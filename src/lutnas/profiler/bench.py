@@ -81,6 +81,7 @@ class Bench:
         self._timer: Timer | None = None
         self._subjects: dict[str, Subject] = {}
         self._backends: dict[str, str] = {}  # of the models that the timer holds
+        self.file_bytes: dict[str, int] = {}  # of the models that have been loaded
         self._ids: dict[str, int] = {}
         self._losses: Counter[str] = Counter()
         self._reconnections = 0
@@ -110,6 +111,18 @@ class Bench:
                 results.append(next(answers))
             return results
 
+        return self._persist(attempt)
+
+    def alone(self, subject: Subject, action: Callable[[Timer, int], T]) -> T:
+        """In a new worker that holds nothing else. The device may cool before, but not during."""
+
+        def attempt(timer: Timer) -> T:
+            self.device.settle(self.on_progress)
+            return action(timer, self._ids[subject.key])
+
+        self.close()
+        self._subjects = {subject.key: subject}
+        self._ids.setdefault(subject.key, len(self._ids))
         return self._persist(attempt)
 
     def take_health(self) -> Health | None:
@@ -154,7 +167,9 @@ class Bench:
         for key, subject in self._subjects.items():
             if key not in self._backends:
                 self._busy_with = key
-                self._backends[key] = timer.load(self._ids[key], self._file(subject))
+                file = self._file(subject)
+                self._backends[key] = timer.load(self._ids[key], file)
+                self.file_bytes[key] = file.size
         return timer
 
     def _file(self, subject: Subject) -> ModelFile:

@@ -13,6 +13,7 @@ from lutnas.devices import Device
 from lutnas.errors import InputError, RunError
 
 DEFAULT_TIMEOUT_S = 120.0
+MAX_CALLS = 256  # in one request, as in agent.c
 
 Kind = Literal["block", "network", "file"]
 
@@ -31,11 +32,27 @@ class ModelFile(NamedTuple):
     shape: tuple[int, ...]  # of the input, as NCHW
     content: bytes | Path
 
+    @property
+    def size(self) -> int:
+        """In bytes, with the weights that PyTorch's ONNX exporter puts beside a file."""
+        if not isinstance(path := self.content, Path):
+            return len(path)
+        files = path, path.with_name(f"{path.name}.data")
+        return sum(file.stat().st_size for file in files if file.is_file())
+
 
 class Calls(NamedTuple):
     at_s: float  # by the device's clock
     ms: list[float]
     core: int | None = None
+
+
+class Startup(NamedTuple):
+    """None where the program does not tell. The memory is the process's growth since the load."""
+
+    load_ms: float | None = None
+    first_call_ms: float | None = None
+    peak_memory_mb: float | None = None
 
 
 class RefusedError(RunError):
@@ -48,8 +65,16 @@ class Timer(Protocol):
     def load(self, model: int, file: ModelFile) -> str:
         """Return the provider or delegate that took the model."""
 
-    def time(self, requests: Sequence[tuple[int, int, int]]) -> Iterator[Calls]:
-        """Each request is a model, a count of warm-up calls and a count of timed ones."""
+    def time(
+        self, requests: Sequence[tuple[int, int, int]], period_ms: float = 0
+    ) -> Iterator[Calls]:
+        """Each request is a model, a count of warm-up calls and a count of timed ones.
+
+        Timed calls begin `period_ms` apart, or as soon as they can.
+        """
+
+    def startup(self, model: int) -> Startup:
+        """True only of the first model that a timer loads."""
 
     def compute(self, model: int, values: bytes) -> bytes:
         """The output for an input, both raw float32 in the runtime's own layout."""

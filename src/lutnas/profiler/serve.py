@@ -6,6 +6,9 @@ percent-encoded.
 
     load ID KIND SHAPE PATH  ok BACKEND         KIND is block, network or file; SHAPE is N,C,H,W
     time ID WARMUP CALLS     ok AT CORE NS ...  AT is its clock in ns; CORE is -1 if unknown
+    pace ID WARMUP CALLS NS  the same           timed calls begin NS apart, from request to request
+    startup ID               ok NS NS BYTES     the load, the first call, and the peak growth of
+                                                the process since the load began, or -1
     run ID INPUT OUTPUT      ok                 both are files of raw float32
     drop ID                  ok
 
@@ -19,7 +22,8 @@ import json
 import os
 import runpy
 import sys
-from time import perf_counter_ns
+from contextlib import suppress
+from time import perf_counter_ns, sleep
 from typing import Any
 from urllib.parse import unquote
 
@@ -31,25 +35,47 @@ class Server:
         self._open = runpy.run_path(session_script)["Session"]
         self._settings = settings
         self._sessions: dict[str, Any] = {}
+        self._startups: dict[str, tuple[int, int]] = {}
+        self._due = 0
+        with suppress(OSError), open("/proc/self/clear_refs", "w") as file:
+            file.write("5")  # forget the peak that importing made
+        self._idle_bytes = _peak_bytes()
 
     def load(self, model: str, kind: str, shape: str, path: str) -> str:
         sides = [int(side) for side in shape.split(",")]
+        began = perf_counter_ns()
         session = self._open(_path(path), {**self._settings, "kind": kind, "shape": sides})
+        loaded = perf_counter_ns()
         session.call()  # the first call allocates, and shows whether the model runs at all
+        self._startups[model] = loaded - began, perf_counter_ns() - loaded
+        if hasattr(session, "settle"):
+            session.settle()
         self._sessions[model] = session
         return str(session.backend)
 
     def time(self, model: str, warmup: str, calls: str) -> str:
-        session = self._sessions[model]
+        return self.pace(model, warmup, calls, "0")
+
+    def pace(self, model: str, warmup: str, calls: str, period_ns: str) -> str:
+        session, period = self._sessions[model], int(period_ns)
         call, repeats = session.call, getattr(session, "repeats", 1)
         for _ in range(int(warmup)):
             call()
         times = [perf_counter_ns(), -1]
         for _ in range(int(calls)):
+            if period:
+                self._due = max(self._due + period, now := perf_counter_ns())
+                sleep((self._due - now) / 1e9)
             start = perf_counter_ns()
             call()
             times.append((perf_counter_ns() - start) // repeats)
         return " ".join(map(str, times))
+
+    def startup(self, model: str) -> str:
+        on_gpu = getattr(self._sessions[model], "peak_gpu_bytes", None)
+        on_host = _peak_bytes() - self._idle_bytes if self._idle_bytes else -1
+        peak = on_host if self._settings["device"] == "cpu" else on_gpu or -1
+        return " ".join(map(str, [*self._startups[model], peak]))
 
     def run(self, model: str, source: str, target: str) -> str:
         import numpy as np
@@ -61,6 +87,18 @@ class Server:
     def drop(self, model: str) -> str:
         del self._sessions[model]
         return ""
+
+
+def _peak_bytes() -> int:
+    """Of this process's resident memory, or 0 where the system does not tell."""
+    if sys.platform == "darwin":
+        import resource
+
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    # On Linux, getrusage would begin at the peak of the process that started us.
+    with suppress(OSError), open("/proc/self/status") as file:
+        return sum(1024 * int(line.split()[1]) for line in file if line.startswith("VmHWM:"))
+    return 0
 
 
 def _path(word: str) -> str:

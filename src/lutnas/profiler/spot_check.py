@@ -1,4 +1,4 @@
-"""Timing whole networks now, beside a table's reference networks. Nothing is stored."""
+"""Timing whole networks now, beside a table's reference networks."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -6,6 +6,7 @@ from functools import cached_property
 from statistics import geometric_mean
 from time import monotonic
 
+from lutnas.lut_data.history import paces_of
 from lutnas.lut_data.records import Visit
 from lutnas.lut_data.summary import Summary, summarise
 from lutnas.lut_data.table import Table
@@ -25,6 +26,7 @@ class SpotCheck:
     visits: list[Visit]
     expected_ms: Mapping[str, float]
     backend: str
+    discarded_paces: Sequence[float] = ()  # of takes that were done again
 
     @cached_property
     def summary(self) -> Summary:
@@ -36,18 +38,29 @@ class SpotCheck:
         ratios = [self.summary[key] / expected for key, expected in self.expected_ms.items()]
         return geometric_mean(ratios) - 1 if ratios else 0.0
 
+    @property
+    def paces(self) -> list[float]:
+        """Against the table's, through all the takes."""
+        timings, pace = self.summary.timings, 1 + self.drift
+        steady_ms = {model: timing.latency_ms / pace for model, timing in timings.items()}
+        return [*paces_of(self.visits, steady_ms), *self.discarded_paces]
 
-def time_now(bench: Bench, subjects: Sequence[Subject], table: Table | None) -> SpotCheck:
+
+def time_now(
+    bench: Bench, subjects: Sequence[Subject], table: Table | None, takes: int = TAKES
+) -> SpotCheck:
     references, expected_ms = _references(table) if table else ([], {})
     groups = split_for_memory(subjects, bench.conditions, bench.device.memory_bytes)
     if len(groups) > 1 and not references:
         references = [subjects[0]]
     meter = Meter(bench.on_progress)
-    visits = []
+    visits, discarded = [], []
     for sitting, group in enumerate(groups):
         rounds = Rounds(bench, group, references, meter, 1 / len(groups))
-        visits += _calmest_take(bench, rounds, sitting, expected_ms).visits
-    return SpotCheck(visits, expected_ms, bench.backend)
+        calmest, *others = _takes(bench, rounds, sitting, expected_ms, takes)
+        visits += calmest.visits
+        discarded += [pace for other in others for pace in other.paces]
+    return SpotCheck(visits, expected_ms, bench.backend, discarded)
 
 
 def _references(table: Table) -> tuple[list[Subject], dict[str, float]]:
@@ -60,18 +73,18 @@ def _references(table: Table) -> tuple[list[Subject], dict[str, float]]:
     return subjects, expected_ms
 
 
-def _calmest_take(
-    bench: Bench, rounds: Rounds, sitting: int, expected_ms: Mapping[str, float]
-) -> SpotCheck:
-    """Redo a take that the references show was slow. Choosing by them biases no subject."""
+def _takes(
+    bench: Bench, rounds: Rounds, sitting: int, expected_ms: Mapping[str, float], most: int
+) -> list[SpotCheck]:
+    """The calmest first, by the references, which biases no subject. A slow one is redone."""
     takes: list[SpotCheck] = []
     started = monotonic()
     while True:
         visits = [v for each in rounds.run(sitting, min_seconds=MIN_SECONDS) for v in each]
         takes.append(SpotCheck(visits, expected_ms, bench.backend))
-        out_of_patience = len(takes) == TAKES or monotonic() - started > PATIENCE_S
+        out_of_patience = len(takes) == most or monotonic() - started > PATIENCE_S
         if takes[-1].drift <= TOLERATED_DRIFT or out_of_patience:
-            return min(takes, key=lambda take: take.drift)
+            return sorted(takes, key=lambda take: take.drift)
         if len(takes) == 1:
             slower = f"{takes[-1].drift:.0%} slower than in its table"
             bench.on_progress(Progress(f"The device ran {slower}; timing again."))

@@ -8,7 +8,17 @@ from typing import Protocol
 from urllib.parse import quote
 
 from lutnas.devices.base import Channel, LostError
-from lutnas.profiler.engine import DEFAULT_TIMEOUT_S, Calls, ModelFile, RefusedError, timeout_s
+from lutnas.errors import InputError
+from lutnas.profiler.engine import (
+    DEFAULT_TIMEOUT_S,
+    Calls,
+    ModelFile,
+    RefusedError,
+    Startup,
+    timeout_s,
+)
+
+_UNKNOWN_REQUEST = "bad request"
 
 
 class Scratch(Protocol):
@@ -38,11 +48,30 @@ class Worker:
         with self._scratch.holding(f"{model}{self._suffix}", file.content) as path:
             return self._ask(f"load {model} {file.kind} {shape} {_word(path)}")
 
-    def time(self, requests: Sequence[tuple[int, int, int]]) -> Iterator[Calls]:
+    def time(
+        self, requests: Sequence[tuple[int, int, int]], period_ms: float = 0
+    ) -> Iterator[Calls]:
+        line = f"pace {{}} {{}} {{}} {round(period_ms * 1e6)}\n" if period_ms else "time {} {} {}\n"
         # All at once, so that the device never idles between visits.
-        self._channel.send("".join(f"time {m} {w} {c}\n" for m, w, c in requests).encode())
+        self._channel.send("".join(line.format(*request) for request in requests).encode())
         for _, _, calls in requests:
-            yield parse_times(self._reply(timeout_s()), calls)
+            try:
+                yield parse_times(self._reply(timeout_s() + calls * period_ms / 1000), calls)
+            except RefusedError as error:
+                if period_ms and str(error) == _UNKNOWN_REQUEST:
+                    raise InputError(
+                        "This --agent is too old for --fps. Build it again from this release."
+                    ) from None
+                raise
+
+    def startup(self, model: int) -> Startup:
+        try:
+            reply = self._ask(f"startup {model}")
+        except RefusedError:  # by an agent that was built from an earlier release
+            return Startup()
+        if not re.fullmatch(r"[0-9]{1,15} [0-9]{1,15} (-1|[0-9]{1,15})", reply):
+            raise LostError(f"the worker answered {reply[:80]!r} in place of its costs")
+        return Startup(*(None if word == "-1" else int(word) / 1e6 for word in reply.split()))
 
     def compute(self, model: int, values: bytes) -> bytes:
         holding = self._scratch.holding

@@ -68,6 +68,7 @@ def benchmark_model(graph, warmup_runs, num_runs, use_gpu, output_filepath=None,
     yield f"Explicitly applied GPU delegate, and the model graph will be {share} executed"
     for count in (warmup_runs, num_runs):
         micros = 1e6 * np.array(list(timed(interpreter.invoke, count)))
+        time.sleep(int(count) / float(others.get("run_frequency", "inf")))
         yield f"INFO: count={count} avg={micros.mean():g} median={np.median(micros):g}"
     if output_filepath:
         interpreter.get_tensor(result["index"]).tofile(output_filepath)

@@ -129,7 +129,7 @@ def _ship(
         score=score.of(winner),
         score_name="log-probability",
         strategy="ccdnas",
-        statistic="median",
+        workload=own.target.workload,
     )
     record_search(Store.at(store), own.folder, None, result, targets, score, on_progress)
     return result

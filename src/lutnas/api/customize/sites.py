@@ -88,7 +88,7 @@ def prepare(
             if not len(data.validation):
                 raise InputError("It has too few images to hold any out. Give others as `test`.")
             query = replace(query, classes=len(classes))
-            target = LatencyBudget.prepare(query, plan.budget_ms, "median", verify, on_progress)
+            target = LatencyBudget.prepare(query, plan.budget_ms, verify, on_progress)
             table, folder = str(target.predictor.table.header), out / plan.folder_name
             request = common | {"table": table, "images": [data.fingerprint, classes]}
             _refuse_another_search(folder, request, fleet.settings.steps)

@@ -72,6 +72,8 @@ def _blocks(source: Source) -> Iterator[Cells]:
             "platform": hardware.platform,
             "interval_percent": predictor.half_width and 100 * predictor.half_width,
             "interval_ms": predictor.doubt_ms or None,
+            "fastest_pace": predictor.pace.fastest,
+            "slowest_pace": predictor.pace.slowest,
         }
 
 
@@ -149,7 +151,10 @@ KINDS = {
             *["macs", "params", "spread_ms", "visits"],
         ],
         _blocks,
-        ("hardware_kind", "platform", "interval_percent", "interval_ms"),
+        (
+            *("hardware_kind", "platform", "interval_percent", "interval_ms"),
+            *("fastest_pace", "slowest_pace", "uncertainty_ms"),
+        ),
     ),
     "networks": Kind(
         [

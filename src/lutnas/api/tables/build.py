@@ -13,7 +13,9 @@ from lutnas.api.tables.plan import ProfilePlan
 from lutnas.api.tables.query import TableQuery
 from lutnas.errors import InputError, LutnasError
 from lutnas.lut_data import journal
+from lutnas.lut_data.history import add_to_history, profile_occasion
 from lutnas.lut_data.records import Header, Network, Prior, Sample, now
+from lutnas.lut_data.store import Store
 from lutnas.lut_data.table import Table, profile_command
 from lutnas.predictors.held_out import held_out
 from lutnas.predictors.table import TablePredictor
@@ -76,6 +78,9 @@ def _replace(
     else:
         journal.create(draft, header)
     measured = fill(draft, header.classes)
+    with suppress(InputError):  # a damaged table is what --force is for
+        if (old := Table.read(path)).references:
+            add_to_history(old, Store(path.parent), profile_occasion(old))
     try:
         draft.replace(path)
     except OSError as error:

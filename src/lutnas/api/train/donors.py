@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -113,7 +114,7 @@ class DonorRequest:
     ) -> Run:
         domain = Domain(self.space, self.space.resolutions[-1], len(classes))
         pairs = zip(given.get("device", []), given.get("latency", []), strict=True)
-        budgets = [_fits(*pair, domain, store, on_progress) for pair in pairs]
+        budgets = [fits for pair in pairs for fits in _fitting(*pair, domain, store, on_progress)]
         highest = _HIGHEST["cuda" if torch.cuda.is_available() else "cpu"]
         pupils = plan.pupils_for(self.space, self.sources, budgets, min(highest, self.image_side))
         earlier = earlier_run(pupils[0].source)
@@ -140,11 +141,10 @@ def _announce(sources: list[str], on_progress: OnProgress) -> None:
         on_progress(Progress(f"To download from Hugging Face, once: {', '.join(sized)}."))
 
 
-def _fits(
+def _fitting(
     device: str, latency: str, domain: Domain, store: StrPath | None, on_progress: OnProgress
-) -> Callable[[Architecture], bool]:
+) -> list[Callable[[Architecture], bool]]:
+    """With the margin and without, since that will have changed by the time of the search."""
     query = replace(select(device, Options(store=store)).within(domain), follows=True)
-    limits = LatencyBudget.prepare(
-        query, milliseconds(latency), "median", True, on_progress
-    ).limits()
-    return lambda arch: domain.fits(arch, limits)
+    target = LatencyBudget.prepare(query, milliseconds(latency), True, on_progress)
+    return [partial(domain.fits, limits=target.limits(each)) for each in (True, False)]

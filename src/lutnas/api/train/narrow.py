@@ -24,9 +24,7 @@ def budget_limits(
         device, is_latency, latency = budget.rpartition("=")
         if is_latency:
             query = replace(select(device, Options(store=store)).within(domain), follows=True)
-            target = LatencyBudget.prepare(
-                query, milliseconds(latency), "median", True, on_progress
-            )
+            target = LatencyBudget.prepare(query, milliseconds(latency), True, on_progress)
             limits += target.limits()
             continue
         ends = [count(end, "MACs") for end in budget.split("-", 1)]

@@ -7,63 +7,80 @@ from typing import NamedTuple
 
 from lutnas.api.tables.ensure import exact_setup, predictor_or_profile
 from lutnas.api.tables.query import TableQuery
+from lutnas.api.winner.margin import Margin
 from lutnas.conditions import UNKNOWN
 from lutnas.errors import InputError, LutnasError, RunError
+from lutnas.lut_data.history import Occasion, add_to_history
+from lutnas.lut_data.store import Store
 from lutnas.lut_data.table import Kind, Table
-from lutnas.nas.search.verify import safety_margin
 from lutnas.predictors.table import TablePredictor
 from lutnas.profiler.bench import Setup, Subject, open_bench
+from lutnas.profiler.engine import Startup
 from lutnas.profiler.fill import fill_table
 from lutnas.profiler.spot_check import time_now
+from lutnas.profiler.trial import Trial, Workload, run_trial, start_up
 from lutnas.progress import OnProgress
 from lutnas.spaces import Architecture, Domain, Limit
 
 NOTABLE_DRIFT = 0.08
+PLAIN = Workload()
 
 
-class Timed(NamedTuple):
+class Screened(NamedTuple):
     latency_ms: float
     p50_ms: float
     p90_ms: float
-    judged_ms: float  # what is held to the budget
+    steady_ms: float  # at the table's pace
 
 
 @dataclass
 class LatencyBudget:
+    """Finalists are screened together, which ranks them. One that may win then gets a trial."""
+
     predictor: TablePredictor
     budget_ms: float | None
-    statistic: str
+    workload: Workload
+    margin: Margin
     setup: Setup | None
     unverified_because: str | None
-    timed: dict[Architecture, Timed] = field(default_factory=dict)
-    drift: float = 0.0
-    _surprise: float | None = None  # judged over predicted, once finalists have missed
+    store: Store
+    on_progress: OnProgress
+    screened: dict[Architecture, Screened] = field(default_factory=dict)
+    trials: dict[Architecture, Trial] = field(default_factory=dict)
+    _startups: dict[Architecture, Startup] = field(default_factory=dict)
+    _drift: float = 0.0
+    _bias: float = 1.0  # steady over predicted, among the last finalists
+    _pace_now: float = 1.0  # held over steady, as last seen
+    _shape: float = 1.0  # held over the median of a plain loop at the same moment
 
     @classmethod
     def prepare(
         cls,
         query: TableQuery,
         budget_ms: float | None,
-        statistic: str,
         verify: bool,
         on_progress: OnProgress,
+        workload: Workload = PLAIN,
+        margin: float | None = None,
     ) -> "LatencyBudget":
         predictor = predictor_or_profile(query, on_progress)
         table = predictor.table
         setup, because = (
             exact_setup(table.header, query) if verify else (None, "measuring was turned off")
         )
-        if statistic == "p90" and table.backend == "GPU delegate":
-            raise InputError("benchmark_model tells no single calls. Leave out --statistic p90.")
-        if statistic == "p90" and not setup and table.header.imported:
-            raise InputError("An imported table tells no single calls. Leave out --statistic p90.")
+        if setup:
+            workload.check(setup)
+        else:
+            _check_unverified(workload, table, because)
         can_grow = table.path.parent == query.store.folder and table.kind is Kind.MEASURED
         if setup and predictor.doubt_ms and can_grow:
             with query.store.writing(setup.device.hardware):
                 fill_table(table.path, setup, predictor.classes, on_progress)
             predictor = TablePredictor(Table.read(table.path), predictor.classes)
-        target = cls(predictor, budget_ms, statistic, setup, because)
-        target.refuse_impossible()
+        rule = Margin(predictor, margin)
+        target = cls(predictor, budget_ms, workload, rule, setup, because, query.store, on_progress)
+        target._pace_now = target._shape = predictor.tail_ratio(workload.percentile)
+        target._refuse_impossible()
         return target
 
     @property
@@ -74,11 +91,110 @@ class LatencyBudget:
     def domain(self) -> Domain:
         return self.predictor.domain
 
-    @property
-    def margin(self) -> float:
-        return safety_margin(self.predictor.table.retest_error)
+    def limits(self, with_margin: bool = True) -> list[Limit]:
+        if self.budget_ms is None:
+            return []
+        fastest_ms = self.predictor.latency_ms(self.predictor.fastest) * (1 + 1e-6)
+        return [Limit(self.predictor.block_ms, max(self._allowance_ms(with_margin), fastest_ms))]
 
-    def refuse_impossible(self) -> None:
+    def screen(self, finalists: Sequence[Architecture]) -> None:
+        if not self.setup:
+            return
+        with open_bench(self.setup, self.on_progress) as bench:
+            spot = time_now(bench, [*map(self._subject, finalists)], self.predictor.table, takes=1)
+        self._drift = spot.drift
+        self._remember(spot.paces)
+        for arch in finalists:
+            timing = spot.summary.timings[str(arch)]
+            steady_ms = timing.latency_ms / (1 + spot.drift)
+            self.screened[arch] = Screened(timing.latency_ms, *timing.percentiles_ms, steady_ms)
+        self._bias = median(
+            self.screened[arch].steady_ms / self.predictor.latency_ms(arch) for arch in finalists
+        )
+        if not self.trials:
+            self._pace_now = median(spot.paces) * self._shape
+
+    def confirm(self, arch: Architecture) -> None:
+        """Once only: a second try would be a second chance of a lucky moment."""
+        if not self.setup or arch in self.trials:
+            return
+        with open_bench(self.setup, self.on_progress) as bench:
+            trial = self.trials[arch] = run_trial(bench, self._subject(arch), self.workload)
+        self._startups.setdefault(arch, trial.startup)
+        steady_ms = self.screened[arch].steady_ms
+        self._pace_now, self._shape = trial.held_ms / steady_ms, trial.shape
+        if self.workload.is_plain:
+            self._remember([p50_ms / steady_ms for _, p50_ms, _ in trial.timeline(most=2)])
+
+    def startup(self, arch: Architecture) -> Startup:
+        assert self.setup
+        if arch not in self._startups:
+            with open_bench(self.setup, self.on_progress) as bench:
+                self._startups[arch] = start_up(bench, self._subject(arch))
+        return self._startups[arch]
+
+    def accepts(self, arch: Architecture, with_margin: bool = True) -> bool:
+        """By its trial, or until it has had one, by what the last trial showed."""
+        if not self.setup or self.budget_ms is None:
+            return True
+        return self.needed_ms(arch, with_margin) <= self.budget_ms
+
+    def needed_ms(self, arch: Architecture, with_margin: bool = True) -> float:
+        """The least budget that it would meet."""
+        steady_ms, trial = self.screened[arch].steady_ms, self.trials.get(arch)
+        pace = trial.held_ms / steady_ms if trial else self._pace_now
+        if not with_margin:
+            return trial.held_ms if trial else steady_ms * pace
+        return steady_ms * self.margin.planned_pace(pace, trial.shape if trial else self._shape)
+
+    def turned_down(self, arch: Architecture) -> bool:
+        return arch in self.screened and not self.accepts(arch)
+
+    def margin_of(self, winner: Architecture) -> float | None:
+        """The share that was asked for above its held time, or unverified, above its prediction."""
+        if self.budget_ms is None:
+            return None
+        if not self.setup:
+            return self.budget_ms / self._shape / self._allowance_ms() - 1
+        return self.needed_ms(winner) / self.trials[winner].held_ms - 1
+
+    def notes(self, winner: Architecture) -> list[str]:
+        notes, predicted_ms = [], self.predictor.latency_ms(winner)
+        if not self.setup:
+            has_interval = self.budget_ms and self.predictor.table.is_calibrated
+            is_held = has_interval and self.margin.given is None
+            held = " The budget was held to the interval's upper end." if is_held else ""
+            if self.budget_ms and predicted_ms > self._allowance_ms() * (1 + 1e-6):
+                held = " It should meet the budget, but with no margin for a slow moment."
+            notes.append(f"Unverified on {self.name}: {self.unverified_because}.{held}")
+        elif not self.accepts(winner):
+            notes.append(f"It meets the budget on {self.name}, but with no margin for noise.")
+        if abs(self._drift) > NOTABLE_DRIFT and self.budget_ms:
+            change = f"{abs(self._drift):.0%} {'slower' if self._drift > 0 else 'faster'}"
+            notes.append(
+                f"{self.name} ran {change} than in its table. "
+                "If that lasts, check the table with `lutnas validate`."
+            )
+        if (trial := self.trials.get(winner)) and trial.falls_behind:
+            notes.append(f"On {self.name} it cannot keep up with {self.workload.fps:g} a second.")
+        if self.predictor.table.header.conditions.runtime == UNKNOWN:
+            notes.append(f"The table {self.name} names no runtime, so the model is ONNX.")
+        return [*notes, *self.predictor.notes]
+
+    def missed(self) -> LutnasError:
+        best_ms = min(self.needed_ms(arch, with_margin=False) for arch in self.screened)
+        problem = (
+            f"No network met {self.budget_ms:g} ms on {self.name}: "
+            f"the fastest measured {best_ms:.3g} ms, as {self.workload}."
+        )
+        if self._drift > NOTABLE_DRIFT:
+            return RunError(
+                f"{problem} The device ran {self._drift:.0%} slower than in its table. "
+                "Search again when it is idle, or check it with `lutnas validate`."
+            )
+        return InputError(f"{problem} Raise the budget.")
+
+    def _refuse_impossible(self) -> None:
         if self.budget_ms is None:
             return
         fastest_ms = self.predictor.latency_ms(self.predictor.fastest)
@@ -88,88 +204,43 @@ class LatencyBudget:
                 f"{problem} {fastest_ms:.3g} ms ({self.predictor.fastest}). "
                 "Raise the budget, or use a lower resolution or a smaller space."
             )
-        if not self.setup and self._allowance_ms() < fastest_ms:
-            high_ms = self.predictor.high_end(fastest_ms) * self._tail
+        if not self.setup and self._allowance_ms(with_margin=False) < fastest_ms:
+            high_ms = (fastest_ms + self.predictor.doubt_ms) * self.margin.unverified(False)
             raise InputError(
-                f"{problem} {fastest_ms:.3g} ms, which may be {high_ms:.3g} ms, and it cannot be "
-                f"measured since {self.unverified_because}. Raise the budget above that."
+                f"{problem} {fastest_ms:.3g} ms, which may be {high_ms * self._shape:.3g} ms, and "
+                f"it cannot be measured since {self.unverified_because}. "
+                "Raise the budget above that."
             )
-
-    def limits(self, with_margin: bool = True) -> list[Limit]:
-        if self.budget_ms is None:
-            return []
-        fastest_ms = self.predictor.latency_ms(self.predictor.fastest) * (1 + 1e-6)
-        return [Limit(self.predictor.block_ms, max(self._allowance_ms(with_margin), fastest_ms))]
-
-    def time(self, finalists: Sequence[Architecture], on_progress: OnProgress) -> None:
-        if not self.setup:
-            return
-        table = self.predictor.table
-        subjects = [Subject.network(arch, self.predictor.classes) for arch in finalists]
-        with open_bench(self.setup, on_progress) as bench:
-            spot = time_now(bench, subjects, table)
-        self.drift = spot.drift
-        for arch in finalists:
-            latency_ms = spot.summary[str(arch)]
-            p50_ms, p90_ms = spot.summary.timings[str(arch)].percentiles_ms
-            # A device that is quicker now than in its table may not stay so.
-            usual_ms = latency_ms / min(1 + spot.drift, 1)
-            judged_ms = max(p90_ms, usual_ms) if self.statistic == "p90" else usual_ms
-            timed = Timed(latency_ms, p50_ms, p90_ms, judged_ms)
-            # Of two takes of one network, the slower is the more disturbed.
-            self.timed[arch] = min(self.timed.get(arch, timed), timed, key=lambda t: t.judged_ms)
-
-    def accepts(self, arch: Architecture, with_margin: bool = True) -> bool:
-        if not self.setup or self.budget_ms is None:
-            return True
-        return self.timed[arch].judged_ms * (1 + self.margin * with_margin) <= self.budget_ms
-
-    def turned_down(self, arch: Architecture) -> bool:
-        return arch in self.timed and not self.accepts(arch)
-
-    def learn_from(self, finalists: Sequence[Architecture]) -> None:
-        if self.setup:
-            ratios = [self.timed[a].judged_ms / self.predictor.latency_ms(a) for a in finalists]
-            self._surprise = median(ratios)
-
-    def notes(self, winner: Architecture) -> list[str]:
-        notes = []
-        if not self.setup:
-            has_interval = self.budget_ms and self.predictor.table.is_calibrated
-            held = " The budget was held to the interval's upper end." if has_interval else ""
-            notes.append(f"Unverified on {self.name}: {self.unverified_because}.{held}")
-        elif not self.accepts(winner):
-            notes.append(f"It meets the budget on {self.name}, but with no margin for noise.")
-        if abs(self.drift) > NOTABLE_DRIFT and self.budget_ms:
-            notes.append(
-                f"{self.name} ran {abs(self.drift):.0%} {'slower' if self.drift > 0 else 'faster'} "
-                "than in its table, and the winner allows for the slower of the two. A larger "
-                "network may fit: search again when it is idle, or check it with `lutnas validate`."
-            )
-        if self.predictor.table.header.conditions.runtime == UNKNOWN:
-            notes.append(f"The table {self.name} names no runtime, so the model is ONNX.")
-        return [*notes, *self.predictor.notes]
-
-    def missed(self) -> LutnasError:
-        best_ms = min(timed.judged_ms for timed in self.timed.values())
-        problem = (
-            f"No network met {self.budget_ms:g} ms on {self.name}: "
-            f"the fastest measured {best_ms:.3g} ms."
-        )
-        if self.drift > NOTABLE_DRIFT:
-            return RunError(
-                f"{problem} The device ran {self.drift:.0%} slower than in its table. "
-                "Search again when it is idle, or check it with `lutnas validate`."
-            )
-        return InputError(f"{problem} Raise the budget.")
-
-    @property
-    def _tail(self) -> float:
-        return (self.predictor.tail_ratio or 1.0) if self.statistic == "p90" else 1.0
 
     def _allowance_ms(self, with_margin: bool = True) -> float:
         """The largest prediction that should still meet the budget."""
         assert self.budget_ms is not None
         if not self.setup:
-            return self.predictor.latency_with_high_end(self.budget_ms / self._tail)
-        return self.budget_ms / (1 + self.margin * with_margin) / (self._surprise or self._tail)
+            factor = self._shape * self.margin.unverified(with_margin)
+            return self.budget_ms / factor - self.predictor.doubt_ms
+        pace = self._pace_now
+        pace = self.margin.planned_pace(pace, self._shape) if with_margin else pace
+        return self.budget_ms / self._bias / pace
+
+    def _subject(self, arch: Architecture) -> Subject:
+        return Subject.network(arch, self.predictor.classes)
+
+    def _remember(self, paces: Sequence[float]) -> None:
+        occasion = Occasion.of(self.predictor.table, paces)
+        self.predictor.learn(occasion)
+        add_to_history(self.predictor.table, self.store, occasion)
+
+
+def _check_unverified(workload: Workload, table: Table, because: str | None) -> None:
+    if not workload.is_plain:
+        raise InputError(
+            f"--fps and --duration are measured on {table.header.name}, but {because}. "
+            "Attach it and let it be measured, or leave them out."
+        )
+    if workload.statistic != "median" and (
+        table.header.imported or table.backend == "GPU delegate"
+    ):
+        whose = "An imported table" if table.header.imported else "benchmark_model"
+        raise InputError(
+            f"{whose} tells no single calls. Leave out --statistic {workload.statistic}."
+        )

@@ -1,5 +1,6 @@
 """The winner as model files, and as result.json."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -7,9 +8,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from lutnas._util.files import write_whole
 from lutnas.api.results import DeviceResult, ModelInput, SearchResult, to_json
+from lutnas.api.trial_fields import trial_fields
 from lutnas.api.winner.budget import LatencyBudget
 from lutnas.api.winner.model_format import ModelFormat
+from lutnas.errors import InputError
 from lutnas.profiler.engine import Tools
+from lutnas.profiler.trial import Workload
 from lutnas.progress import OnProgress
 from lutnas.runtimes import get_runtime
 from lutnas.runtimes.model import Model
@@ -41,6 +45,10 @@ class _File(NamedTuple):
     input: ModelInput
     accuracy: float | None
 
+    @property
+    def megabytes(self) -> float | None:
+        return len(self.content) / 1e6 or None
+
 
 @dataclass(frozen=True)
 class Winner:
@@ -51,6 +59,7 @@ class Winner:
     learned: Learned | None
     tools: Tools
     own_bests: Sequence[tuple[Architecture, float]] = ()  # with their scores, among several
+    most_mb: float | None = None  # for a file
 
     def deliver(
         self,
@@ -60,13 +69,20 @@ class Winner:
         score: float,
         score_name: str,
         strategy: str,
-        statistic: str,
+        workload: Workload,
         remarks: Sequence[str] = (),
     ) -> SearchResult:
         files = {
             each: self._file(each, number, folder is not None, on_progress)
             for number, each in enumerate(dict.fromkeys(self.formats), start=1)
         }
+        if (largest_mb := max(f.megabytes or 0 for f in files.values())) > (
+            self.most_mb or math.inf
+        ):
+            raise InputError(
+                f"With its trained weights the file takes {largest_mb:.6g} MB, which is just over "
+                "--size. Search again with 1% less."
+            )
         first, learned = files[self.formats[0]], self.learned
         notes = [note for target in self.targets for note in target.notes(self.arch)]
         if not learned:
@@ -99,7 +115,10 @@ class Winner:
             accuracy_images=len(learned.test) if learned and is_tested else None,
             accuracy_on=learned.test_kind if learned and is_tested else None,
             strategy=strategy,
-            statistic=statistic,
+            statistic=workload.statistic,
+            fps=workload.fps,
+            duration_s=workload.duration_s,
+            file_mb=first.megabytes,
             model=first.name,
             input=first.input,
             devices=described,
@@ -128,7 +147,8 @@ class Winner:
             model = Model.untrained(
                 self.arch.graph(self.class_count), format.precision, format.batch
             )
-            return _File(name, runtime.write(model) if is_kept else b"", input, None)
+            is_wanted = is_kept or self.most_mb or any(target.setup for target in self.targets)
+            return _File(name, runtime.write(model) if is_wanted else b"", input, None)
 
         from lutnas.api.winner.accuracy import file_accuracy, setup_to_run
         from lutnas.images.views import MEAN, STD, plain
@@ -153,7 +173,10 @@ def _describe(target: LatencyBudget, winner: Architecture, file: _File) -> Devic
     conditions = target.predictor.table.header.conditions
     predicted_ms = target.predictor.latency_ms(winner)
     low_ms, high_ms = target.predictor.interval(predicted_ms)
-    timed = target.timed.get(winner)
+    trial, margin = target.trials.get(winner), target.margin_of(winner)
+    timed = (
+        trial_fields(trial, target.startup(winner)) if trial else {"p50_ms": None, "p90_ms": None}
+    )
     return DeviceResult(
         device=target.name,
         conditions=str(conditions),
@@ -161,10 +184,12 @@ def _describe(target: LatencyBudget, winner: Architecture, file: _File) -> Devic
         predicted_ms=predicted_ms,
         low_ms=low_ms,
         high_ms=high_ms,
-        verified=timed is not None,
-        measured_ms=timed.latency_ms if timed else None,
-        p50_ms=timed.p50_ms if timed else None,
-        p90_ms=timed.p90_ms if timed else None,
+        verified=trial is not None,
+        measured_ms=target.screened[winner].latency_ms if trial else None,
+        **timed,
+        margin=None if margin is None else 100 * margin,
+        margin_reason=None if margin is None else target.margin.reason,
+        file_mb=file.megabytes,
         accuracy=file.accuracy,
         model=file.name,
         input=file.input,

@@ -44,6 +44,9 @@ def record_search(
                 notes=result.notes,
                 winner=candidates.pop(result.arch),
                 others=list(candidates.values()),
+                held_ms=device.held_ms,
+                workload=str(target.workload),
+                timeline=[(each.at_s, each.p50_ms, each.slowest_ms) for each in device.timeline],
             )
         )
     try:
@@ -53,7 +56,11 @@ def record_search(
 
 
 def _candidate(arch: Architecture, score: float, target: LatencyBudget) -> Candidate:
-    classes, timed = target.domain.classes, target.timed.get(arch)
+    classes, timed = target.domain.classes, target.screened.get(arch)
+    if timed and (trial := target.trials.get(arch)):
+        timed = timed._replace(
+            p50_ms=trial.percentile_ms("median"), p90_ms=trial.percentile_ms("p90")
+        )
     return Candidate(
         str(arch),
         score,

@@ -15,6 +15,7 @@ from lutnas.predictors.table import TablePredictor
 from lutnas.report import blocks, comparison, prediction_error
 from lutnas.report.front import front_with_winner
 from lutnas.report.page import Section
+from lutnas.report.timeline import latency_over_time
 from lutnas.report.training import training_curves
 from lutnas.spaces import Architecture
 
@@ -72,7 +73,9 @@ def search_section(parts: Sequence[tuple[str, Search, Table]]) -> Section:
         winner = search.winner
         budget = f" of {search.budget_ms:g} ms" if search.budget_ms else ""
         kind = "Measured" if winner.measured_ms else "Predicted"
-        facts[f"{kind} on {label}"] = latency(winner.measured_ms or winner.predicted_ms) + budget
+        facts[f"{kind} on {label}"] = (
+            latency(search.held_ms or winner.measured_ms or winner.predicted_ms) + budget
+        )
         if search.accuracy is not None:
             whose = f" for {label}" * (len({each.accuracy for _, each, _ in parts}) > 1)
             facts[f"Accuracy{whose} on {search.accuracy_on} images"] = percentage(search.accuracy)
@@ -88,6 +91,7 @@ def search_section(parts: Sequence[tuple[str, Search, Table]]) -> Section:
                 label, search, None if is_outdated else _whole_front(search, predictor)
             ),
             blocks.time_by_block(predictor, arch, f"The winner on {label}{' today' * is_outdated}"),
+            *([latency_over_time(label, search)] if search.timeline else []),
         ]
     facts["MACs"] = f"{first.winner.macs / 1e6:.1f} M"
     facts["Parameters"] = f"{first.winner.params / 1e6:.2f} M"

@@ -104,13 +104,13 @@ class Importer:
         spaces = self.spaces(first.cells.get("space") or None)
         space, records = _placed(timings, lambda block: block.key, spaces, stems[0], outputs[0])
         if first.cells.get("interval_percent"):
-            share, ms = (
+            share, ms, fastest, slowest = (
                 replace(sheet, rows=[first]).positive_numbers(column)[0]
                 if first.cells.get(column)
                 else 0
-                for column in ("interval_percent", "interval_ms")
+                for column in ("interval_percent", "interval_ms", "fastest_pace", "slowest_pace")
             )
-            records.append(Interval(share / 100, ms))
+            records.append(Interval(share / 100, ms, fastest or 1, slowest or 1))
         return self._header(space, space.table_resolution(stems[0]), outputs[0], first), records
 
     def _networks(self, rows: list[tuple[Row, float]], path: Path) -> list[Draft]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import islice
 from typing import Protocol
 
 from lutnas.errors import InputError, LutnasError
@@ -11,26 +12,25 @@ from lutnas.spaces import Architecture, Limit
 
 FINALISTS = 7
 ATTEMPTS = 4
-MARGIN = (0.05, 0.08)
+_CONFIRMED_EACH = 2  # at most, in an attempt, since one may take minutes
+_ROOM = 1.08
 
 
 class Budget(Protocol):
     """What the loop asks of a device. Whoever may touch one supplies it."""
 
-    def limits(self, with_margin: bool = True) -> list[Limit]: ...
+    def limits(self, with_margin: bool = True) -> list[Limit]:
+        """By all that has been measured so far."""
 
-    def time(self, finalists: Sequence[Architecture], on_progress: OnProgress) -> None: ...
+    def screen(self, finalists: Sequence[Architecture]) -> None:
+        """Measure them all, cheaply."""
+
+    def confirm(self, arch: Architecture) -> None:
+        """Measure it in earnest. Until then, `accepts` is an estimate."""
 
     def accepts(self, arch: Architecture, with_margin: bool = True) -> bool: ...
 
-    def learn_from(self, finalists: Sequence[Architecture]) -> None: ...
-
     def missed(self) -> LutnasError: ...
-
-
-def safety_margin(retest_error: float) -> float:
-    """The share by which a finalist must beat its budget."""
-    return min(max(2 * retest_error, MARGIN[0]), MARGIN[1])
 
 
 def find_winner(
@@ -42,34 +42,54 @@ def find_winner(
 ) -> Architecture:
     """After a miss, it aims again by what was measured.
 
-    So it does while all that passed score over `tolerance` less than one that did not.
+    So it does when it aimed too low, and while all that passed score over `tolerance` less than
+    one that did not.
     """
 
-    def proposals(with_margin: bool) -> list[Architecture]:
-        return propose([limit for target in targets for limit in target.limits(with_margin)])
+    def limits(with_margin: bool = True) -> list[Limit]:
+        return [limit for target in targets for limit in target.limits(with_margin)]
 
-    finalists: list[Architecture] = []
+    def first_confirmed(archs: Sequence[Architecture], with_margin: bool) -> Architecture | None:
+        likely = (arch for arch in archs if all(t.accepts(arch, with_margin) for t in targets))
+        confirmed = (
+            arch
+            for arch in islice(likely, _CONFIRMED_EACH)
+            if all(_holds(target, arch, with_margin) for target in targets)
+        )
+        return next(confirmed, None)
+
+    screened: list[Architecture] = []
+    latest: list[Architecture] = []
     passed: list[Architecture] = []
-    without_margin: list[Architecture] = []
-    best = -math.inf
     for _ in range(ATTEMPTS):
-        proposed = proposals(with_margin=True) or proposals(with_margin=False)
-        if set(proposed) <= set(finalists):
-            break
+        proposed = propose(aim := limits()) or propose(limits(with_margin=False))
         finalists = score.ranked(proposed, on_progress)[:FINALISTS]
-        for target in targets:
-            target.time(finalists, on_progress)
-        best = max(best, score.of(finalists[0]))
-        passed += [arch for arch in finalists if all(t.accepts(arch) for t in targets)]
-        if any(score.of(arch) >= best - tolerance for arch in passed):
+        if set(finalists) <= set(latest):
             break
-        without_margin += [a for a in finalists if all(t.accepts(a, False) for t in targets)]
+        latest = finalists
         for target in targets:
-            target.learn_from(finalists)
+            target.screen(finalists)
+        screened += finalists
+        better = [a for a in finalists if all(score.of(a) > score.of(each) for each in passed)]
+        passed += filter(None, [first_confirmed(better, with_margin=True)])
+        has_room = any(
+            now.most > _ROOM * then.most for now, then in zip(limits(), aim, strict=True)
+        )
+        is_good = passed and score.of(passed[-1]) >= max(map(score.of, screened)) - tolerance
+        if is_good and not has_room:
+            break
     if passed:
-        return max(passed, key=score.of)
-    if not finalists:
+        return passed[-1]
+    if not screened:
         raise InputError("Each budget can be met, but no network meets them all. Raise one.")
-    if without_margin:
-        return without_margin[-1]  # the smallest, so the nearest to having one
-    raise next(t for t in targets if not t.accepts(finalists[-1], with_margin=False)).missed()
+    # The last are the smallest, so the nearest to having a margin.
+    if winner := first_confirmed(screened[::-1], with_margin=False):
+        return winner
+    if missed := next((t for t in targets if not _holds(t, screened[-1], False)), None):
+        raise missed.missed()
+    return screened[-1]
+
+
+def _holds(target: Budget, arch: Architecture, with_margin: bool) -> bool:
+    target.confirm(arch)
+    return target.accepts(arch, with_margin)

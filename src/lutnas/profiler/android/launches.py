@@ -11,7 +11,7 @@ from lutnas.devices.base import LostError
 from lutnas.errors import RunError
 from lutnas.profiler.android.runners import Job, Runner, read_printed_tensor
 from lutnas.profiler.android.scratch import PhoneFolder
-from lutnas.profiler.engine import Calls, ModelFile, timeout_s
+from lutnas.profiler.engine import Calls, ModelFile, Startup, timeout_s
 from lutnas.runtimes import get_runtime
 
 
@@ -33,10 +33,15 @@ class Launches:
         self._jobs[model] = Job(self._folder.program, path, file.shape, 1, 1, self._conditions)
         return self._runner.backend
 
-    def time(self, requests: Sequence[tuple[int, int, int]]) -> Iterator[Calls]:
+    def time(
+        self, requests: Sequence[tuple[int, int, int]], period_ms: float = 0
+    ) -> Iterator[Calls]:
         for model, warmup, calls in requests:
-            job = self._jobs[model]._replace(warmup=warmup, calls=calls)
+            job = self._jobs[model]._replace(warmup=warmup, calls=calls, period_ms=period_ms)
             yield Calls(monotonic(), self._runner.read_ms(self._launch(job), job))
+
+    def startup(self, model: int) -> Startup:
+        return Startup()
 
     def compute(self, model: int, values: bytes) -> bytes:
         """Two of the runners can only feed ones, so `values` must be ones."""

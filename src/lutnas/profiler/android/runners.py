@@ -20,6 +20,7 @@ class Job(NamedTuple):
     warmup: int
     calls: int
     conditions: Conditions
+    period_ms: float = 0
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,8 @@ class Runner:
     # Makes it write its output to `{output}` for the all-ones input in `{input}`; or else print it.
     output_flags: str
     output_suffix: str = ""
+    tells_calls: bool = True
+    paces: bool = False
 
 
 def _speed_benchmark_torch(job: Job) -> str:
@@ -81,7 +84,7 @@ def _benchmark_model(job: Job) -> str:
         f"{job.program} --graph={job.path} --num_threads={job.conditions.threads} "
         f"--warmup_runs={job.warmup} --warmup_min_secs=0 --num_runs={job.calls} --min_secs=0 "
         "--use_gpu=true --use_xnnpack=false --gpu_precision_loss_allowed=false"
-    )
+    ) + (f" --run_frequency={1000 / job.period_ms:g}" if job.period_ms else "")
 
 
 def read_benchmark_model(text: str, job: Job) -> list[float]:
@@ -134,5 +137,7 @@ RUNNERS = {
         _read_gpu_run,
         "--input_layer=input --input_layer_shape={nhwc} --input_layer_value_files=input:{input} "
         "--output_filepath={output}",
+        tells_calls=False,
+        paces=True,
     ),
 }

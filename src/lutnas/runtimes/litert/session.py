@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
+from numpy.random import default_rng
 
 try:
     from ai_edge_litert.interpreter import Interpreter
@@ -18,7 +18,9 @@ class Session:
         self._interpreter.allocate_tensors()
         self._inputs = self._interpreter.get_input_details()
         for spec in self._inputs:
-            values = np.random.default_rng(0).random(spec["shape"]).astype(spec["dtype"])
+            values = (
+                default_rng(0).random(spec["shape"], "float32").astype(spec["dtype"], copy=False)
+            )
             self._interpreter.set_tensor(spec["index"], values)
         self.call = self._interpreter.invoke
         self.backend = self._backend()

@@ -8,8 +8,8 @@ from typing import Any
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
-import numpy as np
 import onnxruntime as ort
+from numpy.random import default_rng
 
 _PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
 _DTYPES = {"float": "float32", "double": "float64"}
@@ -71,4 +71,4 @@ def _random_input(spec: Any, batch: int) -> Any:
             f"input {spec.name!r} has the open shape {spec.shape}; export it with a fixed size"
         )
     element = spec.type.removeprefix("tensor(").removesuffix(")")
-    return np.random.default_rng(0).random(shape).astype(_DTYPES.get(element, element))
+    return default_rng(0).random(shape, "float32").astype(_DTYPES.get(element, element), copy=False)

@@ -32,19 +32,25 @@ class Session:
     def __init__(self, path: str, settings: dict[str, Any]) -> None:
         torch.set_num_threads(settings["threads"])
         self._device = torch.device(settings["device"])
+        if self._device.type == "cuda":
+            torch.cuda.set_device(self._device)
         self._module = torch.jit.load(path, self._device).eval()  # type: ignore[no-untyped-call]
         self._input = torch.rand(settings["shape"], device=self._device)
-        if settings["kind"] == "block":  # as its neighbour in a network would hand it over
+        self._is_block, self.backend = settings["kind"] == "block", self._device.type
+        if self._is_block:  # as its neighbour in a network would hand it over
             self._input = self._input.contiguous(memory_format=torch.channels_last)
+
+    def settle(self) -> None:
         for _ in range(3):  # TorchScript profiles its first calls, then optimises
             output = self._forward(self._input)
         if isinstance(output, torch.Tensor) and output.device.type != self._device.type:
             raise RuntimeError(f"it ran on {output.device}, not on {self._device}")
-        self.backend = self._device.type
-        if self._device.type == "cuda":
-            torch.cuda.set_device(self._device)
-            if settings["kind"] == "block":
-                self._capture_kernels()
+        if self._device.type == "cuda" and self._is_block:
+            self._capture_kernels()
+
+    @property
+    def peak_gpu_bytes(self) -> int | None:
+        return torch.cuda.max_memory_reserved() if self._device.type == "cuda" else None
 
     def call(self) -> None:
         if self._graph:

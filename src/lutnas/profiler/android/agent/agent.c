@@ -5,7 +5,7 @@
 enum { MAX_MODELS = 65536, MAX_CALLS = 256, CLOCK_MONOTONIC = 1, RTLD_NOW = 2 };
 enum { READ_ONLY = 0, OVERWRITE = 01001 };
 
-typedef struct { void *handle; Buffer input; } Model;
+typedef struct { void *handle; Buffer input; long long load_ns, first_call_ns, idle_bytes; } Model;
 
 static const Runtime *runtime;
 static Model models[MAX_MODELS];
@@ -28,6 +28,23 @@ static const char *pin(void) {
     return NULL;
 }
 
+/* The process's resident memory, now or at its peak; 0 where the system does not tell. */
+static long long resident_bytes(const char *field) {
+    char status[4096] = {0};
+    int file = open("/proc/self/status", READ_ONLY);
+    read(file, status, sizeof status - 1);
+    close(file);
+    const char *line = strstr(status, field);
+    return line ? 1024LL * strtol(strstr(line, ":") + 1, NULL, 10) : 0;
+}
+
+static void wait_for_frame(long long period) {
+    static long long due;
+    long long left = due + period - now();
+    due = left > 0 ? due + period : now();
+    if (left > 0) nanosleep(&(struct timespec){left / 1000000000, left % 1000000000}, NULL);
+}
+
 static const char *word(void) {
     const char *next = strtok(NULL, " \r");
     return next ? next : "";
@@ -38,16 +55,27 @@ static const char *load(Model *model) {
     word(); /* the kind matters only on a GPU */
     for (char *side = (char *)word(); *side && shape.rank < 8; side += *side != 0)
         shape.sides[shape.rank++] = strtol(side, &side, 10);
+    model->idle_bytes = resident_bytes("VmRSS:");
+    long long began = now();
     TRY(runtime->load(word(), &shape, &model->handle, &model->input));
+    model->load_ns = now() - began;
     memset(model->input.data, 0x3e, model->input.bytes); /* 0.186 as a float: no denormals */
+    began = now();
     TRY(runtime->call(model->handle));
+    model->first_call_ns = now() - began;
     snprintf(answer, sizeof answer, "%s", runtime->backend);
+    return NULL;
+}
+
+static const char *startup(Model *model) {
+    long long peak = model->idle_bytes ? resident_bytes("VmHWM:") - model->idle_bytes : -1;
+    snprintf(answer, sizeof answer, "%lld %lld %lld", model->load_ns, model->first_call_ns, peak);
     return NULL;
 }
 
 static const char *time_calls(Model *model) {
     long warmup = strtol(word(), NULL, 10), calls = strtol(word(), NULL, 10);
-    long long times[MAX_CALLS];
+    long long period = strtol(word(), NULL, 10), times[MAX_CALLS];
     if (calls > MAX_CALLS) return "too many calls";
     long long at;
     int core, attempts = 3;
@@ -57,6 +85,7 @@ static const char *time_calls(Model *model) {
         for (int i = 0; i < warmup; i++) TRY(runtime->call(model->handle));
         at = now();
         for (int i = 0; i < calls; i++) {
+            if (period) wait_for_frame(period);
             long long start = now();
             TRY(runtime->call(model->handle));
             times[i] = now() - start;
@@ -92,7 +121,8 @@ static const char *serve(char *line) {
     Model *model = &models[id];
     if (!strcmp(request, "load")) return load(model);
     if (!model->handle) return "no such model";
-    if (!strcmp(request, "time")) return time_calls(model);
+    if (!strcmp(request, "time") || !strcmp(request, "pace")) return time_calls(model);
+    if (!strcmp(request, "startup")) return startup(model);
     if (!strcmp(request, "run")) return run(model);
     if (strcmp(request, "drop")) return "bad request";
     runtime->drop(model->handle);

@@ -1,0 +1,57 @@
+"""Twenty winners on each of several simulated devices, timed again half an hour later.
+
+The searches share one device and its history, or each is the first on a device of its own.
+"""
+
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+from random import Random
+from statistics import mean, median
+
+import numpy as np
+import pytest
+from harness import print_table, step
+
+import lutnas
+from lutnas.spaces import load_space
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from simulated import SimulatedDevice
+
+SPACE = {"space": "mbv3-small", "resolution": 96}
+TEMPERS = {  # the device, the search's options, and the seconds of the later loop
+    "steady": ({}, {}, 5),
+    "a neighbour, 1.3 times": ({"with_neighbour": 1.3}, {}, 5),
+    "throttles, 1.4 times": ({"when_hot": 1.4}, {}, 120),
+    "throttles, with --duration 2min": ({"when_hot": 1.4}, {"duration": "2min"}, 120),
+}
+
+
+def used(temper, numbers):
+    """The share of each of these budgets that its winner takes, on one device with one profile."""
+    traits, options, seconds = TEMPERS[temper]
+    with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory() as store:
+        device = SimulatedDevice(load_space(SPACE["space"]), rng=Random(numbers[0]), **traits)
+        device.attach(patch)
+        table, shares = lutnas.profile("cpu", store=store, **SPACE), []
+        for budget in np.geomspace(1.8 * table.fastest_ms, 0.9 * table.slowest_ms, 20)[numbers]:
+            device.idle(600)
+            winner = lutnas.search("cpu", budget, score="macs", store=store, **SPACE, **options)
+            device.idle(1800)
+            calls_ms = device.stopwatch_ms(winner.arch, seconds)
+            shares.append(median(calls_ms[-len(calls_ms) // 4 :]) / budget)
+        return shares
+
+
+def verdict(shares):
+    return f"{sum(share <= 1 for share in shares)} of 20, using {mean(shares):.0%}"
+
+
+rows = []
+for index, temper in enumerate(TEMPERS):
+    first = [step(f"tempers-{index}-{n}", partial(used, temper, [n]))[0] for n in range(20)]
+    shared = step(f"tempers-{index}", partial(used, temper, [*range(20)]))
+    rows.append({"device": temper, "one device": verdict(shared), "first searches": verdict(first)})
+print_table(rows)

@@ -1,0 +1,105 @@
+"""How fast a device has run, each time that it was timed beside a table.
+
+A pace is a second's median time over the table's undisturbed one, so 1.2 is 20% slower.
+"""
+
+import json
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from itertools import groupby
+from pathlib import Path
+from statistics import geometric_mean, median
+
+import numpy as np
+
+from lutnas._util.files import read_text, safe_name, write_whole
+from lutnas._util.format_version import check_version, undamaged
+from lutnas.errors import RunError
+from lutnas.lut_data.records import Visit, now
+from lutnas.lut_data.store import Store, digest
+from lutnas.lut_data.table import Table
+from lutnas.spaces.definition import read_record
+
+FORMAT = "lutnas-history"
+VERSION = 1
+MOST_OCCASIONS = 200
+_FEWEST_VISITS = 8  # for one pace
+
+
+@dataclass(frozen=True)
+class Occasion:
+    """`references_ms` is what a pace of 1 meant then, so that a history outlives its table."""
+
+    at: str
+    references_ms: float
+    paces: list[float]
+
+    def __post_init__(self) -> None:
+        if not self.paces or not all(0 < each < np.inf for each in self.paces):
+            raise ValueError("an occasion needs paces above zero")
+        if not 0 < self.references_ms < np.inf:
+            raise ValueError("a time must be above zero")
+
+    @classmethod
+    def of(cls, table: Table, paces: Sequence[float], at: str | None = None) -> "Occasion":
+        return cls(at or now(), _references_ms(table), [round(pace, 3) for pace in paces])
+
+
+def paces_of(visits: Sequence[Visit], undisturbed_ms: Mapping[str, float]) -> list[float]:
+    paces = []
+    for _, grouped in groupby(visits, lambda visit: visit.sitting):
+        own = list(grouped)
+        ratios = [median(visit.ms) / undisturbed_ms[visit.model] for visit in own]
+        count = max(min(int(own[-1].at - own[0].at), len(own) // _FEWEST_VISITS), 1)
+        paces += [median(part.tolist()) for part in np.array_split(ratios, count)]
+    return paces
+
+
+def profile_occasion(table: Table) -> Occasion:
+    undisturbed_ms = {model: each.latency_ms for model, each in table.summary.timings.items()}
+    return Occasion.of(table, paces_of(table.visits, undisturbed_ms), table.header.created)
+
+
+def read_history(table: Table) -> list[Occasion]:
+    """On the table's scale, beginning with its profile. An imported table has none."""
+    if not table.visits:
+        return []
+    own = profile_occasion(table)
+    return [own, *(_rescaled(each, own.references_ms) for each in _stored(table))]
+
+
+def add_to_history(table: Table, store: Store, occasion: Occasion) -> None:
+    """Only for a table of this store, and only where that can be written to."""
+    if table.path.parent.resolve() == store.folder.resolve():
+        occasions = [*map(asdict, [*_stored(table), occasion])][-MOST_OCCASIONS:]
+        fields = {"format": FORMAT, "version": VERSION, "occasions": occasions}
+        with suppress(RunError):
+            write_whole({_path(table): json.dumps(fields).encode() + b"\n"})
+
+
+def _stored(table: Table) -> list[Occasion]:
+    if not (path := _path(table)).is_file():
+        return []
+    text = read_text(path)
+    with undamaged(path, "Delete it: it holds only how the device's pace has varied."):
+        fields = json.loads(text)
+        check_version(path, "history format", fields["version"], VERSION)
+        return read_record(list[Occasion], fields["occasions"])
+
+
+def _path(table: Table) -> Path:
+    header = table.header
+    key = header.identity, header.classes, [*map(str, table.references)]
+    return table.path.parent / "history" / f"{safe_name(header.name)}_{digest(key)}.json"
+
+
+def _references_ms(table: Table) -> float:
+    return geometric_mean([table.summary[str(arch)] for arch in table.references] or [1])
+
+
+def _rescaled(occasion: Occasion, references_ms: float) -> Occasion:
+    factor = occasion.references_ms / references_ms
+    return replace(
+        occasion, references_ms=references_ms, paces=[p * factor for p in occasion.paces]
+    )
