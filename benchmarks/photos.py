@@ -5,7 +5,8 @@
 FOLDER holds labelled.zip, unlabelled.zip and test.zip. The phases, which resume:
 
   stock    fine-tunes the stock networks, whose latencies are the budgets
-  ours     trains for the three budgets together, searches, and times each pair side by side
+  ours     trains for the three budgets together, searches, and times each pair side by side.
+           It searches with no margin, for the same latency, and with the default one
   loose    trains and searches for 20 ms
   int8     searches for our winners' MACs with LiteRT, in fp32 and in int8
   parts    what the teacher, our search and MatchNAS each buy, at the smallest budget
@@ -17,6 +18,7 @@ Run ours and loose on an idle machine. Parts times nothing once ours has run.
 import json
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 from statistics import mean, stdev
 
@@ -48,9 +50,8 @@ def stock(seed, kind="stock", names=STOCK):
         once(lambda c=command: float(subprocess.check_output(c).split()[-1]), kind, name, seed)
 
 
-def timed(*files):
-    rows = lutnas(NAME, "measure", "--device", "cpu", *files)["output"]
-    return [row["latency_ms"] for row in rows]
+def timed(*files, field="latency_ms"):
+    return [row[field] for row in lutnas(NAME, "measure", "--device", "cpu", *files)["output"]]
 
 
 def budgets():
@@ -77,10 +78,13 @@ def ours(seed):
     )
     train("run", seed, budgets().values())
     for name in STOCK:
-        pair = place("ours", name, seed) / "model.onnx", f"{place('untrained', name, 0)}.onnx"
-        [ms] = once(lambda pair=pair: timed(pair[1]), "budget", name, seed)  # the host drifts
-        search("ours", name, seed, "run", "--device", "cpu", "--latency", ms)
-        once(lambda pair=pair: timed(*pair), "pair", name, seed)
+        untrained = f"{place('untrained', name, 0)}.onnx"
+        for kind, margin in [("ours", ["--margin", 0]), ("with-margin", [])]:
+            # Just before each search, since the host drifts.
+            [ms] = once(partial(timed, untrained, field="held_ms"), "budget", kind, name, seed)
+            search(kind, name, seed, "run", "--device", "cpu", "--latency", ms, *margin)
+            winner = place(kind, name, seed) / "model.onnx"
+            once(partial(timed, winner, untrained), f"pair-{kind}", name, seed)
 
 
 def loose(seed):
@@ -90,7 +94,7 @@ def loose(seed):
 
 def int8(seed):
     for name in [*STOCK][:2]:  # one for each donor
-        macs = read("ours", name, seed)["output"]["macs"]
+        macs = first_macs(name, seed)
         for precision in ("fp32", "int8"):
             options = ["--runtime", "litert", "--precision", precision]
             search(precision, name, seed, "run", "--macs", macs + 1, *options)
@@ -98,7 +102,7 @@ def int8(seed):
 
 def parts(seed):
     """Every search has the MACs of the first winner, so that seeds can run side by side."""
-    ms, macs = budgets()[SMALLEST], read("ours", SMALLEST, 0)["output"]["macs"] + 1
+    ms, macs = budgets()[SMALLEST], first_macs(SMALLEST, 0) + 1
     train("alone", seed, [ms])
     search("alone", SMALLEST, seed, "alone", "--macs", macs)
     for kind in ("stock", "taught"):
@@ -113,6 +117,12 @@ def read(*words):
     return json.loads(path.read_text()) if path.exists() else None
 
 
+def first_macs(name, seed):
+    if not (found := read("ours", name, seed)):
+        raise SystemExit(f"Run the phase `ours` for seed {seed} first.")
+    return found["output"]["macs"]
+
+
 def table():
     def cell(kind, name, value):
         values = [value(found) for seed in SEEDS if (found := read(kind, name, seed))]
@@ -122,9 +132,10 @@ def table():
     rows = []
     for name in [*STOCK, "20ms"]:
         row = {"budget": name} | {kind: cell(kind, name, float) for kind in ("stock", "taught")}
-        for kind in ("ours", "fp32", "int8", "alone", "matchnas", "spos"):
+        for kind in ("ours", "with-margin", "fp32", "int8", "alone", "matchnas", "spos"):
             row[kind] = cell(kind, name, lambda found: found["output"]["accuracy"])
-        row["our time over stock's"] = cell("pair", name, lambda pair: pair[0] / pair[1])
+        for kind in ("ours", "with-margin"):
+            row[f"{kind}, time over stock's"] = cell(f"pair-{kind}", name, lambda ms: ms[0] / ms[1])
         rows.append(row | {"search, s": cell("ours", name, lambda found: found["seconds"])})
     print_table(rows)
     for words in [["table"], *([run, seed] for run in ("run", "loose") for seed in SEEDS)]:

@@ -4,14 +4,14 @@ from random import Random
 
 import numpy as np
 import pytest
-from standins import LARGE_ARCH, TINY, network_ms, rewrite, start, write_table
+from standins import LARGE_ARCH, TINY, block_ms, network_ms, rewrite, start, write_table
 
 import lutnas
 from lutnas.lut_data.table import Table
 from lutnas.predictors.accuracy import spearman
 from lutnas.predictors.table import TablePredictor
 from lutnas.profiler.networks import plan_networks
-from lutnas.spaces import Architecture, load_space
+from lutnas.spaces import Architecture, Block, load_space
 
 PREDICT = ("predict", "--device", "standin", "--json")
 
@@ -44,9 +44,26 @@ def test_the_held_out_error_owes_nothing_to_the_test_networks(store):
     assert predictor.latency_ms(arch) == pytest.approx(network_ms(arch), rel=0.02)
 
 
-def test_no_block_is_free_however_odd_the_networks(store):
-    write_table(store, whole=lambda arch: network_ms(arch) ** 2)
-    assert all(row["latency_ms"] > 0 for row in lutnas.export("standin"))
+@pytest.mark.parametrize("power", [2, -1])
+def test_costs_stay_believable_however_odd_the_networks(store, power):
+    """With -1, networks with larger kernels are faster, though no block alone is."""
+    write_table(store, whole=lambda arch: network_ms(arch) * (network_ms(arch) / 5) ** (power - 1))
+    rows = lutnas.export("standin")
+    shares = np.array([row["latency_ms"] / row["raw_ms"] for row in rows])
+    assert shares.min() > 0.05 * np.median(shares)
+    by_key = {row["block"]: row for row in rows}
+    pairs = [(r, by_key[r["block"].replace("-k3-", "-k7-")]) for r in rows if r["mid_channels"] > 16]
+    assert sum(small is not large for small, large in pairs) > 50
+    assert all(large["latency_ms"] >= 0.99 * small["latency_ms"] for small, large in pairs)
+
+
+def test_a_costs_uncertainty_covers_its_error(store):
+    write_table(store, noise=0.05)
+    rows = lutnas.export("standin")
+    errors = np.array([r["latency_ms"] - block_ms(Block.from_key(r["block"])) for r in rows])
+    deviations = np.array([row["uncertainty_ms"] for row in rows])
+    assert np.mean(np.abs(errors) < 2 * deviations) > 0.85
+    assert 0.3 < np.median(np.abs(errors) / deviations) / 0.67 < 1.5
 
 
 def test_breakdown_and_exported_rows_add_up_to_the_prediction(cli, store):

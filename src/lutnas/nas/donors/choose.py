@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from copy import copy
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -96,7 +96,8 @@ class Chooser:
         self, space: DonorSpace, donor: str, limits: Sequence[Limit]
     ) -> list[Architecture]:
         domain, whole, cut = self._run.domain, [], list[Architecture | None]()
-        for resolution in filter(partial(self._plan.serves, donor), space.resolutions):
+        served = [each for each in space.resolutions if self._plan.serves(donor, each)]
+        for resolution in served if len(space.resolutions) > 1 else space.resolutions:
             chain = space.chain(donor, resolution, domain.classes)
             if domain.fits(chain.whole, limits):
                 whole.append(chain.whole)
