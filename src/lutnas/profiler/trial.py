@@ -1,7 +1,7 @@
 """Running one model alone, as an app will: a new process, and then a plain or a paced loop."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import pairwise
 from statistics import median
@@ -23,6 +23,7 @@ _LONGEST = 10  # times the usual length, to reach those
 _JUDGED_SHARE = 0.25  # of a given duration, at its end
 _STRETCH_S = 0.1  # one request's calls
 _MOMENTS = 40
+_PAIRS, _PLAIN_MS = 7, 25
 
 
 @dataclass(frozen=True)
@@ -154,10 +155,16 @@ def _loop(bench: Bench, workload: Workload, usual_s: float, timer: Timer, model:
             stretches.append(each._replace(at_s=each.at_s - origin_s))
             count += len(each.ms)
         elapsed_s = stretches[-1].at_s + calls * max(median(stretches[-1].ms), period_ms) / 1000
-    trial = Trial(workload, stretches, timer.startup(model))
-    if not period_ms:
-        return trial
     # Plain calls come last, so that they warm nothing for the paced ones.
-    calls = min(math.ceil(1000 * _STRETCH_S / median(probe.ms)), MAX_CALLS)
-    [plain] = timer.time([(model, calls, calls)])
-    return replace(trial, pacing_ratio=max(trial.percentile_ms("median") / median(plain.ms), 1))
+    ratio = _pacing_ratio(timer, model, period_ms, median(probe.ms)) if period_ms else 1.0
+    return Trial(workload, stretches, timer.startup(model), ratio)
+
+
+def _pacing_ratio(timer: Timer, model: int, period_ms: float, call_ms: float) -> float:
+    """From pairs that lie close in time, since the device's pace may change at any moment."""
+    calls, ratios = min(math.ceil(_PLAIN_MS / call_ms), MAX_CALLS), []
+    for _ in range(_PAIRS if period_ms < 200 else 1):
+        [paced] = timer.time([(model, 0, 4)], period_ms)
+        [plain] = timer.time([(model, calls, calls)])
+        ratios.append(median(paced.ms[-3:]) / median(plain.ms))
+    return max(median(ratios), 1)
