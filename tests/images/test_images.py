@@ -175,7 +175,7 @@ def test_a_real_folder_gives_what_is_an_image_and_lists_the_rest(zipped):
     sideways.save("photos/Café au lait/2024/é.jpeg", exif=exif)
     red.save("photos/loose.png")
     write("photos/b/cut.jpg", Path("photos/b/1.JPG").read_bytes()[:-40])
-    for name in ("b/notes.txt", "b/.DS_Store", "empty/zero.png", "__MACOSX/b/._1.JPG"):
+    for name in ("b/notes.txt", "b/.DS_Store", "b/zero.png", "__MACOSX/b/._1.JPG"):
         write(f"photos/{name}", "")
 
     path = shutil.make_archive("all", "zip", ".", "photos") if zipped else "photos"

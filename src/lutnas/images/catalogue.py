@@ -7,9 +7,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from lutnas.images.split_names import Split
 from lutnas.images.trees import Reader
 
-Split = Literal["train", "test"]
 Purpose = Literal["train", "unlabelled", "validation", "test"]
 Pixels = NDArray[np.uint8]
 
@@ -20,13 +20,24 @@ class Item(NamedTuple):
     name: str
     source: Reader | Pixels
     label: str | None
+    split: Split | None = None
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What the files alone may leave open. `white_level` is for images of over 8 bits."""
+
+    layout: str | None = None
+    label_column: str | None = None
+    white_level: int | None = None
 
 
 @dataclass(frozen=True)
 class Catalogue:
     items: list[Item]
     classes: list[str]  # in output order
-    remark: str | None = None
+    layout: str = "a published data set"
+    remarks: Sequence[str] = ()
     is_for_training: bool = False  # known to be a training split
 
     @classmethod

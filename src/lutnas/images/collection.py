@@ -6,21 +6,24 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lutnas.errors import RunError
 from lutnas.images.catalogue import Item, Pixels
-from lutnas.images.decode import UnreadableError, decode
+from lutnas.images.copies import thumbnail
+from lutnas.images.decode import WHITES, Decoded, UnreadableError, decode
 from lutnas.progress import OnProgress, Progress
 
 Indices = NDArray[np.int64]
 
-MEMORY_BYTES = 2 * 2**30  # a larger set is streamed
+MEMORY_BYTES = 2 * 2**30  # for all the sets in use together; what would go beyond is streamed
 UNLABELLED = -1
 _CHUNK = 256
 _DECODERS = 8
+_HELD = WeakValueDictionary[int, Pixels]()
 
 
 class Skipped(NamedTuple):
@@ -71,40 +74,73 @@ class Images:
         return replace(self, labels=np.full(len(self), UNLABELLED))
 
 
+class Loaded(NamedTuple):
+    """The images' `rows` are their places among the items."""
+
+    images: Images
+    thumbnails: list[bytes]
+    skipped: list[Skipped]
+    white_level: int | None
+    peak: float  # among the images of over 8 bits
+
+
 def load(
-    items: Sequence[Item], classes: Sequence[str], resolution: int, on_progress: OnProgress
-) -> tuple[Images, list[Skipped]]:
+    items: Sequence[Item],
+    classes: Sequence[str],
+    resolution: int,
+    white_level: int | None,
+    on_progress: OnProgress,
+) -> Loaded:
     """Every image is decoded once now, so that none fails in the middle of a run."""
     shape = (resolution, resolution, 3)
-    fits = len(items) * math.prod(shape) <= MEMORY_BYTES
+    in_use = sum(each.nbytes for each in _HELD.values())
+    fits = in_use + len(items) * math.prod(shape) <= MEMORY_BYTES
     held = np.empty((len(items) if fits else 0, *shape), np.uint8)
-    digests, skipped = {}, []
-    for start in range(0, len(items), _CHUNK):
-        on_progress(Progress("Reading images", start / len(items)))
-        for row, image in enumerate(_decode_all(items[start : start + _CHUNK], resolution), start):
-            if isinstance(image, Skipped):
-                skipped.append(image)
-                continue
-            digests[row] = _digest(image)
-            if fits:
-                held[row] = image
+    _HELD[id(held)] = held
+    digests, thumbnails, peaks, skipped = {}, {}, {}, []
+
+    def read(rows: Sequence[int]) -> None:
+        for start in range(0, len(rows), _CHUNK):
+            on_progress(Progress("Reading images", start / len(rows)))
+            part = rows[start : start + _CHUNK]
+            decoded = _decode_all([items[row] for row in part], resolution, white_level)
+            for row, image in zip(part, decoded, strict=True):
+                if isinstance(image, Skipped):
+                    skipped.append(image)
+                    continue
+                digests[row], thumbnails[row] = _digest(image.pixels), thumbnail(image.pixels)
+                if image.peak is not None:
+                    peaks[row] = image.peak
+                if fits:
+                    held[row] = image.pixels
+
+    read(range(len(items)))
+    peak = max(peaks.values(), default=0)
+    if peaks and not white_level:
+        white_level = next(each for each in WHITES if peak <= each)
+        read([*peaks] if white_level != WHITES[-1] else [])
 
     def stream(rows: Indices) -> Pixels:
-        images = _decode_all([items[row] for row in rows], resolution)
-        if lost := next((image for image in images if isinstance(image, Skipped)), None):
-            raise RunError(f"Cannot read {lost.file} any more: {lost.reason}. Restore it.")
+        images = []
+        for image in _decode_all([items[row] for row in rows], resolution, white_level):
+            if isinstance(image, Skipped):
+                raise RunError(f"Cannot read {image.file} any more: {image.reason}. Restore it.")
+            images.append(image.pixels)
         return np.array(images, np.uint8).reshape(-1, *shape)
 
     number = {name: index for index, name in enumerate(classes)}
     labels = [number.get(items[row].label or "", UNLABELLED) for row in digests]
     columns = (np.array(each, np.int64) for each in ([*digests], labels, [*digests.values()]))
-    return Images(held.__getitem__ if fits else stream, *columns), skipped
+    images = Images(held.__getitem__ if fits else stream, *columns)
+    return Loaded(images, [*thumbnails.values()], skipped, white_level, peak)
 
 
-def _decode_all(items: Sequence[Item], resolution: int) -> list[Pixels | Skipped]:
-    def attempt(item: Item) -> Pixels | Skipped:
+def _decode_all(
+    items: Sequence[Item], resolution: int, white_level: int | None
+) -> list[Decoded | Skipped]:
+    def attempt(item: Item) -> Decoded | Skipped:
         try:
-            return decode(item, resolution)
+            return decode(item, resolution, white_level)
         except UnreadableError as error:
             return Skipped(item.name, str(error))
 

@@ -5,19 +5,21 @@ import pickle
 import re
 from dataclasses import replace
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from lutnas.images.catalogue import Catalogue, Item, Pixels, Split
+from lutnas.images.catalogue import Catalogue, Item, Pixels
 from lutnas.images.trees import Tree, gunzipped, inside
+
+Half = Literal["train", "test"]
 
 IDX_IMAGES = re.compile(r"(.*)images([-.])idx3-ubyte(\.gz)?")
 _MARKER = re.compile(rf"{IDX_IMAGES.pattern}|batches\.meta(\.txt)?|fine_label_names\.txt|meta")
 _CIFAR_BYTES = 3 * 32 * 32
 
 
-def idx(tree: Tree, split: Split) -> Catalogue | None:
+def idx(tree: Tree, split: Half) -> Catalogue | None:
     """MNIST and its relatives."""
     found = [match for name in tree if (match := IDX_IMAGES.fullmatch(name))]
     if not found:
@@ -43,7 +45,7 @@ def _idx_array(data: bytes, dimensions: int) -> Pixels:
     return np.frombuffer(data, np.uint8, offset=4 + 4 * dimensions).reshape(shape)
 
 
-def cifar_binary(tree: Tree, split: Split) -> Catalogue | None:
+def cifar_binary(tree: Tree, split: Half) -> Catalogue | None:
     if "batches.meta.txt" in tree:
         meta, files, label_bytes = "batches.meta.txt", _cifar10_files(split), 1
     elif "fine_label_names.txt" in tree:
@@ -56,7 +58,7 @@ def cifar_binary(tree: Tree, split: Split) -> Catalogue | None:
     return Catalogue.of_arrays(_planes(rows[:, label_bytes:]), rows[:, label_bytes - 1], classes)
 
 
-def cifar_python(tree: Tree, split: Split) -> Catalogue | None:
+def cifar_python(tree: Tree, split: Half) -> Catalogue | None:
     if "batches.meta" in tree:
         meta, files, prefix = "batches.meta", _cifar10_files(split), ""
     elif {"meta", "train", "test"} <= tree.keys():
@@ -71,7 +73,7 @@ def cifar_python(tree: Tree, split: Split) -> Catalogue | None:
     )
 
 
-def _cifar10_files(split: Split) -> list[str]:
+def _cifar10_files(split: Half) -> list[str]:
     return [f"data_batch_{n}" for n in range(1, 6)] if split == "train" else ["test_batch"]
 
 
@@ -97,7 +99,7 @@ class _ArraysOnly(pickle.Unpickler):
         return found
 
 
-def cub(tree: Tree, split: Split) -> Catalogue | None:
+def cub(tree: Tree, split: Half) -> Catalogue | None:
     """CUB-200-2011."""
     marker = next((n for n in tree if PurePosixPath(n).name == "train_test_split.txt"), None)
     if marker is None:
@@ -117,7 +119,7 @@ def cub(tree: Tree, split: Split) -> Catalogue | None:
     return Catalogue(items, list(classes.values()))
 
 
-def cars(tree: Tree, split: Split) -> Catalogue | None:
+def cars(tree: Tree, split: Half) -> Catalogue | None:
     """Stanford Cars: its devkit, or the later single file of annotations."""
     mats = {PurePosixPath(name).name: read for name, read in tree.items() if name.endswith(".mat")}
 
@@ -146,7 +148,7 @@ def cars(tree: Tree, split: Split) -> Catalogue | None:
     return Catalogue(items, list(map(str, classes)))
 
 
-def read(tree: Tree, split: Split) -> Catalogue | None:
+def read(tree: Tree, split: Half) -> Catalogue | None:
     """From wherever in the tree such a data set lies."""
     marked = (name for name in tree if _MARKER.fullmatch(name.rpartition("/")[2]))
     folder = min(marked, key=len, default="").rpartition("/")[0]

@@ -3,6 +3,7 @@
 import gzip
 import io
 import os
+import re
 import tarfile
 import unicodedata
 import zipfile
@@ -12,6 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
+from lutnas._util.impostors import refuse_impostor
 from lutnas.errors import InputError
 
 MAX_FILE_BYTES = 2**30  # once expanded
@@ -19,6 +21,7 @@ MAX_TAR_BYTES = 4 * 2**30  # a tar has no index, so it is held in memory
 MAX_ZIP_EXPANSION = 100  # times its size, where that is also more than a tar may hold
 MAX_FILES = 5_000_000
 _CLUTTER = ("__MACOSX", "Thumbs.db", "desktop.ini", "@eaDir")
+_ICLOUD = re.compile(r"(^|/)\.([^/]+)\.icloud$")
 _UTF8_FLAG = 0x800
 
 Reader = Callable[[], bytes]
@@ -34,10 +37,13 @@ def open_tree(path: Path) -> Tree:
             files = _zip(path)
         elif tarfile.is_tarfile(path):
             files = _tar(path)
+        elif path.suffix.lower() == ".parquet":
+            files = iter([(path.name, partial(_read_file, path))])
         else:
-            raise InputError(f"{path} is not a folder, a zip or a tar. Give one of those.")
+            raise _no_archive(path)
         tree = {}
         for name, read in files:
+            name = _ICLOUD.sub(r"\1\2", name)  # hidden, but it stands for a missing image
             if not any(map(_is_clutter, name.split("/"))):
                 tree[unicodedata.normalize("NFC", name)] = read
             if len(tree) > MAX_FILES:
@@ -47,8 +53,20 @@ def open_tree(path: Path) -> Tree:
             f"Cannot read {path}: {error.strerror or error}. Check the path."
         ) from None
     except (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error) as error:
-        raise InputError(f"{path} is damaged ({error}). Copy or download it again.") from None
+        raise InputError(f"{path} is cut short or damaged ({error}). Download it again.") from None
+    if not tree:
+        refuse_impostor(path, ("zip", "gz", "tar"))  # zeros read as an empty tar
     return dict(sorted(tree.items()))
+
+
+def _no_archive(path: Path) -> InputError:
+    refuse_impostor(path, ("zip", "gz", "tar"))
+    with path.open("rb") as file:
+        if file.read(4) == b"PK\x03\x04":
+            return InputError(f"{path} is only the start of a zip. Download it again.")
+    if path.suffix.lower() in (".csv", ".tsv", ".json", ".jsonl"):
+        return InputError(f"{path} is a sheet. Give the folder that holds it and its images.")
+    return InputError(f"{path} is not a folder, a zip, a tar or Parquet. Give one of those.")
 
 
 def inside(tree: Tree, folder: str) -> Tree:

@@ -1,0 +1,48 @@
+"""Files that are not what their names say, such as a download that failed."""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from lutnas.errors import InputError
+
+HEAD_BYTES = 8192
+_AGAIN = "Download or copy it again."
+_TEXTS = [
+    (rb"version https://git-lfs", "a Git LFS pointer", "Run `git lfs pull` to fetch the file."),
+    (rb"(\.\./)*(\.git|/)annex/objects|/annex/", "a git-annex pointer", "Run `git annex get`."),
+    (rb"bplist00.*NSURLNameKey", "an iCloud placeholder", "Download it in the Finder."),
+    (rb"<(!doctype html|html|head)\b", "a web page", "Download the file itself, not its page."),
+    (rb"(<\?xml[^>]*>\s*)?<Error>", "a server's error message", _AGAIN),
+    (rb'\{\s*"(error|message|detail)"\s*:', "a server's error message", _AGAIN),
+    (
+        rb"(40[134]:? )?(entry )?(not found|forbidden|unauthorized)\s*\Z",
+        "a server's error message",
+        _AGAIN,
+    ),
+    (rb"\0+\Z", "all zeros, as a download that never finished is", _AGAIN),
+    (rb"\Z", "empty", _AGAIN),
+]
+
+
+def true_nature(head: bytes, expected: tuple[str, ...] = ()) -> tuple[str, str] | None:
+    """What a file that begins so really is, and the fix, unless it has an `expected` suffix."""
+    import filetype
+
+    start = head[:HEAD_BYTES].removeprefix(b"\xef\xbb\xbf").lstrip()
+    for pattern, nature, fix in _TEXTS:
+        if re.match(pattern, start, re.IGNORECASE | re.DOTALL):
+            return nature, fix
+    if (suffix := filetype.guess_extension(head[:HEAD_BYTES])) and suffix not in expected:
+        return f"really a .{suffix} file", "Check the path, or convert it."
+    return None
+
+
+def refuse_impostor(path: Path, expected: tuple[str, ...] = ()) -> None:
+    """Call it once reading has failed, before the file is called damaged."""
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                found = true_nature(file.read(HEAD_BYTES), expected)
+            if found:
+                raise InputError(f"{path} is {found[0]}. {found[1]}") from None

@@ -1,0 +1,126 @@
+"""Labels and splits from the folders that images lie in."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from lutnas.images.split_names import Split, read_name, splits_among
+
+_PICTURE = re.compile(r".*\.(jpe?g|jfif|png|webp|bmp|gif|tiff?|p[bgpn]m|avif|hei[cf])", re.I | re.S)
+_NOTE = re.compile(
+    r".*\.(txt|md|rst|csv|tsv|jsonl?|xml|ya?ml|toml|ini|log|html?|py|ipynb|xlsx?|docx?|pdf|aae|xmp)"
+    r"|(.*/)?(readme|licen[cs]e)",
+    re.I | re.S,
+)
+_NO_CLASS = re.compile(r"(jpeg)?(images?|imgs?|photos?|pictures?|data|files?)", re.I)
+_UNLABELLED = re.compile(r"no[\W_]?labels?|unlabell?ed", re.I)
+_SHARD = re.compile(r"(.*[\W_])?(part|fold|batch|shard|chunk|images?)[\W_]?[0-9]+", re.I)
+
+
+class Place(NamedTuple):
+    label: str | None = None
+    split: Split | None = None
+
+
+def is_note(name: str) -> bool:
+    """Then it is no sign of a class, even one whose images are all unreadable."""
+    return bool(_NOTE.fullmatch(name))
+
+
+@dataclass
+class Folders:
+    """`doubtful` are folders that would be classes, but are named like splits or parts."""
+
+    sure_classes: Collection[str] | None = ()  # None where the user says that all are
+    places: dict[str, Place] = field(default_factory=dict)
+    doubtful: list[str] = field(default_factory=list)
+    remarks: list[str] = field(default_factory=list)
+
+    def read(self, names: Sequence[str], depth: int = 0, split: Split | None = None) -> None:
+        """These files share their first `depth` folders."""
+        tops, loose = _by_folder(names, depth)
+        self.places |= dict.fromkeys(names, Place(None, split))
+        if len(tops) == 1 and not any(map(_PICTURE.fullmatch, loose)):
+            [(top, within)] = tops.items()
+            if _by_folder(within, depth + 1)[0] or (split and self._is_no_class(top)):
+                is_training = top.lower() in ("train", "training")
+                return self.read(within, depth + 1, split or ("train" if is_training else None))
+        inner = {top: _by_folder(within, depth + 1)[0] for top, within in tops.items()}
+        if self.sure_classes is None or (tops and set(tops) <= set(self.sure_classes)):
+            return self._classes(tops, inner, depth, split, is_sure=True)
+        splits = splits_among(tops)
+        has_classes = any(inner[top] for top, kind in splits.items() if kind == "train")
+        if has_classes or len(splits) > 1:
+            self.doubtful += [] if any(inner[top] for top in splits) else splits
+            self.places |= dict.fromkeys(loose, Place(None, "other"))
+            for top, within in tops.items():
+                if top in splits:
+                    self.read(within, depth + 1, splits[top])
+                else:
+                    self.places |= dict.fromkeys(within, Place(None, "other"))
+        elif len(tops) > 1 and all(map(_SHARD.fullmatch, tops)):
+            self.doubtful += [top for top in tops if not inner[top]]
+            for within in tops.values():
+                self.read(within, depth + 1, split)
+        else:
+            self._classes(tops, inner, depth, split, is_sure=False)
+        return None
+
+    def split_by_file_names(self) -> None:
+        """As in train_001.jpg, where nothing else gives splits and every class has both."""
+        pictures = {name: place for name, place in self.places.items() if not is_note(name)}
+        if any(place.split for place in pictures.values()):
+            return
+        starts = {name: re.split(r"[^A-Za-z]", name.rpartition("/")[2])[0] for name in pictures}
+        splits = splits_among(set(starts.values()))
+        pairs = {(place.label, splits.get(starts[name])) for name, place in pictures.items()}
+        if all((label, split) in pairs for label, _ in pairs for split in ("train", "test")):
+            self.places |= {n: Place(p.label, splits.get(starts[n])) for n, p in pictures.items()}
+
+    def _classes(
+        self,
+        tops: dict[str, list[str]],
+        inner: dict[str, dict[str, list[str]]],
+        depth: int,
+        split: Split | None,
+        is_sure: bool,
+    ) -> None:
+        """A class may hold splits of its own, as in cat/train."""
+        seconds = {name for folders in inner.values() for name in folders}
+        splits = splits_among(seconds)
+        has_splits = len(set(splits.values())) > 1
+        for top, within in tops.items():
+            label = None if _UNLABELLED.fullmatch(top) and not is_sure else top
+            self.places |= dict.fromkeys(within, Place(label, "other" if has_splits else split))
+            for second in inner[top].keys() & splits.keys() if has_splits else ():
+                self.places |= dict.fromkeys(inner[top][second], Place(label, splits[second]))
+                if not is_sure and _by_folder(inner[top][second], depth + 2)[0]:
+                    self.doubtful.append(f"{top}/{second}")
+        is_repeated = len(tops) > 1 < len(seconds) and all(
+            f.keys() == seconds for f in inner.values()
+        )
+        if is_repeated and not has_splits and not is_sure:
+            if len(seconds) > 3 * len(tops):  # as in colour/ and grey/, each with all the classes
+                self.doubtful += tops
+            self.remarks.append(
+                f"Every class holds the folders {', '.join(sorted(seconds)[:5])}. If those are the "
+                "classes, move them up."
+            )
+
+    def _is_no_class(self, folder: str) -> bool:
+        is_named_so = _NO_CLASS.fullmatch(folder) or read_name(folder)
+        return bool(is_named_so) and folder not in (self.sure_classes or ())
+
+
+def _by_folder(names: Sequence[str], depth: int) -> tuple[dict[str, list[str]], list[str]]:
+    """Those in each folder at this depth, and the rest. A folder of notes alone counts as none."""
+    folders: dict[str, list[str]] = defaultdict(list)
+    for name in names:
+        parts = name.split("/", depth + 1)
+        folders[parts[depth] if len(parts) > depth + 1 else ""].append(name)
+    loose = folders.pop("", [])
+    for folder in [each for each, within in folders.items() if all(map(is_note, within))]:
+        loose += folders.pop(folder)
+    return dict(folders), loose

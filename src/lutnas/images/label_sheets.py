@@ -1,0 +1,216 @@
+"""Labels and splits from sheets beside the images, as Kaggle and labelling tools export them."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+from urllib.parse import unquote
+
+from lutnas.errors import InputError, about
+from lutnas.images.folders import Place, is_note
+from lutnas.images.records import SEVERAL, Record, column_name, read_records
+from lutnas.images.split_names import Split, read_name
+from lutnas.images.trees import Tree
+
+_SHEET = re.compile(r".*\.(csv|tsv|jsonl?)|.*(annot|label|train|val|test|list).*\.txt", re.I)
+_MOST_SHEETS = 100  # more are one for each image, and hold no list
+_LABELS = (  # the likeliest first
+    *("label_name", "class_name", "label", "labels", "class", "choice", "choices", "category"),
+    *("target", "breed", "species", "diagnosis", "dx", "tag", "tags", "class_id", "classid"),
+    *("label_id", "category_id", "y"),
+)
+_SPLITS = ("split", "set", "subset", "data_set", "dataset", "partition", "usage")
+_FILE_COLUMN = re.compile(r"file|image|img|path|photo|picture|url")
+_MISSING = ("", "na", "n/a", "nan", "null", "-1")
+_SAMPLE = 500
+
+
+@dataclass
+class Sheets:
+    """`places` are those of the images that a row names. `absent` are rows that name none."""
+
+    tree: Tree
+    folders: dict[str, Place]
+    label_column: str | None
+    is_insisted: bool
+    places: dict[str, Place] = field(default_factory=dict)
+    absent: list[tuple[str, Place]] = field(default_factory=list)
+    used: dict[str, str] = field(default_factory=dict)  # each sheet's column of labels
+    unclear: dict[str, list[str]] = field(default_factory=dict)  # the columns of those with none
+    remarks: list[str] = field(default_factory=list)
+    _by_ending: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+
+    def read(self) -> None:
+        names = [
+            n
+            for n in self.tree
+            if _SHEET.fullmatch(base := PurePosixPath(n).name) and "submission" not in base.lower()
+        ]
+        names = sorted(names, key=lambda name: name.count("/"))[:_MOST_SHEETS]
+        for picture in (name for name in self.tree if names and not is_note(name)):
+            parts = picture.casefold().split("/")
+            for ending in ("/".join(parts[start:]) for start in range(len(parts))):
+                for key in {ending, re.sub(r"\.[^./]*$", "", ending)}:
+                    self._by_ending[key].append(picture)
+        for name in self._one_fold(names):
+            with about(name):
+                self._read_one(name, read_records(name, self.tree[name](), self._is_picture))
+
+    def _one_fold(self, sheets: list[str]) -> list[str]:
+        """Of train1.csv, test1.csv, train2.csv and test2.csv, the first two."""
+        folds: dict[int, set[Split | None]] = defaultdict(set)
+        numbers = {}
+        for sheet in sheets:
+            stem = PurePosixPath(sheet).stem
+            if (number := re.search(r"[0-9]{1,2}$", stem)) and (split := _split_of(stem)):
+                numbers[sheet] = int(number[0])
+                folds[numbers[sheet]].add(split)
+        if sum(len(splits) > 1 for splits in folds.values()) < 2:
+            return sheets
+        self.remarks.append(f"Its sheets give {len(folds)} folds. Reading fold {min(folds)}.")
+        return [sheet for sheet in sheets if numbers.get(sheet, min(folds)) == min(folds)]
+
+    def _read_one(self, sheet: str, records: list[Record]) -> None:
+        if not (file_column := self._file_column(records)):
+            return
+        columns = [*dict.fromkeys(name for record in records for name in record)]
+        split_column, splits = _split_column(columns, records)
+        if split_column and not any(splits.values()):
+            self.remarks.append(
+                f"The column {split_column} of {sheet} names no split, and is ignored."
+            )
+        others = [name for name in columns if name not in (file_column, split_column)]
+        # Beside folders of classes, a column with no usual name may hold authors or sizes.
+        firsts = (self._candidates(record.get(file_column, ""))[:1] for record in records)
+        in_folders = {self.folders[name].label for first in firsts for name in first} - {None}
+        column, label_of = self._labelling(others, records, self.is_insisted or len(in_folders) < 2)
+        if column:
+            self.used[sheet] = column
+        else:
+            self.unclear[sheet] = others
+        own_split = _split_of(PurePosixPath(sheet).stem) or self.folders[sheet].split
+        own_split = None if own_split == "other" else own_split
+        for record in (each for each in records if each.get(file_column)):
+            split, label = splits.get(record.get(split_column, "")), _tidy(label_of(record))
+            if not (picture := self._picture(record[file_column], sheet, split or own_split)):
+                self.absent += [(record[file_column], Place(label, split or own_split))] * bool(
+                    label
+                )
+                continue
+            earlier = self.places.get(picture, Place())
+            if SEVERAL in (label or "") or (label and earlier.label not in (None, label)):
+                both = " and ".join(filter(None, [earlier.label, *(label or "").split(SEVERAL)]))
+                raise InputError(
+                    f"{picture} is labelled {both}, and an image can have one class. Keep one "
+                    "row for it, in one sheet, or name another column as --label-column."
+                )
+            if {earlier.split, split or own_split} == {"train", "test"}:
+                raise InputError(
+                    f"{picture} is listed for training and for testing. Keep one list."
+                )
+            in_folder = self.folders[picture].split
+            split = (
+                split
+                or earlier.split
+                or (own_split if in_folder in (None, "other", "train") else None)
+            )
+            self.places[picture] = Place(label or earlier.label, split or in_folder)
+
+    def _file_column(self, records: Sequence[Record]) -> str | None:
+        """The one that names the most images. Ids and labels may be numbers that name some too."""
+        sample = records[:: len(records) // _SAMPLE + 1]
+        found = {
+            column: sum(map(self._is_picture, {each.get(column, "") for each in sample}))
+            for column in dict.fromkeys(name for record in sample for name in record)
+            if not re.match(r"unnamed|index$", column_name(column))
+        }
+        if not (most := max(found.values(), default=0)):
+            return None
+        likely = [column for column, count in found.items() if count > most / 2]
+        best = max(likely, key=lambda c: (bool(_FILE_COLUMN.search(c.lower())), found[c]))
+        return best if _FILE_COLUMN.search(best.lower()) or most >= len(sample) / 10 else None
+
+    def _labelling(
+        self, columns: list[str], records: Sequence[Record], may_guess: bool
+    ) -> tuple[str | None, Callable[[Record], str]]:
+        """The column of labels, in words, and how to read a row's."""
+        by_name = {column_name(column): column for column in columns}
+        wanted = [column_name(self.label_column)] if self.label_column else [*_LABELS]
+        found = next((by_name[name] for name in wanted if name in by_name), None)
+        if may_guess and not found and not self.label_column:
+            if len(columns) > 1 and _are_one_hot(columns, records):
+                return "a column for each class", lambda record: SEVERAL.join(
+                    column for column in columns if _tidy(record.get(column, "")) == "1"
+                )
+            is_plain = len(columns) == 1 or (columns and columns[0].startswith("#"))
+            values = {record.get(columns[0]) for record in records} if is_plain else set()
+            found = columns[0] if 0 < len(values) <= len(records) / 2 else None
+        if not found:
+            return None, lambda record: ""
+        return f"the column {found}", lambda record: record.get(found, "")
+
+    def _is_picture(self, cell: str) -> bool:
+        return bool(self._candidates(cell))
+
+    def _candidates(self, cell: str) -> list[str]:
+        """By the longest ending of the path that fits, since sheets are made on other computers."""
+        for text in (cell, unquote(re.sub(r"\?(?!d=).*", "", cell).rpartition("?d=")[2])):
+            parts = unicodedata.normalize("NFC", text).casefold().replace("\\", "/").split("/")
+            endings = ["/".join(parts[start:]) for start in range(len(parts))]
+            endings.append(re.sub(r"^[0-9a-f]{8}-", "", parts[-1]))  # Label Studio's uploads
+            if found := next(filter(None, map(self._by_ending.get, endings)), None):
+                return found
+        return []
+
+    def _picture(self, cell: str, sheet: str, split: Split | None) -> str | None:
+        """Names recur across splits, so the sheet's own folder and split decide."""
+        folder = sheet.rpartition("/")[0]
+        found = self._candidates(cell)
+        if split == "train":
+            found = [each for each in found if self.folders[each].split != "test"]
+        found = _preferring(found, lambda each: each.startswith(f"{folder}/"))
+        found = _preferring(found, lambda each: self.folders[each].split == (split or "train"))
+        found = _preferring(found, lambda each: each == f"{folder}/{cell}".lstrip("/"))
+        if len(found) > 1:
+            raise InputError(
+                f"{cell} could be {found[0]} or {found[1]}. Give its folder and suffix too."
+            )
+        return found[0] if found else None
+
+
+def _preferring(names: list[str], is_better: Callable[[str], bool]) -> list[str]:
+    return [*filter(is_better, names)] or names
+
+
+def _split_of(text: str) -> Split | None:
+    return found.split if (found := read_name(text)) else None
+
+
+def _split_column(
+    columns: Iterable[str], records: Sequence[Record]
+) -> tuple[str, dict[str, Split | None]]:
+    """Its name, or none, and the split that each of its values means."""
+    for column in columns:
+        if (name := column_name(column)) in _SPLITS or re.fullmatch(
+            r"is_(train|val|test)\w*", name
+        ):
+            values = {record.get(column, "") for record in records}
+            if name in _SPLITS and values == {"0", "1", "2"}:  # as CelebA and WILDS number them
+                return column, {"0": "train", "1": "validation", "2": "test"}
+            if name in _SPLITS:
+                return column, {value: _split_of(value) for value in values}
+            otherwise: Split = "test" if (own := _split_of(name)) == "train" else "train"
+            return column, {v: own if v.lower() in ("1", "true") else otherwise for v in values}
+    return "", {}
+
+
+def _are_one_hot(columns: Sequence[str], records: Iterable[Record]) -> bool:
+    return all(_tidy(each.get(column, "")) in ("0", "1") for each in records for column in columns)
+
+
+def _tidy(label: str) -> str | None:
+    """pandas writes whole numbers as 1.0 once a cell is empty."""
+    label = unicodedata.normalize("NFC", re.sub(r"^(-?[0-9]+)[.,]0+$", r"\1", label.strip()))
+    return None if label.casefold() in _MISSING else label

@@ -1,0 +1,97 @@
+"""Parquet files that hold images, as a Hugging Face data set downloads."""
+
+import json
+from functools import partial
+from pathlib import PurePosixPath
+from typing import Any
+
+from lutnas._util.impostors import true_nature
+from lutnas.errors import InputError
+from lutnas.images.catalogue import Item
+from lutnas.images.split_names import Split, read_name
+from lutnas.images.trees import Tree
+
+_LABELS = ("label", "labels", "fine_label", "class", "category", "target")
+
+
+def read_parquet(tree: Tree, label_column: str | None) -> tuple[list[Item], list[str]]:
+    """The images, and the classes in the order that the files give them."""
+    items, classes = list[Item](), dict[str, None]()
+    for name in (each for each in tree if each.lower().endswith(".parquet")):
+        table = _table(name, tree[name]())
+        if not (images := _image_column(table)):
+            continue
+        features = _features(table)
+        column = _label_column(name, table, features, label_column)
+        names = features.get(column, {}).get("names")
+        values = table[column].to_pylist() if column else [None] * len(table)
+        labels = [_label(name, value, names) for value in values]
+        classes |= dict.fromkeys(map(str, names or ()))
+        for row, (cell, label) in enumerate(zip(table[images], labels, strict=True)):
+            items.append(
+                Item(f"{name}, row {row + 1}", partial(_content, cell), label, _split(name))
+            )
+    return items, [*classes]
+
+
+def _table(name: str, data: bytes) -> Any:
+    import pyarrow
+    from pyarrow import parquet
+
+    try:
+        return parquet.read_table(pyarrow.BufferReader(data))
+    except (pyarrow.ArrowException, OSError):
+        nature, fix = true_nature(data, ("parquet",)) or (
+            "cut short or damaged",
+            "Download it again.",
+        )
+        raise InputError(f"{name} is {nature}. {fix}") from None
+
+
+def _image_column(table: Any) -> str | None:
+    found = [each.name for each in table.schema if "binary" in str(each.type)]
+    return next((name for name in found if name in ("image", "img")), found[0] if found else None)
+
+
+def _features(table: Any) -> dict[str | None, Any]:
+    described = json.loads((table.schema.metadata or {}).get(b"huggingface", b"{}"))
+    features = described.get("info", {}).get("features", {})
+    return {name: each for name, each in features.items() if isinstance(each, dict)}
+
+
+def _label_column(
+    name: str, table: Any, features: dict[str | None, Any], given: str | None
+) -> str | None:
+    columns = table.column_names
+    named = [each for each in columns if features.get(each, {}).get("_type") == "ClassLabel"]
+    wanted = [given] if given else [*_LABELS, *named * (len(named) == 1)]
+    found = next((each for each in wanted if each in columns), None)
+    if not found and len(columns) > 1:
+        raise InputError(
+            f"{name} has the columns {', '.join(columns)}. "
+            "Name that of the labels as --label-column."
+        )
+    return found
+
+
+def _label(name: str, value: object, names: list[str] | None) -> str | None:
+    if isinstance(value, list | dict):
+        raise InputError(f"{name} has several labels for an image. Name another --label-column.")
+    if value is None or value == -1:  # as a test split hides them
+        return None
+    return str(names[value] if names and isinstance(value, int) else value)
+
+
+def _content(cell: Any) -> bytes:
+    value = cell.as_py()
+    if not (data := value.get("bytes") if isinstance(value, dict) else value):
+        raise ValueError("the row holds no image")
+    return bytes(data)
+
+
+def _split(name: str) -> Split | None:
+    """From data/train-00000-of-00002.parquet, or from train/0000.parquet."""
+    path = PurePosixPath(name)
+    found = next(filter(None, map(read_name, [path.stem, path.parent.name])), None)
+    is_shard = "-of-" in path.stem  # of a split with another name, such as unlabeled
+    return found.split if found else "other" if is_shard else None

@@ -1,0 +1,86 @@
+"""A sheet of labels as named columns: CSV, a plain list, JSON or JSON lines."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+
+from lutnas._util.files import decode
+
+SEVERAL = "\x1f"  # between the items of a list in one cell
+_FIRST_ROWS = 200
+
+Record = dict[str, str]
+
+
+def column_name(text: str) -> str:
+    return re.sub(r"[\W_]+", "_", text.casefold()).strip("_")
+
+
+def read_records(name: str, data: bytes, is_picture: Callable[[str], bool]) -> list[Record]:
+    """Empty where it cannot be such a sheet. With no header, the columns are named #0, #1..."""
+    text = decode(data).lstrip("\ufeff")
+    with suppress(ValueError, RecursionError, csv.Error):
+        if name.lower().endswith(".jsonl"):
+            return [dict(_leaves(json.loads(line))) for line in text.split("\n") if line.strip()]
+        if name.lower().endswith(".json"):
+            whole = json.loads(text)
+            if isinstance(whole, dict):
+                whole = [{"file": file, "label": label} for file, label in whole.items()]
+            return [dict(_leaves(each)) for each in whole] if isinstance(whole, list) else []
+        return _delimited(text, is_picture)
+    return []
+
+
+def _delimited(text: str, is_picture: Callable[[str], bool]) -> list[Record]:
+    def lines(delimiter: str) -> Iterator[list[str]]:
+        for cells in csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True):
+            cells = [cell.strip(" \t\xa0\ufeff") for cell in cells]
+            if any(cells) and not re.match(
+                "#" if delimiter == " " else r"#($|[#\s])|sep=", cells[0]
+            ):
+                yield cells
+
+    def matches(delimiter: str) -> int:
+        first = islice(lines(delimiter), _FIRST_ROWS)
+        return sum(len(cells) > 1 and any(map(is_picture, cells)) for cells in first)
+
+    rows = list(lines(max(",;\t| ", key=matches)))
+    start = next((n for n, cells in enumerate(rows) if any(map(is_picture, cells))), len(rows))
+    # Rows of missing images may lie between the header and the first that is found.
+    headers = [n for n in range(start) if sum(map(bool, rows[n])) > 1 and _is_header(rows[n])]
+    if not headers:
+        return [{f"#{n}": cell for n, cell in enumerate(cells)} for cells in rows]
+    header, body = rows[headers[0]], rows[headers[0] + 1 :]
+    return [
+        {
+            name: cell
+            for name, cell in zip(header, [*cells, *[""] * len(header)], strict=False)
+            if name
+        }
+        for cells in body
+        if cells != header
+    ]
+
+
+def _is_header(cells: list[str]) -> bool:
+    first = next(filter(None, cells))
+    return not first.isdigit() and not any(re.search(r"\.\w{3,4}$", cell) for cell in cells)
+
+
+def _leaves(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
+    """Each under its innermost name, as Label Studio nests them."""
+    if isinstance(value, dict):
+        for name, each in value.items():
+            yield from _leaves(each, name)
+    elif isinstance(value, list) and any(isinstance(each, dict | list) for each in value):
+        for each in value if key != "predictions" else ():
+            yield from _leaves(each, key)
+    elif isinstance(value, list):
+        yield key, SEVERAL.join(map(str, value))
+    else:
+        yield key, "" if value is None else str(value)
