@@ -112,6 +112,19 @@ def test_paced_calls_are_the_ones_judged(device):
     assert "cannot keep up" in " ".join(searched(3, fps=1000).notes)
 
 
+def test_pacing_and_a_slow_spell_are_allowed_for_together(device):
+    device.slowdown, device.after_idling = 1.5, 1.3
+    lutnas.validate("cpu", networks=3)
+    device.slowdown = 1
+    assert 0.8 * 3 < 1.5 * searched(3, fps=30).devices[0].held_ms <= 3
+
+
+def test_a_device_that_has_varied_a_little_is_expected_to_vary_more(device):
+    device.slowdown = 1.15
+    lutnas.validate("cpu", networks=3)
+    assert 12 < searched(3).devices[0].margin < 22
+
+
 def test_a_long_run_is_judged_once_it_is_hot(device, cli):
     device.when_hot = 1.5
     ran = cli("search", "--device", "cpu", "--latency", 3, "--duration", 1.5, "min", "--out", "w")

@@ -75,7 +75,7 @@ def saved(format, size):
 
 def test_a_phones_200_megapixel_photo_is_read():
     photo = saved("JPEG", (16320, 12240))
-    assert (decode(Item("photo", lambda: photo, None), 32) == 200).all()
+    assert (decode(Item("photo", lambda: photo, None), 32).pixels == 200).all()
 
 
 @pytest.mark.parametrize(("format", "layout"), [("JPEG", ">HH"), ("BMP", "<ii")])

@@ -78,8 +78,8 @@ def budget_between(space, low, high):
 def test_it_says_how_long_then_learns_and_keeps_the_soft_labels(run, given):
     result, progress = run
     remarks = [each.message for each in progress if each.fraction is None]
-    assert "Training tiny at 80 to 96 px, taught by" in remarks[0]
-    assert "Expected time" in remarks[0]
+    assert "Training tiny at 80 to 96 px, taught by" in remarks[2]  # after what it read
+    assert "Expected time" in remarks[2]
     assert all(
         each.accuracy > 90 for each in lutnas.evaluate(result.run, given["data"].parent / "test")
     )

@@ -52,7 +52,9 @@ def test_costs_stay_believable_however_odd_the_networks(store, power):
     shares = np.array([row["latency_ms"] / row["raw_ms"] for row in rows])
     assert shares.min() > 0.05 * np.median(shares)
     by_key = {row["block"]: row for row in rows}
-    pairs = [(r, by_key[r["block"].replace("-k3-", "-k7-")]) for r in rows if r["mid_channels"] > 16]
+    pairs = [
+        (r, by_key[r["block"].replace("-k3-", "-k7-")]) for r in rows if r["mid_channels"] > 16
+    ]
     assert sum(small is not large for small, large in pairs) > 50
     assert all(large["latency_ms"] >= 0.99 * small["latency_ms"] for small, large in pairs)
 

@@ -49,7 +49,7 @@ def test_a_real_search_ships_a_measured_model(cli, profiled, first_profile, tmp_
         "layout": "NCHW",
         "dtype": "float32",
         "shape": [1, 3, 48, 48],
-        **dict.fromkeys(["resize", "mean", "std"]),
+        **dict.fromkeys(["resize", "mean", "std", "white_level"]),
     }
 
     path = tmp_path / "w" / result["model"]

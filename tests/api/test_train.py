@@ -299,7 +299,7 @@ def test_two_processes_make_the_mean_of_their_halves_gradients(photos, monkeypat
         ("--narrow soon", "not a number of MACs"),
         ("--init gone.pth", "There is no file gone.pth"),
         ("--init resnet.safetensors", "no part of a MobileNetV3"),
-        ("--init flat/0.png", "holds no plain weights"),
+        ("--init flat/0.png", "is really a .png file"),
         ("--out flat/0.png", "is a file"),
         ("--out theirs", "metrics.csv would be overwritten"),
         ("--teacher resnet.safetensors --warmup-steps 0", "teaches in the warm-up"),

@@ -45,5 +45,5 @@ def test_percentiles_keep_the_disturbed_calls():
 
 @pytest.mark.parametrize("ms", [[], [0.0], [-1.0], [float("nan")], [float("inf")]])
 def test_an_unknown_never_becomes_a_time(ms):
-    with pytest.raises(ValueError, match="above zero"):
+    with pytest.raises(ValueError, match="must be times"):
         Visit("a", 0, 0, ms)

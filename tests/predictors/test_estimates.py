@@ -145,4 +145,4 @@ def test_device_features_have_one_order_on_every_device(cli, store):
         2 * sum(e.latency_ms for e in first), rel=0.05
     )
     lines = cli("export", "--device", "a", "--features").out.splitlines()
-    assert (lines[0], len(lines)) == ("position,block,latency_ms,source", 187)
+    assert (lines[0], len(lines)) == ("position,block,latency_ms,source,uncertainty_ms", 187)

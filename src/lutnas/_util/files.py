@@ -3,8 +3,8 @@
 import os
 import re
 import tomllib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -52,7 +52,9 @@ def decode(data: bytes) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
 
 
-def write_whole(contents: Mapping[Path, bytes]) -> None:
+def write_whole(
+    contents: Mapping[Path, bytes], when_ready: Callable[[], None] = lambda: None
+) -> None:
     """Write every file aside before replacing any, so a full disk leaves the old ones."""
     drafts: dict[Path, Path] = {}
     try:
@@ -60,12 +62,13 @@ def write_whole(contents: Mapping[Path, bytes]) -> None:
             if path.exists() and not path.is_file():  # a pipe or a terminal cannot be replaced
                 path.write_bytes(data)
                 continue
-            path.parent.mkdir(parents=True, exist_ok=True)
+            path.resolve().parent.mkdir(parents=True, exist_ok=True)
             drafts[path] = path.resolve().with_name(f".lutnas-{os.urandom(4).hex()}.tmp")
             with drafts[path].open("wb") as file:
                 file.write(data)
                 file.flush()
                 os.fsync(file.fileno())
+        when_ready()
         for path, draft in drafts.items():
             draft.replace(path.resolve())
     except OSError as error:
@@ -97,11 +100,19 @@ def locked(path: Path, refusal: str) -> Iterator[None]:
 
 @contextmanager
 def sole_writer(folder: Path) -> Iterator[None]:
-    """Also clears the drafts that a killed writer left."""
-    with locked(folder / ".lock", f"Another lutnas is already writing to {folder}"):
-        for draft in folder.glob(".lutnas-*.tmp"):
-            draft.unlink(missing_ok=True)
-        yield
+    """Also clears the drafts that a killed writer left. A refused one leaves nothing behind."""
+    lock = folder / ".lock"
+    new = [each for each in (lock, *lock.parents) if not each.exists()]
+    try:
+        with locked(lock, f"Another lutnas is already writing to {folder}"):
+            for draft in folder.glob(".lutnas-*.tmp"):
+                draft.unlink(missing_ok=True)
+            yield
+    except InputError:
+        with suppress(OSError):  # at the first folder that holds something
+            for each in new:
+                each.unlink(missing_ok=True) if each == lock else each.rmdir()
+        raise
 
 
 def safe_name(text: str) -> str:
@@ -111,12 +122,19 @@ def safe_name(text: str) -> str:
 
 def check_writable(path: Path) -> None:
     """Refuse a path that can never be a file, before minutes of work depend on it."""
-    if path.is_dir():
-        raise InputError(f"{path} is a folder. Give the name of a file.")
-    nearest = next(folder for folder in path.absolute().parents if folder.exists())
-    if not nearest.is_dir():
-        raise InputError(f"{nearest} is a file, not a folder. Choose another place.")
-    if not os.access(path if path.exists() else nearest, os.W_OK):
+    try:
+        if path.is_dir():
+            raise InputError(f"{path} is a folder. Give the name of a file.")
+        if path.exists() and not path.is_file():  # a pipe is written in place
+            places = [path]
+        else:  # a file is replaced, which its folder must allow
+            nearest = next(folder for folder in path.resolve().parents if folder.exists())
+            if not nearest.is_dir():
+                raise InputError(f"{nearest} is a file, not a folder. Choose another place.")
+            places = [nearest, *[path] * path.exists()]
+    except (OSError, RuntimeError) as error:  # a name too long, or links in a circle
+        raise InputError(f"Cannot write {path} ({error}). Choose another place.") from None
+    if not all(os.access(place, os.W_OK) for place in places):
         raise InputError(f"No permission to write {path}. Choose another place.")
 
 

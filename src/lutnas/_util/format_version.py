@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from lutnas._util.impostors import refuse_impostor
 from lutnas.errors import InputError
 
 
@@ -26,6 +27,8 @@ def undamaged(path: Path, remedy: str, line: int | None = None) -> Iterator[None
     except NewerFormatError:
         raise
     except (ValueError, TypeError, KeyError, AttributeError, EOFError, RecursionError) as error:
+        if line in (None, 1):
+            refuse_impostor(path, ("gz",))
         place = f" at line {line}" if line else ""
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise InputError(f"{path} is damaged{place} ({cause}). {remedy}") from error

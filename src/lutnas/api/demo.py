@@ -8,13 +8,14 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from lutnas._util.files import write_whole
+from lutnas._util.outputs import check_outputs, write_outputs
 from lutnas.api.export import export
 from lutnas.api.options import Options
 from lutnas.api.profile import profile
 from lutnas.api.results import ProfileResult, SearchResult, TrainResult
 from lutnas.api.search import search
 from lutnas.api.train import train
+from lutnas.api.train.request import Request
 from lutnas.api.write_report import write_report
 from lutnas.progress import OnProgress
 
@@ -33,7 +34,9 @@ class Demo:
 
 
 def demo(folder: Path, space: str, resolution: int, steps: int, on_progress: OnProgress) -> Demo:
-    write_whole({(digits := folder / "digits.zip"): _zipped_digits()})
+    Request.of({"space": space, "resolution": resolution, "steps": steps}).space_and_resolution(8)
+    check_outputs(digits := folder / "digits.zip", folder / "cpu.csv", folder / "report.html")
+    write_outputs({digits: _zipped_digits()}, on_progress)
     training = train(
         digits,
         out=folder / "run",
@@ -52,7 +55,7 @@ def demo(folder: Path, space: str, resolution: int, steps: int, on_progress: OnP
     budget_ms = float(f"{(table.fastest_ms + 2 * table.slowest_ms) / 3:.2g}")
     best = folder / "best"
     winner = search("cpu", budget_ms, data=digits, out=best, on_progress=on_progress, **options)
-    export("cpu", csv=folder / "cpu.csv", **options)
+    export("cpu", csv=folder / "cpu.csv", on_progress=on_progress, **options)
     page = write_report("cpu", out=folder / "report.html", on_progress=on_progress, **options)
     return Demo(training, table, winner, best, folder / "cpu.csv", page.path)
 

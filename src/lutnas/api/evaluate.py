@@ -30,7 +30,11 @@ def evaluate(
 
     @cache
     def images_at(side: int) -> Images:
-        return ImageReader(side, on_progress).for_testing(Path(data), described.classes)
+        reader = ImageReader(side, on_progress, described.reading)
+        images = reader.for_testing(Path(data), described.classes)
+        if not images_at.cache_info().currsize:
+            reader.warn_of_overlap(images, trained.calibration)
+        return images
 
     return evaluations(trained, subnets, images_at, on_progress)
 

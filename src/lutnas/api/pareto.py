@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Unpack
 
 from lutnas._util.csv_rows import to_csv
-from lutnas._util.files import check_writable, write_whole
+from lutnas._util.outputs import check_outputs, write_outputs
 from lutnas.api.options import Options, StrPath
 from lutnas.api.results import FrontPoint
 from lutnas.api.tables.attach import select
@@ -24,8 +24,7 @@ def pareto(
     **options: Unpack[Options],
 ) -> list[FrontPoint]:
     """Every network that none beats on both latency and score, fastest first."""
-    if csv is not None:
-        check_writable(Path(csv))
+    check_outputs(csv)
     query = select(device, options)
     predictor = predictor_or_profile(query, on_progress)
     domain = predictor.domain
@@ -49,5 +48,5 @@ def pareto(
             )
         )
     if csv is not None:
-        write_whole({Path(csv): to_csv([vars(point) for point in points]).encode()})
+        write_outputs({Path(csv): to_csv([*map(vars, points)]).encode()}, on_progress)
     return points

@@ -124,7 +124,10 @@ class ImportResult:
 
 @dataclass(frozen=True, kw_only=True)
 class ModelInput:
-    """The last three say how to prepare an RGB image from 0 to 1, and need trained weights."""
+    """From `resize` on, they say how to prepare an image, and need trained weights.
+
+    `white_level` is what to divide an image of over 8 bits by, where it was trained on such.
+    """
 
     resolution: int
     layout: str
@@ -133,6 +136,7 @@ class ModelInput:
     resize: str | None = None
     mean: list[float] | None = None
     std: list[float] | None = None
+    white_level: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

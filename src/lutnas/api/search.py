@@ -7,14 +7,13 @@ from pathlib import Path
 from random import Random
 from typing import TYPE_CHECKING, Literal, Unpack
 
-from lutnas._util.files import check_writable
 from lutnas._util.units import check_choice, megabytes, milliseconds, share
 from lutnas.api.options import Options, StrPath, listed
 from lutnas.api.results import SearchResult
 from lutnas.api.tables.attach import select
 from lutnas.api.tables.query import TableQuery
 from lutnas.api.winner.budget import LatencyBudget
-from lutnas.api.winner.deliver import RESULT_FILE, Learned, Winner
+from lutnas.api.winner.deliver import Learned, Winner, check_folder
 from lutnas.api.winner.footprint import memory_budget, size_budget
 from lutnas.api.winner.model_format import ModelFormat
 from lutnas.api.winner.record import record_search
@@ -85,7 +84,7 @@ def search(
     check_choice("strategy", strategy, list(STRATEGIES))
     folder = None if out is None else Path(out)
     if folder:
-        check_writable(folder / RESULT_FILE)
+        check_folder(folder)
     if run_folder is None and (data is not None or score_name not in scores.UNTRAINED_SCORES):
         option = "--data" if data is not None else f"--score {score_name}"
         raise InputError(f"{option} needs trained weights. Give a run as --supernet.")
@@ -93,8 +92,8 @@ def search(
     chooser = _chooser(trained)
 
     targets: list[LatencyBudget] = []
-    for name, budget in zip(names, budgets, strict=True):
-        query = select(name, options)
+    # Every name is checked before the first device is profiled.
+    for query, budget in zip([select(name, options) for name in names], budgets, strict=True):
         if targets:
             query = query.within(targets[0].domain)
         targets.append(LatencyBudget.prepare(query, budget, verify, on_progress, workload, spare))
@@ -147,12 +146,20 @@ def search(
             for_int8 = any(each.precision == "int8" for each in formats)
             supernet = chooser.fine_tuned(winner, for_int8, on_progress)
         if data is not None and winner.resolution != trained.run.image_side:
-            test = ImageReader(winner.resolution, ignore).for_testing(
+            test = ImageReader(winner.resolution, ignore, trained.run.reading).for_testing(
                 Path(data), trained.run.classes
             )
         model = extract(supernet, winner, trained.calibration)
         kind = "validation" if data is None else "test"
-        learned = Learned(model, trained.run.classes, trained.calibration, test, kind)
+        learned = Learned(
+            model,
+            trained.run.classes,
+            trained.calibration,
+            test,
+            kind,
+            trained.run.digest,
+            trained.run.white_level,
+        )
     own_bests = []
     if len(targets) > 1 and any(budgets):
         for target in targets:
@@ -203,7 +210,9 @@ def _open(
     trained = Trained.read(run)
     if data is None:
         return trained, trained.validation
-    return trained, ImageReader(run.image_side, on_progress).for_testing(Path(data), run.classes)
+    reader = ImageReader(run.image_side, on_progress, run.reading)
+    reader.warn_of_overlap(test := reader.for_testing(Path(data), run.classes), trained.calibration)
+    return trained, test
 
 
 def _pair_up(

@@ -13,7 +13,7 @@ from lutnas.api.tables.assess import assess
 from lutnas.api.tables.attach import select, setup_for
 from lutnas.lut_data.history import Occasion, add_to_history
 from lutnas.lut_data.summary import retest_errors
-from lutnas.lut_data.table import profile_command
+from lutnas.lut_data.table import Kind, profile_command
 from lutnas.predictors.held_out import HeldOut
 from lutnas.profiler.bench import Subject, open_bench
 from lutnas.profiler.networks import fresh_networks
@@ -64,7 +64,8 @@ def validate(
             f"these times are with {conditions.runtime_version}."
         )
     if reasons:
-        notes.append(f"To measure it again, run: {profile_command(header)} --force")
+        quick = " --quick" * (table.kind is Kind.QUICK)
+        notes.append(f"To measure it again, run: {profile_command(header)}{quick} --force")
     return replace(result, stale=bool(reasons), notes=[*reasons, *result.notes, *notes])
 
 

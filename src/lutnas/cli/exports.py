@@ -7,7 +7,7 @@ from typer import Argument
 
 import lutnas
 from lutnas._util.csv_rows import to_csv
-from lutnas._util.files import check_writable, write_whole
+from lutnas._util.outputs import descriptor_of, write_outputs
 from lutnas.cli import summaries
 from lutnas.cli.command import Outcome
 from lutnas.cli.options import Text, Texts, device_option, flag, option
@@ -31,14 +31,14 @@ def export(
     yaml: Annotated[Text, option("FILE", "In Once-for-All's form.")] = None,
     features: Annotated[bool, flag("--features", "Only CCDNAS's device features.")] = False,
     **options: Any,
-) -> Outcome:
+) -> Outcome | None:
     """Write tables or searches as CSV.
 
     lutnas export --device cpu --csv cpu.csv
     """
     from lutnas.api.export.rows import KINDS
 
-    csv = None if csv == "-" else csv
+    csv = None if csv == "-" or (csv and not yaml and descriptor_of(Path(csv)) == 1) else csv
     if features:
         if yaml:
             raise InputError("--features are written as CSV. Leave out --yaml.")
@@ -48,13 +48,14 @@ def export(
             )
         found, columns = [*map(vars, lutnas.device_features(device[0], **options))], None
         if csv:
-            check_writable(Path(csv))
-            write_whole({Path(csv): to_csv(found).encode()})
+            write_outputs({Path(csv): to_csv(found).encode()}, on_progress)
     else:
         options |= {"all_tables": all_tables, "on_progress": on_progress}
         found = lutnas.export(device, rows=rows, csv=csv, yaml=yaml, **options)
         columns = KINDS[rows].columns
     if files := " and ".join(filter(None, [csv, yaml])):
+        if any(descriptor_of(Path(each)) == 1 for each in (csv, yaml) if each):
+            return None  # or the summary would end up in the file
         return Outcome(found, lambda: f"Wrote {len(found)} {rows} to {files}.")
     return Outcome(found, lambda: to_csv(found, columns), "utf-8")
 

@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal
 
 import lutnas
 from lutnas._util.csv_rows import to_csv
-from lutnas._util.files import check_writable, safe_name
+from lutnas._util.files import safe_name
+from lutnas._util.outputs import check_outputs, descriptor_of
 from lutnas.cli import summaries
 from lutnas.cli.command import Outcome
 from lutnas.cli.options import (
@@ -79,7 +80,7 @@ def search(
         if not budgets:
             return _front(devices[0], front_file, options)
     if front_file:
-        check_writable(front_file)
+        check_outputs(front_file, folder / "result.json")
     result = lutnas.search(
         devices,
         latency,
@@ -105,6 +106,7 @@ def search(
 
 
 def _front(device: str, file: Path | None, options: dict[str, Any]) -> Outcome:
+    file = None if file and descriptor_of(file) == 1 else file
     points = lutnas.pareto(device, csv=file, **options)
     if file:
         return Outcome(points, lambda: f"Wrote the {len(points)} networks of the front to {file}.")

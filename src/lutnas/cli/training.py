@@ -55,7 +55,9 @@ def demo(
 
 def train(
     on_progress: OnProgress,
-    data: Annotated[str, option("PATH", "Class folders, a zip, or a known data set.")],
+    data: Annotated[
+        str, option("PATH", "Class folders, images with a CSV, Parquet or a known set.")
+    ],
     out: Annotated[str, option("RUN", "A folder. The same command resumes the run.")],
     unlabelled: Annotated[Text, option("PATH", "More images, in any folders.")] = None,
     device: Annotated[Texts, device_option("Train for this one's budget. Repeat it.")] = None,
@@ -65,6 +67,11 @@ def train(
     preset: Annotated[Literal["laptop", "paper"] | None, option("laptop|paper", _PRESET)] = None,
     validation: Annotated[Text, option("PATH", "Default: a tenth of the labels.", _IMAGES)] = None,
     labels: Annotated[Number, option("N", "Hide all labels but a balanced N.", _IMAGES)] = None,
+    layout: Annotated[
+        Literal["classes", "sheet"] | None,
+        option("classes|sheet", "What gives the labels, where that is in doubt.", _IMAGES),
+    ] = None,
+    label_column: Annotated[Text, option("NAME", "Of a sheet or Parquet.", _IMAGES)] = None,
     no_flip: Annotated[bool, flag("--no-flip", "For digits or text.", _IMAGES)] = False,
     shift: Annotated[float | None, option("SHARE", "Of the side, for a view.", _IMAGES)] = None,
     space: Annotated[Text, space_option("A built-in space or a TOML file.", _NETWORK)] = None,

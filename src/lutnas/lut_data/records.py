@@ -13,6 +13,8 @@ DEFAULT_SPACE = "mbv3-large"
 DEFAULT_RESOLUTION = 224
 DEFAULT_CLASSES = 1000
 
+_SHORTEST_MS, _LONGEST_MS = 1e-7, 1e8
+
 Role = Literal["reference", "calibration", "test", "quick"]
 
 
@@ -71,8 +73,10 @@ class Visit:
     core: int | None = None
 
     def __post_init__(self) -> None:
-        if not self.ms or not all(0 < call < math.inf for call in self.ms):
-            raise ValueError("a visit needs times above zero")
+        if not self.ms or not all(_SHORTEST_MS < call < _LONGEST_MS for call in self.ms):
+            raise ValueError("a visit's `ms` must be times from a nanosecond to a day")
+        if not abs(self.at) < 1e9:
+            raise ValueError("a visit's `at` must be a number of seconds")
 
 
 @dataclass(frozen=True)

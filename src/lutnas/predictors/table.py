@@ -58,9 +58,10 @@ class TablePredictor:
         self.resolution = self.space.table_resolution(resolution or header.resolution)
         self.classes = classes or header.classes
         if table.kind is Kind.UNFINISHED:
+            is_quick = {network.role for network in table.planned} == {"quick"}
             raise InputError(
                 f"The table {header.name} lacks {table.lack}. To measure what is missing, run: "
-                f"{profile_command(header)}"
+                f"{profile_command(header)}{' --quick' * is_quick}"
             )
         roles: list[Role] = ["calibration"] if hold_out else ["calibration", "test", "reference"]
         self._timed = table.network_timings
@@ -75,6 +76,8 @@ class TablePredictor:
             raise InputError(
                 f"The table {header.name} cannot predict {self.space.name} at {self.resolution} "
                 f"px: {error}. To measure that, run: {profile_command(wanted)}"
+                + " --quick"
+                * (table.kind is Kind.QUICK)
             ) from None
         self.costs, self.half_width, self.doubt_ms = fit.costs, fit.half_width, fit.doubt_ms
         self._estimated = {block for block, cost in fit.costs.items() if cost.source == "estimated"}

@@ -12,6 +12,7 @@ from typing import NamedTuple, TypeVar
 
 from filelock import FileLock, Timeout
 
+from lutnas._util.impostors import refuse_impostor
 from lutnas.conditions import Conditions, join_backends
 from lutnas.devices import Device
 from lutnas.devices.base import Health, LostError
@@ -144,7 +145,10 @@ class Bench:
                 return action(self._ready())
             except RefusedError as error:
                 key = self._busy_with
-                if key in self._subjects and self._subjects[key].kind == "file":
+                if key in self._subjects and isinstance(path := self._subjects[key].source, Path):
+                    refuse_impostor(
+                        path, ("zip",) if self._runtime.suffix in (".pt", ".ptl") else ()
+                    )
                     raise InputError(f"{self._runtime.name} cannot run {key}: {error}") from error
                 raise ModelError(key, str(error)) from error
             except LostError as error:

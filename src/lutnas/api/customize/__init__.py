@@ -7,16 +7,17 @@ from pathlib import Path
 import torch
 
 from lutnas._util.csv_rows import to_csv
-from lutnas._util.files import check_writable, sole_writer, write_whole
+from lutnas._util.files import sole_writer
+from lutnas._util.outputs import write_outputs
 from lutnas.api.customize.fleet_file import read_fleet
 from lutnas.api.customize.sites import Ready, in_turn, learners, prepare, together
 from lutnas.api.options import StrPath
 from lutnas.api.results import SearchResult
-from lutnas.api.winner.deliver import RESULT_FILE, Learned, Winner
+from lutnas.api.winner.deliver import Learned, Winner, check_folder
 from lutnas.api.winner.model_format import ModelFormat
 from lutnas.api.winner.record import record_search
 from lutnas.errors import LutnasError
-from lutnas.lut_data.store import Store
+from lutnas.lut_data.store import Store, digest
 from lutnas.nas.ccdnas.rounds import search_together
 from lutnas.nas.ccdnas.site import Site
 from lutnas.nas.matchnas.trained import CALIBRATION_IMAGES
@@ -55,7 +56,7 @@ def customize_by_folder(
     plan = read_fleet(fleet, "mixed" if torch.cuda.is_available() else "sampled")
     folders = [out / site.folder_name for site in plan.sites]
     for folder in folders:
-        check_writable(folder / RESULT_FILE)
+        check_folder(folder)
     with join_group(loosely=True) as processes, ExitStack() as locks:
         on_progress = on_progress if processes.leads else ignore
         ready, classes = prepare(plan, out, processes, verify, store, on_progress)
@@ -74,7 +75,7 @@ def customize_by_folder(
         results = []
         with together(processes):
             for (own, site), choice in zip(pairs, choices, strict=True):
-                _write_history(own.folder, site)
+                _write_history(own.folder, site, on_progress)
                 if not isinstance(choice, LutnasError):
                     winner, score = choice
                     site.fine_tune(winner, advance)
@@ -121,7 +122,10 @@ def _ship(
 ) -> SearchResult:
     calibration, targets = own.data.pool[:CALIBRATION_IMAGES], [own.target]
     model = extract(site.supernet, winner, calibration)
-    learned = Learned(model, classes, calibration, own.data.validation, "test")
+    source = digest([own.request, site.settings.finetune_steps])
+    learned = Learned(
+        model, classes, calibration, own.data.validation, "test", source, own.white_level
+    )
     formats = [ModelFormat.of(own.target.predictor.table.header.conditions)]
     result = Winner(winner, len(classes), targets, formats, learned, Tools()).deliver(
         own.folder,
@@ -135,7 +139,7 @@ def _ship(
     return result
 
 
-def _write_history(folder: Path, site: Site) -> None:
+def _write_history(folder: Path, site: Site, on_progress: OnProgress) -> None:
     options, chances = site.decisions.options, torch.stack(list(site.history.values())).numpy()
     rows = [
         {
@@ -150,6 +154,5 @@ def _write_history(folder: Path, site: Site) -> None:
         for option, chance in zip(names, row, strict=False)
     ]
     picture = selection_plot(list(site.history), chances, options)
-    write_whole(
-        {folder / "selection.csv": to_csv(rows).encode(), folder / "selection.svg": picture}
-    )
+    files = {folder / "selection.csv": to_csv(rows).encode(), folder / "selection.svg": picture}
+    write_outputs(files, on_progress)

@@ -45,6 +45,7 @@ class Ready:
     data: Data
     target: LatencyBudget
     request: dict[str, object]
+    white_level: int | None
 
 
 def prepare(
@@ -64,7 +65,8 @@ def prepare(
     ]:
         raise InputError(f"The processes differ in {odd[0]}. Set it alike in every fleet file.")
     plans = fleet.sites[processes.rank :: processes.size]
-    reader, queries, own = ImageReader(fleet.resolution, on_progress), [], []
+    readers = {plan.name: ImageReader(fleet.resolution, on_progress) for plan in plans}
+    queries, own = [], []
     with together(processes):
         for plan in plans:
             with plan.named_in_errors():
@@ -74,25 +76,31 @@ def prepare(
                 )
                 query.required()
                 queries.append(query)
-                own.append(reader.for_training(plan.data, read_catalogue(plan.data, "train")))
+                catalogue = read_catalogue(plan.data, "train")
+                own.append(readers[plan.name].for_training(plan.data, catalogue))
     classes = sorted(
         {name for part in processes.gather([n for _, names in own for n in names]) for name in part}
     )
 
     def make_ready(plan: SitePlan, query: TableQuery, images: Images, names: list[str]) -> Ready:
         with plan.named_in_errors():
-            images = images[images.labels != UNLABELLED]
+            reader, images = readers[plan.name], images[images.labels != UNLABELLED]
             images = replace(images, labels=np.searchsorted(classes, names)[images.labels])
             test = reader.for_testing(plan.test, classes) if plan.test else None
-            data = split(images, None, test, np.random.default_rng(fleet.settings.seed))
+            folder, seed = out / plan.folder_name, fleet.settings.seed
+            pictures = reader.pictures(images + test if test else images)
+            data = split(images, None, test, np.random.default_rng(seed), pictures)
+            begun = [checkpoints.read(path)[1]["request"] for path in saved(folder).values()]
+            if begun and begun[0]["images"][0] != data.fingerprint:  # it may have ignored copies
+                data = split(images, None, test, np.random.default_rng(seed))
             if not len(data.validation):
                 raise InputError("It has too few images to hold any out. Give others as `test`.")
             query = replace(query, classes=len(classes))
             target = LatencyBudget.prepare(query, plan.budget_ms, verify, on_progress)
-            table, folder = str(target.predictor.table.header), out / plan.folder_name
+            table = str(target.predictor.table.header)
             request = common | {"table": table, "images": [data.fingerprint, classes]}
             _refuse_another_search(folder, request, fleet.settings.steps)
-            return Ready(plan, folder, data, target, request)
+            return Ready(plan, folder, data, target, request, reader.reading.white_level)
 
     inputs = zip(plans, queries, own, strict=True)
     return in_turn(processes, lambda: [make_ready(p, s, *read) for p, s, read in inputs]), classes

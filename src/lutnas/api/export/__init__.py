@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal, Unpack
 
 from lutnas._util.csv_rows import to_csv
-from lutnas._util.files import check_writable, write_whole
+from lutnas._util.outputs import check_outputs, write_outputs
 from lutnas._util.units import check_choice
 from lutnas.api.export.rows import KINDS
 from lutnas.api.options import Options, StrPath, listed
@@ -42,8 +42,7 @@ def export(
     They are also written to `csv`, and one table's blocks in Once-for-All's form to `yaml`.
     """
     check_choice("rows", rows, list(KINDS))
-    for path in filter(None, (csv, yaml)):
-        check_writable(Path(path))
+    check_outputs(csv, yaml)
     devices: list[StrPath] = listed(device)
     query, kind = TableQuery.of("", options), KINDS[rows]
     parts, notes = gather(devices, all_tables, query, lambda each: (each, kind.rows(each)))
@@ -57,7 +56,8 @@ def export(
         on_progress(Progress(note))
     files = {Path(csv): to_csv(found, kind.columns)} if csv else {}
     files |= {Path(yaml): _as_yaml(parts[0][0].predictor)} if yaml else {}
-    write_whole({path: text.encode(errors="backslashreplace") for path, text in files.items()})
+    contents = {path: text.encode(errors="backslashreplace") for path, text in files.items()}
+    write_outputs(contents, on_progress)
     return found
 
 

@@ -3,9 +3,10 @@
 import os
 from collections.abc import Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
-from typing import Any, TypedDict, Unpack
+from typing import Any, Literal, TypedDict, Unpack
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from lutnas.api.results import TrainResult
 from lutnas.api.train.donors import DonorRequest
 from lutnas.api.train.request import Request, typical_side
 from lutnas.errors import InputError
+from lutnas.images.catalogue import Reading
 from lutnas.images.layouts import read_catalogue
 from lutnas.images.reader import ImageReader
 from lutnas.images.split import split
@@ -35,6 +37,8 @@ class Overrides(TypedDict, total=False):
 
     device: StrPath | Sequence[StrPath] | None
     latency: float | str | Sequence[float | str] | None
+    layout: Literal["classes", "sheet"] | None
+    label_column: str | None
     space: StrPath | None
     resolution: int | None
     arch: str | None
@@ -82,10 +86,11 @@ def train(
     }
     request, folder = Request.of(given), Path(out)
     check_writable(folder / DESCRIPTION)
-    catalogue = read_catalogue(Path(data), "train")
     begun = Run.read(folder) if (folder / DESCRIPTION).exists() else None
     if begun:
         request.refuse_unless_same(begun)
+    reading = Reading(given.get("layout"), given.get("label_column"))
+    catalogue = read_catalogue(Path(data), "train", reading)
 
     with join_group() as processes:
         on_progress = on_progress if processes.leads else ignore
@@ -96,7 +101,7 @@ def train(
             resolution = donors.image_side
         else:
             space, resolution = request.space_and_resolution(side)
-        reader = ImageReader(resolution, on_progress)
+        reader = ImageReader(resolution, on_progress, reading)
         images, classes = reader.for_training(Path(data), catalogue)
         if unlabelled is not None:
             others = reader.unlabelled(Path(unlabelled))
@@ -106,7 +111,14 @@ def train(
             if validation is None
             else reader.for_testing(Path(validation), classes, "validation")
         )
-        parts = split(images, labels, held_out, np.random.default_rng(request.settings.seed))
+        pictures, seed = (
+            reader.pictures(images + held_out if held_out else images),
+            request.settings.seed,
+        )
+        parts = split(images, labels, held_out, np.random.default_rng(seed), pictures)
+        if begun and parts.fingerprint != begun.data_fingerprint:  # it may have ignored copies
+            parts = split(images, labels, held_out, np.random.default_rng(seed))
+        on_progress(Progress(str(parts)))
         if absent := len(classes) - len(set(parts.validation.labels)):
             on_progress(
                 Progress(f"{absent} of the {len(classes)} classes have no validation image.")
@@ -126,6 +138,7 @@ def train(
                     run = donors.new_run(folder, request.given, request.overrides, *rest)
                 else:
                     run = request.new_run(folder, space, resolution, *rest)
+                run = replace(run, white_level=reader.reading.white_level)
                 forecast = _start_of(run).begin(run, parts, processes, on_progress)
                 if rows := [each._asdict() for each in reader.skipped]:
                     write_whole({run.skipped: to_csv(rows).encode(errors="backslashreplace")})

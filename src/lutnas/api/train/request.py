@@ -38,6 +38,8 @@ _BESIDE_SETTINGS = (
     "narrow_count",
     "device",
     "latency",
+    "layout",
+    "label_column",
 )
 
 
@@ -61,6 +63,7 @@ class Request:
         request = cls(given)
         settings = request.settings
         check_choice("preset", request.preset, list(presets.SPACES))
+        check_choice("layout", given.get("layout", "sheet"), ["classes", "sheet"])
         check_range("narrow count", given.get("narrow_count", NARROW_COUNT), 1, 10_000)
         check_range("resolution", given.get("resolution", 32), RESOLUTIONS[0], RESOLUTIONS[-1])
         if settings.method == "fixmatch" and (narrow or devices):

@@ -1,12 +1,14 @@
 """The winner as model files, and as result.json."""
 
 import math
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from lutnas._util.files import write_whole
+from lutnas._util.outputs import check_outputs, write_outputs
 from lutnas.api.results import DeviceResult, ModelInput, SearchResult, to_json
 from lutnas.api.trial_fields import trial_fields
 from lutnas.api.winner.budget import LatencyBudget
@@ -15,7 +17,7 @@ from lutnas.errors import InputError
 from lutnas.profiler.engine import Tools
 from lutnas.profiler.trial import Workload
 from lutnas.progress import OnProgress
-from lutnas.runtimes import get_runtime
+from lutnas.runtimes import RUNTIMES, get_runtime
 from lutnas.runtimes.model import Model
 from lutnas.spaces import Architecture
 
@@ -37,6 +39,8 @@ class Learned:
     calibration: "Images"
     test: "Images"
     test_kind: str
+    source: str  # a digest of the training that made the weights
+    white_level: int | None
 
 
 class _File(NamedTuple):
@@ -127,7 +131,10 @@ class Winner:
         )
         if folder:
             contents = {folder / file.name: file.content for file in files.values() if file.name}
-            write_whole(contents | {folder / RESULT_FILE: f"{to_json(result)}\n".encode()})
+            contents[folder / RESULT_FILE] = f"{to_json(result)}\n".encode()
+            write_outputs(
+                contents, on_progress, learned.source if learned else "", _models_in(folder)
+            )
         return result
 
     def _limiting(self) -> str | None:
@@ -165,8 +172,29 @@ class Winner:
             if setup
             else None
         )
-        input = replace(input, resize="center-crop", mean=list(MEAN), std=list(STD))
+        input = replace(
+            input,
+            resize="center-crop",
+            mean=list(MEAN),
+            std=list(STD),
+            white_level=learned.white_level,
+        )
         return _File(name, content, input, accuracy)
+
+
+def check_folder(folder: Path) -> None:
+    models = (folder / f"model{runtime.suffix}" for runtime in RUNTIMES.values())
+    check_outputs(folder / RESULT_FILE, *filter(Path.exists, models))
+
+
+def _models_in(folder: Path) -> list[Path]:
+    """Those of the result that is there now."""
+    with suppress(OSError):
+        names = re.findall(
+            rb'"model": "(model[-0-9]*\.[a-z]+)"', (folder / RESULT_FILE).read_bytes()
+        )
+        return [folder / name.decode() for name in names]
+    return []
 
 
 def _describe(target: LatencyBudget, winner: Architecture, file: _File) -> DeviceResult:

@@ -8,7 +8,8 @@ from itertools import compress
 from pathlib import Path
 from typing import Literal, Unpack
 
-from lutnas._util.files import check_writable, safe_name, write_whole
+from lutnas._util.files import safe_name
+from lutnas._util.outputs import check_outputs, write_outputs
 from lutnas._util.units import check_choice
 from lutnas.api.options import Options, StrPath, listed
 from lutnas.api.results import Report
@@ -53,8 +54,7 @@ def write_report(
         raise InputError(
             f"The report is a web page, so end {out} in .html. For pictures, add --plots."
         )
-    for path in [Path(out), *([Path(plots, f"plot.{format}")] if plots else [])]:
-        check_writable(path)
+    check_outputs(out, plots and Path(plots, f"plot.{format}"))
     query = TableQuery.of("", options)
     query = query.narrowed_to(Family.of(arch)) if arch else query
     devices: list[StrPath] = listed(device)
@@ -90,7 +90,7 @@ def write_report(
             raise InputError("\n".join(["There is nothing to report.", *notes]))
         pictures = _pictures(written, Path(plots), format) if plots else {}
         unplaced = [note.replace(f"{query.store.folder}{os.sep}", "") for note in notes]
-        write_whole({Path(out): page(written, unplaced), **pictures})
+        write_outputs({Path(out): page(written, unplaced), **pictures}, on_progress)
     tables = [str(source.table.header) for source in sources]
     return Report(path=Path(out), plots=list(pictures), tables=tables, notes=notes)
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from lutnas._util.files import read_text
+from lutnas._util.impostors import refuse_impostor
 from lutnas.conditions import COUNTS, DEFAULTS, IMPORTED, UNKNOWN, Conditions, Hardware
 from lutnas.errors import InputError, about
 from lutnas.lut_data.importers import ofa
@@ -47,6 +48,7 @@ class Importer:
                 raise InputError(f"{path} holds no YAML file. Give the file to import.")
             return [self._ofa(read_text(file), file) for file in files]
         text = read_text(path)
+        refuse_impostor(path)
         if path.suffix.lower() in _YAML or "expanded_conv-input:" in text:
             return [self._ofa(text, path)]
         sheet = Sheet.parse(text, path, keys=("arch", "block"), value="latency_ms")

@@ -78,6 +78,12 @@ def parse(text: str, path: Path) -> list[Entry]:
                 "zero. Write it like 1.25."
             )
         entries.append(Entry(place, key.value, mean))
+    blocks = [entry.name for entry in entries if entry.name.startswith("expanded_conv")]
+    if blocks and not any("-se:" in name for name in blocks):
+        raise InputError(
+            f"{path} is a table of ProxylessNAS's, whose networks are in none of our spaces. "
+            "Give one of Once-for-All's for MobileNetV3, or profile the device."
+        )
     return entries
 
 

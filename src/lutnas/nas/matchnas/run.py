@@ -1,14 +1,16 @@
 """A run's folder, and the description in its run.json. Reading that needs no torch."""
 
 import csv
+import hashlib
 import json
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from lutnas._util.files import read_text, write_whole
 from lutnas._util.format_version import check_version, undamaged
 from lutnas.errors import InputError
+from lutnas.images.catalogue import Reading
 from lutnas.nas.donors.plan import Plan
 from lutnas.nas.matchnas.settings import Settings
 from lutnas.spaces import Architecture, Domain, Space
@@ -35,6 +37,7 @@ class _Stored:
     family: list[str]
     started_from: str | None
     plan: Plan | None = None
+    white_level: Literal[1, 255, 4095, 65535] | None = None
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,14 @@ class Run:
     family: list[Architecture]
     started_from: str | None
     plan: Plan | None = None
+    white_level: int | None = None  # of images of over 8 bits
+
+    @property
+    def reading(self) -> Reading:
+        """So that other images are read as those that it was trained on."""
+        return Reading(
+            self.request.get("layout"), self.request.get("label_column"), self.white_level
+        )
 
     @property
     def checkpoint(self) -> Path:
@@ -69,6 +80,11 @@ class Run:
     @property
     def skipped(self) -> Path:
         return self.folder / "skipped.csv"
+
+    @property
+    def digest(self) -> str:
+        """The same for runs that were described alike."""
+        return hashlib.sha256((self.folder / DESCRIPTION).read_bytes()).hexdigest()
 
     @property
     def donor_space(self) -> DonorSpace:
@@ -132,6 +148,7 @@ class Run:
             "family": list(map(str, self.family)),
             "started_from": self.started_from,
             **({"plan": asdict(self.plan)} if self.plan else {}),
+            "white_level": self.white_level,
         }
         write_whole({self.folder / DESCRIPTION: f"{json.dumps(fields, indent=1)}\n".encode()})
 
@@ -153,4 +170,4 @@ class Run:
             domain = Domain(run.space, run.resolution, len(run.classes))
             family = [Architecture.parse(text, run.space) for text in run.family]
         described = run.classes, run.settings, run.data_fingerprint, run.request
-        return cls(folder, domain, *described, family, run.started_from, run.plan)
+        return cls(folder, domain, *described, family, run.started_from, run.plan, run.white_level)

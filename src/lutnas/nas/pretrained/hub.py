@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lutnas._util.impostors import refuse_impostor
 from lutnas.errors import InputError, RunError
 
 _WEIGHTS = "model.safetensors"
@@ -30,6 +31,7 @@ def read_weights(source: str) -> dict[str, Tensor]:
         state = saved.get("state_dict", saved)
         return {key.removeprefix("module."): value.float() for key, value in state.items()}
     except Exception as error:  # a damaged file can raise nearly anything
+        refuse_impostor(path, ("zip",))
         raise InputError(
             f"{path} holds no plain weights ({type(error).__name__}). "
             "Give a .safetensors file, or a state_dict that torch.save wrote."

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from lutnas._util.files import write_whole
 from lutnas._util.format_version import check_version
+from lutnas._util.impostors import refuse_impostor
 from lutnas.errors import InputError
 
 VERSION = 1
@@ -35,6 +36,7 @@ def read(path: Path) -> tuple[dict[str, dict[str, Tensor]], dict[str, Any]]:
                 group, _, name = key.partition("/")
                 groups.setdefault(group, {})[name] = file.get_tensor(key).clone()
     except (OSError, SafetensorError, ValueError, KeyError, TypeError) as error:
+        refuse_impostor(path)
         raise InputError(f"Cannot read {path} ({error}). Restore it from a copy.") from None
     check_version(path, "checkpoint format", facts["version"], VERSION)
     return groups, facts
