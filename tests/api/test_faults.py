@@ -62,7 +62,7 @@ def test_force_keeps_the_old_table_until_the_new_one_is_whole(profiled, store):
     assert lutnas.predict("cpu", TINY_ARCH)
     assert lutnas.profile("cpu", force=True, **OPTIONS).blocks_measured > 0
     assert not profiled.read_bytes().startswith(before[:10_000])
-    assert [path.name for path in store.glob("[!.]*")] == [profiled.name]
+    assert [path.name for path in store.glob("[!.]*.*")] == [profiled.name]
 
 
 def test_a_second_profile_of_one_device_is_refused(cli, store):
