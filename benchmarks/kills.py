@@ -112,7 +112,10 @@ class Train:
 
     def check(self, before: int | None) -> int:
         path = WORK / "run/checkpoint.safetensors"
-        done = checkpoints.read(path)[1]["step"] if path.exists() else 0
+        done = 0
+        if path.exists():
+            with checkpoints.opened(path) as (_, facts):
+                done = facts["step"]
         assert done >= (before or 0)
         return done
 

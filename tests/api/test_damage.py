@@ -7,6 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from safetensors import safe_open
+from safetensors.numpy import load_file, save_file
 from standins import FEW, TINY, scale_times, write_table
 
 import lutnas
@@ -71,6 +73,31 @@ def test_no_edit_of_a_run_ends_in_a_traceback(trained, photos):
     assert (
         failures(run / "run.json", lambda: lutnas.evaluate(run, photos / "test", "smallest")) == []
     )
+
+
+@pytest.mark.parametrize("name", ["checkpoint", "images"])
+def test_no_edit_of_a_runs_tensors_ends_in_a_traceback(trained, photos, name):
+    path = Path(shutil.copytree(trained[0].run, "run"), f"{name}.safetensors")
+    tensors = {key: each.copy() for key, each in load_file(path).items()}
+    with safe_open(path, "np") as file:
+        facts = json.loads(file.metadata()["lutnas"])
+    facts["rows"] = []  # which only a resumed run reads
+    Path("facts").write_text(json.dumps(facts))
+
+    def use():
+        save_file(tensors, path, {"lutnas": Path("facts").read_text()})
+        return lutnas.evaluate("run", photos / "test", "smallest")
+
+    assert failures(Path("facts"), use) == []
+    tensors.popitem()
+    with pytest.raises(lutnas.InputError, match=f"{name}.safetensors is damaged .it lacks"):
+        use()
+
+
+def test_no_edit_of_a_history_ends_in_a_traceback(profiled, first_profile, store):
+    lutnas.measure("cpu", arch := first_profile[0].fastest_arch)
+    [path] = store.glob("history/*.json")
+    assert failures(path, lambda: lutnas.predict("cpu", arch)) == []
 
 
 def test_no_edit_of_a_search_ends_in_a_traceback(store):

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
+import msgspec
 import numpy as np
 import torch
 from msgspec.structs import asdict
@@ -34,6 +35,7 @@ from lutnas.spaces import Domain
 T = TypeVar("T")
 
 FEATURE_IMAGES = 512  # of a site's, that the ResNet sees
+_Fingerprints = Annotated[list[Any], msgspec.Meta(min_length=1)]
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,7 @@ def prepare(
             folder, seed = out / plan.folder_name, fleet.settings.seed
             pictures = reader.pictures(images + test if test else images)
             data = split(images, None, test, np.random.default_rng(seed), pictures)
-            begun = [checkpoints.read(path)[1]["request"] for path in saved(folder).values()]
+            begun = [*map(_saved_request, saved(folder).values())]
             if begun and begun[0]["images"][0] != data.fingerprint:  # it may have ignored copies
                 data = split(images, None, test, np.random.default_rng(seed))
             if not len(data.validation):
@@ -171,13 +173,21 @@ def _common_request(fleet: Fleet) -> dict[str, Any]:
     return dict(json.loads(json.dumps(request)))
 
 
+def _saved_request(path: Path) -> dict[str, Any]:
+    with checkpoints.opened(path) as (_, facts):
+        msgspec.convert(
+            facts["request"]["images"], Annotated[list[Any], msgspec.Meta(min_length=1)]
+        )
+        return dict(facts["request"])
+
+
 def _refuse_another_search(folder: Path, request: dict[str, Any], steps: int) -> None:
     """A finished search also serves other budgets, since the final choice is held to them."""
     for step, path in saved(folder).items():
-        earlier = checkpoints.read(path)[1]["request"]
+        earlier = _saved_request(path)
         free = {"budgets"} if step == steps else set()
         if differences := [
-            key for key in earlier if key not in free and earlier[key] != request[key]
+            key for key in earlier if key not in free and earlier[key] != request.get(key)
         ]:
             raise InputError(
                 f"{folder} holds a search that differs in {', '.join(differences)}. "

@@ -117,14 +117,15 @@ class Site:
 
     @torch.no_grad()
     def restore(self, path: Path) -> None:
-        groups, _ = checkpoints.read(path)
-        for name, tensor in self.shared.items():
-            tensor.copy_(groups["shared"][name])
-        checkpoints.restore_optimiser(self._optimiser, self.shared, groups["optimiser"])
-        self._carried = {
-            key: each.to(self.supernet.device) for key, each in groups["carried"].items()
-        }
-        self.history = dict(sorted((int(step), each) for step, each in groups["history"].items()))
+        with checkpoints.opened(path) as (groups, _):
+            for name, tensor in self.shared.items():
+                tensor.copy_(groups["shared"][name])
+            checkpoints.restore_optimiser(self._optimiser, self.shared, groups["optimiser"])
+            self._carried = {
+                key: each.to(self.supernet.device) for key, each in groups["carried"].items()
+            }
+            history = groups["history"].items()
+            self.history = dict(sorted((int(step), each) for step, each in history))
 
     def _task_loss(self, logs: Tensor, picks: Picks, images: Tensor, labels: Tensor) -> Tensor:
         """A sampled path passes no gradient to the probabilities, so a score function does."""

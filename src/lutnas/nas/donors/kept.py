@@ -9,7 +9,6 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from lutnas._util.format_version import undamaged
 from lutnas.images.catalogue import Pixels
 from lutnas.images.collection import Images, Indices
 from lutnas.nas.training import checkpoints
@@ -39,8 +38,7 @@ class Kept:
 
     @classmethod
     def read(cls, path: Path) -> "Kept":
-        groups, _ = checkpoints.read(path)
-        with undamaged(path, "Restore it from a copy."):
+        with checkpoints.opened(path) as (groups, _):
             studied, held, validation = (_unpacked(groups[kind]) for kind in _KINDS)
             others = groups["studied"]["rows"], groups.get("targets", {}), groups["damage"]
         return cls(studied, held, validation, *others)

@@ -73,7 +73,8 @@ def refuse_strangers(run: Run) -> None:
     for path in (run.checkpoint, run.samples, run.metrics, run.skipped):
         if path.exists():
             try:
-                is_ours = checkpoints.read(path)[1].get("step", 0) == 0
+                with checkpoints.opened(path) as (_, facts):
+                    is_ours = facts.get("step", 0) == 0
             except InputError:
                 is_ours = False
             if not is_ours:

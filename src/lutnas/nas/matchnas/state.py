@@ -1,6 +1,7 @@
 """What changes as a run trains, and its checkpoint."""
 
 from dataclasses import dataclass, field
+from typing import Annotated
 
 import msgspec
 import torch
@@ -8,7 +9,6 @@ from torch import Tensor
 
 from lutnas._util.csv_rows import to_csv
 from lutnas._util.files import write_whole
-from lutnas._util.format_version import undamaged
 from lutnas.nas.matchnas.run import Run
 from lutnas.nas.supernet.network import Supernet
 from lutnas.nas.training import checkpoints
@@ -34,10 +34,10 @@ def optimiser_for(supernet: Supernet, run: Run) -> torch.optim.Optimizer:
 
 
 class _Facts(msgspec.Struct):
-    step: int
-    recent: list[float]
+    step: Annotated[int, msgspec.Meta(ge=0)]
+    recent: Annotated[list[float], msgspec.Meta(min_length=3, max_length=3)]
     rows: list[dict[str, object]]
-    seconds: float
+    seconds: Annotated[float, msgspec.Meta(ge=0, le=1e9)]
 
 
 @dataclass
@@ -54,8 +54,7 @@ class State:
 
     @classmethod
     def read(cls, run: Run, device: torch.device) -> "State":
-        groups, facts = checkpoints.read(run.checkpoint)
-        with undamaged(run.checkpoint, "Restore it from a copy."):
+        with checkpoints.opened(run.checkpoint) as (groups, facts):
             return cls(
                 supernet=blank_supernet(run).load(groups["weights"], device),
                 soft_labels=groups.get("teacher", {}).get("lessons"),

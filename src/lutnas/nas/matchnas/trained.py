@@ -40,11 +40,11 @@ class Trained:
             return cls(
                 run, state.supernet, kept.studied[:_CALIBRATION_PHOTOS], kept.validation, kept
             )
-        groups, _ = checkpoints.read(run.samples)
-        calibration, validation = (
-            Images.of(groups[kind]["pixels"].numpy(), groups[kind]["labels"].numpy())
-            for kind in ("calibration", "validation")
-        )
+        with checkpoints.opened(run.samples) as (groups, _):
+            calibration, validation = (
+                Images.of(groups[kind]["pixels"].numpy(), groups[kind]["labels"].numpy())
+                for kind in ("calibration", "validation")
+            )
         return cls(run, state.supernet, calibration, validation)
 
 

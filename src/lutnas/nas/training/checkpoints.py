@@ -1,7 +1,8 @@
 """Tensors and a little JSON in one safetensors file, replaced whole or not at all."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from safetensors.torch import save
 from torch import Tensor
 
 from lutnas._util.files import write_whole
-from lutnas._util.format_version import check_version
+from lutnas._util.format_version import check_version, undamaged
 from lutnas._util.impostors import refuse_impostor
 from lutnas.errors import InputError
 
@@ -27,7 +28,9 @@ def write(path: Path, groups: Mapping[str, Mapping[str, Tensor]], **facts: Any) 
     write_whole({path: save(tensors, {"lutnas": json.dumps({"version": VERSION, **facts})})})
 
 
-def read(path: Path) -> tuple[dict[str, dict[str, Tensor]], dict[str, Any]]:
+@contextmanager
+def opened(path: Path) -> Iterator[tuple[dict[str, dict[str, Tensor]], dict[str, Any]]]:
+    """Its groups and facts. Whatever the caller then finds amiss in them is damage."""
     groups: dict[str, dict[str, Tensor]] = {}
     try:
         with safe_open(path, "pt") as file:
@@ -38,8 +41,9 @@ def read(path: Path) -> tuple[dict[str, dict[str, Tensor]], dict[str, Any]]:
     except (OSError, SafetensorError, ValueError, KeyError, TypeError) as error:
         refuse_impostor(path)
         raise InputError(f"Cannot read {path} ({error}). Restore it from a copy.") from None
-    check_version(path, "checkpoint format", facts["version"], VERSION)
-    return groups, facts
+    with undamaged(path, "Restore it from a copy."):
+        check_version(path, "checkpoint format", facts["version"], VERSION)
+        yield groups, facts
 
 
 def optimiser_tensors(
