@@ -16,9 +16,9 @@ RUNTIMES = sys.argv[1:] or ["onnxruntime", "litert", "torch"]
 NETWORKS = 30
 
 
-def run(runtime, name, *words):
+def run(runtime, name, *words, part=""):
     options = ["--device", "cpu", "--runtime", runtime]
-    return step(f"intervals-{runtime}-{name}", partial(lutnas, "intervals", name, *words, *options))
+    return step(f"intervals-{runtime}-{name}{part}", partial(lutnas, "intervals", name, *words, *options))
 
 
 def main():
@@ -28,12 +28,18 @@ def main():
     for runtime, profile in profiles.items():
         predictions = run(runtime, "predict", *archs)["output"]  # before the history sees more
         wait_since(f"intervals-{runtime}-profile")
-        timed = run(runtime, "measure", *archs)["output"]
-        low, middle, high, seen, calm = (
+        timed = run(runtime, "measure", *archs)["output"]  # together, each gets a brief loop
+        looped = [
+            each
+            for start in range(0, NETWORKS, 3)  # and three at a time, two seconds
+            for each in run(runtime, "measure", *archs[start : start + 3], part=start)["output"]
+        ]
+        low, middle, high, brief, calm, seen = (
             np.array([each[key] for each in results])
             for results, keys in [
                 (predictions, ["low_ms", "latency_ms", "high_ms"]),
                 (timed, ["p50_ms", "latency_ms"]),
+                (looped, ["p50_ms"]),
             ]
             for key in keys
         )
@@ -47,7 +53,7 @@ def main():
                 "retest %": profile["output"]["retest_mape"],
                 "fresh, at equal pace %": 100 * np.abs(ratios / np.median(ratios) - 1).mean(),
                 "plain loops inside %": 100 * np.mean((low <= seen) & (seen <= high)),
-                "undisturbed inside %": 100 * np.mean((low <= calm) & (calm <= high)),
+                "brief loops inside %": 100 * np.mean((low <= brief) & (brief <= high)),
                 "interval": " to ".join(f"{np.mean(end / middle) - 1:+.0%}" for end in (low, high)),
             }
         )

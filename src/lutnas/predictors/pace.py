@@ -21,6 +21,7 @@ class PaceRange:
     slowest_seen: float = 1.0
     occasions: int = 0
     seconds: int = 0  # at least
+    spread: float = 0.0  # from the fastest seen to the slowest
 
     @classmethod
     def of(cls, history: Sequence[Occasion]) -> "PaceRange":
@@ -36,4 +37,5 @@ class PaceRange:
         looks = len({each.at[:_TEN_MINUTES] for each in history})
         spread = high / low - 1
         unseen = 1 + max(min(spread, _WHOLE_SPREAD - spread), 0) / looks**0.5
-        return cls(min(low / unseen, 1), max(high * unseen, 1), high, len(history), len(paces))
+        ends = min(low / unseen, 1), max(high * unseen, 1)
+        return cls(*ends, high, len(history), len(paces), spread)

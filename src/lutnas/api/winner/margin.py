@@ -41,4 +41,7 @@ class Margin:
             )
             return f"since it has been steady in {seen}{doubt}"
         slower = max(pace.slowest_seen - 1, 0)
-        return f"since in {seen} it ran up to {slower:.0%} slower than when undisturbed"
+        return (
+            f"since in {seen} its pace varied by {pace.spread:.0%}, "
+            f"and was up to {slower:.0%} slower than when undisturbed"
+        )
