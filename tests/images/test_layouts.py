@@ -340,3 +340,44 @@ def test_train_says_what_it_read(cli):
         "12 of these 12 images were trained on"
         in cli("evaluate", "run", "--data", "set/seg_train").err
     )
+
+
+def test_classes_that_are_filed_by_letter():
+    for number, kind in TRAIN:
+        put(f"SUN/{kind[0]}/{kind}/{number}.jpg", jpeg(kind, number))
+    check(has_test=False)
+
+
+def test_a_label_in_a_plain_list_may_have_spaces():
+    lay("images/{n}.jpg")
+    put("variant_train.txt", lines("", "{n} Type {kind}"))
+    assert read()[1] == [f"Type {kind}" for kind in CLASSES]
+
+
+def test_fiftyones_export():
+    lay("train/data/{n}.jpg", "test/data/{n}.jpg")
+    for folder, rows in [("train", TRAIN), ("test", TEST)]:
+        labels = {str(number): CLASSES.index(kind) for number, kind in rows}
+        put(f"{folder}/labels.json", json.dumps({"classes": CLASSES, "labels": labels}))
+    check(has_test=True)
+
+
+def test_ids_that_were_saved_as_floats():
+    lay("train/{n}.jpg")
+    put("train.csv", lines("id,label\n", "{n}.0,{kind}"))
+    check(has_test=False)
+
+
+@pytest.mark.parametrize(
+    ("extra", "words"),
+    [
+        (["Brick./1.jpg"], "'Brick.' and 'brick' are two classes"),
+        (["moss/dry/1.jpg", "moss/wet/1.jpg"], "moss takes in its folders dry, wet"),
+        (["test_list.mat"], "test_list.mat may list a split"),
+    ],
+)
+def test_what_may_have_been_meant_otherwise_is_said(extra, words):
+    lay("{kind}/{n}.jpg")
+    for name in extra:
+        put(name, jpeg("moss", 99))
+    assert words in read()[3]

@@ -64,6 +64,9 @@ class Folders:
             self.doubtful += [top for top in tops if not inner[top]]
             for within in tops.values():
                 self.read(within, depth + 1, split)
+        elif tops and all(_is_initial(top, inner[top], tops[top]) for top in tops):
+            for name in (each for within in tops.values() for each in within):
+                self.places[name] = Place("/".join(name.split("/")[depth + 1 : -1]) or None, split)
         else:
             self._classes(tops, inner, depth, split, is_sure=False)
         return None
@@ -108,10 +111,22 @@ class Folders:
                 f"Every class holds the folders {', '.join(sorted(seconds)[:5])}. If those are the "
                 "classes, move them up."
             )
+        elif not has_splits and not is_sure and (several := [t for t in tops if len(inner[t]) > 1]):
+            self.remarks.append(
+                f"The class {several[0]} takes in its folders "
+                f"{', '.join(sorted(inner[several[0]])[:5])}. If those are classes, move them up."
+            )
 
     def _is_no_class(self, folder: str) -> bool:
         is_named_so = _NO_CLASS.fullmatch(folder) or read_name(folder)
         return bool(is_named_so) and folder not in (self.sure_classes or ())
+
+
+def _is_initial(top: str, folders: dict[str, list[str]], within: list[str]) -> bool:
+    """SUN397 and Places file their classes by letter, as a/abbey and b/bakery/shop."""
+    has_only_folders = sum(map(len, folders.values())) >= sum(not is_note(n) for n in within)
+    are_words = all(re.match(rf"{re.escape(top)}[a-z]{{2}}", name) for name in folders)
+    return len(top) == 1 and has_only_folders and are_words
 
 
 def _by_folder(names: Sequence[str], depth: int) -> tuple[dict[str, list[str]], list[str]]:

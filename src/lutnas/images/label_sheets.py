@@ -160,6 +160,7 @@ class Sheets:
             parts = unicodedata.normalize("NFC", text).casefold().replace("\\", "/").split("/")
             endings = ["/".join(parts[start:]) for start in range(len(parts))]
             endings.append(re.sub(r"^[0-9a-f]{8}-", "", parts[-1]))  # Label Studio's uploads
+            endings.append(re.sub(r"^([0-9]+)[.,]0+$", r"\1", parts[-1]))  # an id as a float
             if found := next(filter(None, map(self._by_ending.get, endings)), None):
                 return found
         return []

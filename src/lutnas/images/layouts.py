@@ -23,6 +23,7 @@ _PREFERRED: dict[Purpose, list[Split | None]] = {
     "validation": ["validation", "test", None, "train"],
 }
 _DAMAGE = (ValueError, IndexError, TypeError, OSError, EOFError, zlib.error, pickle.PickleError)
+_UNREAD_LIST = re.compile(r"(.*/)?[^/]*(train|test|split|setid)[^/]*\.(mat|npy|pkl|xlsx?)", re.I)
 _AS_FOUND = Reading()
 
 
@@ -109,6 +110,11 @@ def _files(tree: Tree, purpose: Purpose, reading: Reading, trained: Collection[s
             else []
         ),
     ]
+    if (lists := [*filter(_UNREAD_LIST.fullmatch, tree)]) and not any(each.split for each in items):
+        remarks.append(
+            f"{lists[0]} may list a split, but is not read, so all the images are taken together. "
+            "Save the lists as train.csv and test.csv."
+        )
     if is_by_sheet := bool(by_sheet) and not keeps_folders:
         layout = "labels in " + " and ".join(f"{s} ({c})" for s, c in [*sheets.used.items()][:3])
     classes = _in_order((each.label for each in items), by_number=is_by_sheet)
@@ -144,7 +150,9 @@ def _one_split(whole: Catalogue, purpose: Purpose) -> Catalogue:
     order = [*_PREFERRED[purpose], *(labelled if len(labelled) == 1 == len(splits) else ())]
     if labelled and not labelled.intersection(order):
         raise InputError("It has no labelled training split. Give the folder to train on itself.")
-    chosen = next((split for split in order if split in labelled), next(iter(splits), None))
+    chosen = next(
+        (each for each in order if each in (labelled or splits)), next(iter(splits), None)
+    )
     # An image that a sheet of training labels leaves out is an unlabelled one.
     items = [i for i in whole.items if i.split == chosen or (chosen, i.split) == ("train", None)]
     counts = {

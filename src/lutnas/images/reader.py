@@ -1,5 +1,7 @@
 """From the user's paths to images, with an account of what was read and what was skipped."""
 
+import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -55,6 +57,11 @@ class ImageReader:
             + f"; and {loose:,} images with no label" * bool(loose)
             + "."
         )
+        spellings: dict[str, str] = {}
+        for name in classes:
+            letters = re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold()) or name
+            if (first := spellings.setdefault(letters, name)) != name and len(letters) > 2:
+                self._say(f"{first!r} and {name!r} are two classes. If they are one, respell it.")
         labels = np.where(images.labels < 0, UNLABELLED, np.searchsorted(present, images.labels))
         return replace(images, labels=labels), classes
 

@@ -10,6 +10,7 @@ from itertools import islice
 from typing import Any
 
 from lutnas._util.files import decode
+from lutnas.images.split_names import read_name
 
 SEVERAL = "\x1f"  # between the items of a list in one cell
 _FIRST_ROWS = 200
@@ -24,11 +25,16 @@ def column_name(text: str) -> str:
 def read_records(name: str, data: bytes, is_picture: Callable[[str], bool]) -> list[Record]:
     """Empty where it cannot be such a sheet. With no header, the columns are named #0, #1..."""
     text = decode(data).lstrip("\ufeff")
-    with suppress(ValueError, RecursionError, csv.Error):
+    with suppress(ValueError, TypeError, RecursionError, csv.Error):
         if name.lower().endswith(".jsonl"):
             return [dict(_leaves(json.loads(line))) for line in text.split("\n") if line.strip()]
         if name.lower().endswith(".json"):
             whole = json.loads(text)
+            if isinstance(whole, dict) and isinstance(labels := whole.get("labels"), dict):
+                names = {str(n): each for n, each in enumerate(whole.get("classes") or ())}
+                whole = {
+                    file: names.get(str(each), each) for file, each in labels.items()
+                }  # FiftyOne
             if isinstance(whole, dict):
                 whole = [{"file": file, "label": label} for file, label in whole.items()]
             return [dict(_leaves(each)) for each in whole] if isinstance(whole, list) else []
@@ -49,11 +55,13 @@ def _delimited(text: str, is_picture: Callable[[str], bool]) -> list[Record]:
         first = islice(lines(delimiter), _FIRST_ROWS)
         return sum(len(cells) > 1 and any(map(is_picture, cells)) for cells in first)
 
-    rows = list(lines(max(",;\t| ", key=matches)))
+    rows = list(lines(delimiter := max(",;\t| ", key=matches)))
     start = next((n for n, cells in enumerate(rows) if any(map(is_picture, cells))), len(rows))
     # Rows of missing images may lie between the header and the first that is found.
     headers = [n for n in range(start) if sum(map(bool, rows[n])) > 1 and _is_header(rows[n])]
     if not headers:
+        if delimiter == " " and _end_in_phrases(rows):
+            rows = [[cells[0], " ".join(cells[1:]).strip()] for cells in rows]
         return [{f"#{n}": cell for n, cell in enumerate(cells)} for cells in rows]
     header, body = rows[headers[0]], rows[headers[0] + 1 :]
     return [
@@ -65,6 +73,15 @@ def _delimited(text: str, is_picture: Callable[[str], bool]) -> list[Record]:
         for cells in body
         if cells != header
     ]
+
+
+def _end_in_phrases(rows: list[list[str]]) -> bool:
+    """As in `0034380 Cessna 172`, and not in `a.jpg cat train` or `a.jpg cat 10 20 90 80`."""
+    endings = {tuple(cells[1:]) for cells in rows if len(cells) > 1}
+    has_words = not all(ending[0].isdigit() for ending in endings)
+    is_column = all(ending[-1].isdigit() or read_name(ending[-1]) for ending in endings)
+    is_ragged = len(set(map(len, endings))) > 1
+    return has_words and (is_ragged or (not is_column and len(endings) <= len(rows) / 2))
 
 
 def _is_header(cells: list[str]) -> bool:
