@@ -10,7 +10,10 @@ from standins import TINY, network_ms, write_table
 
 import lutnas
 from lutnas._util import units
+from lutnas.api.tables.query import TableQuery
+from lutnas.api.winner.budget import LatencyBudget
 from lutnas.lut_data.table import Table
+from lutnas.progress import ignore
 from lutnas.spaces import Architecture, load_space
 
 SPACE = load_space(TINY)
@@ -96,6 +99,25 @@ def test_a_lucky_moment_does_not_pass_a_slow_network(device):
     result = searched(3)
     assert 1.3 * network_ms(Architecture.parse(result.arch, SPACE)) <= 3
     assert "30% faster" in result.notes[0]
+
+
+def test_a_network_is_judged_by_its_own_trial_and_has_one(device, table):
+    query = TableQuery.of("cpu", {})
+    budget = LatencyBudget.prepare(query, 3, True, ignore)
+    first, second = (Architecture.parse(searched(ms).arch, SPACE) for ms in (2.6, 2.4))
+    budget.screen([first, second])
+    device.slowdown = 1.5
+    budget.confirm(first)
+    device.slowdown = 1
+    for arch in (second, first):
+        budget.confirm(arch)
+    assert not budget.accepts(first, with_margin=False)
+    assert budget.needed_ms(first) > 1.4 * 2.4
+
+
+def test_an_unverified_search_leaves_room_for_an_unmeasured_classifier(table):
+    result = searched(3, classes=20_000, verify=False)
+    assert result.devices[0].high_ms <= 3
 
 
 def test_p99_holds_the_rare_slow_call_to_the_budget(device):
