@@ -18,7 +18,9 @@ NETWORKS = 30
 
 def run(runtime, name, *words, part=""):
     options = ["--device", "cpu", "--runtime", runtime]
-    return step(f"intervals-{runtime}-{name}{part}", partial(lutnas, "intervals", name, *words, *options))
+    return step(
+        f"intervals-{runtime}-{name}{part}", partial(lutnas, "intervals", name, *words, *options)
+    )
 
 
 def main():
