@@ -103,7 +103,7 @@ def test_a_lucky_moment_does_not_pass_a_slow_network(device):
 
 def test_a_network_is_judged_by_its_own_trial_and_has_one(device, table):
     query = TableQuery.of("cpu", {})
-    budget = LatencyBudget.prepare(query, 3, True, ignore)
+    budget = LatencyBudget.prepare(query, 3, True, ignore, margin=0)
     first, second = (Architecture.parse(searched(ms).arch, SPACE) for ms in (2.6, 2.4))
     budget.screen([first, second])
     device.slowdown = 1.5
@@ -118,6 +118,12 @@ def test_a_network_is_judged_by_its_own_trial_and_has_one(device, table):
 def test_an_unverified_search_leaves_room_for_an_unmeasured_classifier(table):
     result = searched(3, classes=20_000, verify=False)
     assert result.devices[0].high_ms <= 3
+
+
+@pytest.mark.parametrize("verify", [True, False])
+def test_a_given_margin_is_kept(device, verify):
+    result = searched(3, margin=40, verify=verify)
+    assert 0.85 * 3 < 1.4 * median(device.stopwatch_ms(result.arch, 1)) <= 1.01 * 3
 
 
 def test_p99_holds_the_rare_slow_call_to_the_budget(device):

@@ -6,9 +6,12 @@ from pathlib import Path
 from threading import Thread
 
 import pytest
+from pictures import QUICK
 from standins import TINY, scale_times, start, write_table
 
 import lutnas
+from lutnas._util.outputs import check_outputs
+from lutnas.lut_data.store import BUNDLED
 
 WRITERS = {
     "a.csv": "export --csv",
@@ -65,6 +68,26 @@ def test_a_trained_winner_gives_way_only_to_its_own_run(cli, trained):
     assert files("best/old-1") == winner
     assert cli(*UNTRAINED, "--classes", 7, "--out", "best").status == 0
     assert len(files("best")) == 4
+
+
+def test_an_edited_winner_is_set_aside_whole(cli):
+    cli(*UNTRAINED, "--out", "best")
+    Path("best/model.onnx").write_text("tuned by hand")
+    edited = files("best")
+    cli(*UNTRAINED, "--classes", 7, "--out", "best")
+    assert files("best/old-1") == edited
+
+
+def test_a_bundled_table_is_no_output():
+    with pytest.raises(lutnas.InputError, match="stored table"):
+        check_outputs(next(BUNDLED.glob("*.gz")))
+
+
+def test_a_checkpoint_that_lost_its_description_is_not_trained_over(trained, photos):
+    Path("run").mkdir()
+    shutil.copy(trained[0].run / "checkpoint.safetensors", "run")
+    with pytest.raises(lutnas.InputError, match="would be overwritten"):
+        lutnas.train(photos / "labelled", out="run", **QUICK)
 
 
 def test_a_strangers_files_survive_a_search(cli):

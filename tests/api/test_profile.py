@@ -58,6 +58,12 @@ def test_the_suggested_command_appends_only_the_missing_block(cli, profiled):
     assert cli("export", "--device", "cpu").status == 0
 
 
+def test_a_resumed_profile_numbers_its_sittings_on(profiled):
+    lutnas.profile("cpu", space=TINY, resolution=48, classes=7)
+    numbers = [each.sitting for each in Table.read(profiled).sittings]
+    assert numbers == list(range(len(numbers)))
+
+
 def test_the_class_count_is_no_part_of_a_tables_identity(cli, profiled):
     assert cli(*PROFILE, "--classes", 3).json["blocks_measured"] == 1
     assert sum(not table.bundled for table in lutnas.list_devices().tables) == 1
