@@ -2,8 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/installed
-# A real lite interpreter with XNNPACK, a browser for the report, and what the phone rig needs.
-DEBIAN_PACKAGES := python3-torch chromium gcc libc6-dev mksh toybox iproute2
+# A real lite interpreter with XNNPACK, a browser for the report, and what the rig needs.
+DEBIAN_PACKAGES := python3-torch chromium gcc libc6-dev mksh toybox iproute2 openssh-client \
+	qemu-user libc6-arm64-cross libstdc++6-arm64-cross
 RIG := PATH="$(abspath $(BIN)):$$PATH" tests/android/rig/run
 
 .PHONY: install system-packages test test-android phone-rig lint demo

@@ -1,6 +1,6 @@
-"""A profile through adb and the agent, against the same one made locally.
+"""A profile through adb or ssh and the agent, against the same one made locally.
 
-Run it as: make phone-rig CMD='python benchmarks/phone.py'
+Run it as: make phone-rig CMD='python benchmarks/phone.py [--device ssh://pi@127.0.0.1:2222]'
 """
 
 import argparse
@@ -37,27 +37,29 @@ def work_at(table: Table, slowdown: float) -> tuple[int, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runtime", default="onnxruntime")
-    runtime = parser.parse_args().runtime
+    parser.add_argument("--device", default="s23")
+    given = parser.parse_args()
+    runtime, link = given.runtime, given.device.partition(":")[0]
     runs = {
-        device: step(
-            f"phone-{runtime}-{device}",
+        side: step(
+            f"phone-{runtime}-{link}-{side}",
             partial(run, "profile", "--device", device, "--runtime", runtime, "--force"),
         )
-        for device in ("cpu", "s23")
+        for side, device in {"local": "cpu", "rig": given.device}.items()
     }
     local, rig = (Table.read(Path(each["output"]["path"])) for each in runs.values())
     ratios = [rig.summary[key] / local.summary[key] for key in rig.done if "/" not in key]
     network_ms = median(rig.summary[str(arch)] for arch in rig.networks("test"))
     calls, computing_s = work_at(rig, PHONE_NETWORK_MS / network_ms)
-    overhead_s = runs["s23"]["seconds"] - work_at(rig, 1)[1]
+    overhead_s = runs["rig"]["seconds"] - work_at(rig, 1)[1]
     row = {
-        "local s": runs["cpu"]["seconds"],
-        "rig s": runs["s23"]["seconds"],
+        "local s": runs["local"]["seconds"],
+        "rig s": runs["rig"]["seconds"],
         "median block ratio": median(ratios),
-        "local held-out %": runs["cpu"]["output"]["mape"],
-        "rig held-out %": runs["s23"]["output"]["mape"],
-        "rig MACs %": runs["s23"]["output"]["macs_baseline_mape"],
-        "rig retest %": runs["s23"]["output"]["retest_mape"],
+        "local held-out %": runs["local"]["output"]["mape"],
+        "rig held-out %": runs["rig"]["output"]["mape"],
+        "rig MACs %": runs["rig"]["output"]["macs_baseline_mape"],
+        "rig retest %": runs["rig"]["output"]["retest_mape"],
         "inferences at 20 ms": calls,
         "their s": computing_s,
         "plus overhead s": overhead_s,

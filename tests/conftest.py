@@ -13,6 +13,8 @@ import lutnas
 from lutnas.cli import main
 from lutnas.profiler import spot_check, trial
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before a test's own import of it, or its own agent
+
 
 @pytest.fixture(scope="session", autouse=True)
 def private_environment(tmp_path_factory):

@@ -68,6 +68,9 @@ class SimulatedDevice:
     def drop(self, model):
         del self.loaded[model]
 
+    def renew(self):
+        return False
+
     def close(self):
         self.loaded.clear()
 

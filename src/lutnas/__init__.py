@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from lutnas.api.customize import customize
     from lutnas.api.dataframe import dataframe
     from lutnas.api.device_features import device_features
+    from lutnas.api.doctor import doctor
     from lutnas.api.evaluate import evaluate
     from lutnas.api.export import export
     from lutnas.api.import_table import import_table
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from lutnas.api.results import (
         AttachedDevice,
         BlockCost,
+        Check,
         DeviceResult,
         Evaluation,
         FrontPoint,
@@ -50,6 +52,7 @@ if TYPE_CHECKING:
 __all__ = [
     "AttachedDevice",
     "BlockCost",
+    "Check",
     "DeviceResult",
     "Evaluation",
     "FrontPoint",
@@ -72,6 +75,7 @@ __all__ = [
     "customize",
     "dataframe",
     "device_features",
+    "doctor",
     "evaluate",
     "export",
     "import_table",

@@ -72,6 +72,7 @@ COUNTS = [name for name, default in DEFAULTS.items() if type(default) is int]
 MOST_COUNT = 1024
 _DEFAULTS_BY_KIND = {
     "android": {"cores": "big"},
+    "linux": {"cores": "big"},
     "cuda": {"accelerator": "gpu"},
     "mps": {"accelerator": "gpu"},
 }

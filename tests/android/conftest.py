@@ -51,8 +51,10 @@ def phone():
     s23.start()
     yield s23
     s23.resize("1g")
-    for flag in ("hot", "slow", "weak-gpu"):
+    for flag in ("hot", "charging", "saver", "slow", "weak-gpu", "parked", "moved"):
         (s23.files / flag).unlink(missing_ok=True)
+    for log in s23.files.glob("*.log"):
+        log.unlink()
 
 
 @pytest.fixture
@@ -82,12 +84,24 @@ class Command:
         out, self.err = self.process.communicate(timeout=300)
         assert self.process.returncode == status, self.err
         assert "Traceback" not in self.err
+        self.out = out
         return json.loads(out) if status == 0 else self.err
 
 
 @pytest.fixture
 def start():
     return Command
+
+
+@pytest.fixture
+def doctor():
+    """Its checks by name, and the whole text."""
+
+    def diagnose(*words, status=0):
+        (command := Command("doctor", *words)).finish(status)
+        return {check["check"]: check for check in json.loads(command.out)}, command.out
+
+    return diagnose
 
 
 @pytest.fixture

@@ -159,3 +159,55 @@ def test_a_library_that_does_not_load(phone, transport, run):
 def test_the_daemon_cannot_open_vsock():
     script = "import socket; socket.socket(socket.AF_VSOCK)"
     assert b"not supported" in subprocess.run(["python", "-c", script], capture_output=True).stderr
+
+
+def test_doctor_tries_all_that_a_profile_needs(phone, transport, doctor):
+    checks, text = doctor("--device", phone.address, "--cores", 1)
+    for name in ("adb", "device", "free space", "heat", "battery saver", "agent", "self-test"):
+        assert checks[name]["fix"] is None
+    assert checks["pinning"]["detail"].endswith("ran on 1")
+    assert checks["heat"]["detail"].count("32 C") == 1  # and not the charge of 84%
+    assert not any(word in text for word in ("127.0.0.1", "RIGSERIAL"))
+    assert phone.is_clean()
+
+
+def test_doctor_gives_every_fix_at_once(phone, second_phone, doctor):
+    (phone.files / "hot").touch()
+    (phone.files / "saver").touch()
+    phone.resize("1m")
+    checks, text = doctor("--device", "s23", status=1)
+    failed = {name for name, check in checks.items() if not check["ok"]}
+    assert failed == {"heat", "battery saver", "free space", "agent"}
+    assert "cannot be reached" in checks["phones"]["fix"]
+    assert "127.0.0.1" not in text
+
+
+def test_adb_is_found_in_the_sdk(phone, doctor, monkeypatch, tmp_path):
+    (tmp_path / "platform-tools").symlink_to(RUNNERS.with_name("adb"))
+    monkeypatch.setenv("PATH", os.environ["PATH"].replace(str(RUNNERS.with_name("adb")), "/none"))
+    assert "not found" in doctor()[0]["adb"]["detail"]
+    monkeypatch.setenv("ANDROID_HOME", str(tmp_path))
+    assert doctor()[0]["adb"]["detail"][0].isdigit()
+
+
+def test_the_torch_runner_gets_its_threads_its_warm_up_and_a_parked_core(phone, doctor):
+    (phone.files / "parked").touch()
+    options = ("--runtime", "pytorch-mobile", "--runner", RUNNERS / "speed_benchmark_torch")
+    checks, _ = doctor("--device", "s23", *options, "--cores", 1)
+    assert checks["pinning"]["detail"].endswith("ran on 1")
+    assert set((phone.files / "threads.log").read_text().split()) == {"1"}
+    assert int((phone.files / "warmup.log").read_text().split()[-1]) > 2  # which were asked for
+
+
+def test_a_runner_that_is_moved_off_its_cores_gives_no_time(phone, run):
+    (phone.files / "moved").touch()
+    options = ("--runtime", "pytorch-mobile", "--runner", RUNNERS / "speed_benchmark_torch")
+    message = run("profile", "--device", "s23", *SMALL, *options, "--cores", 1, status=1)
+    assert "keeps moving us off those cores" in message
+
+
+def test_googles_other_benchmark_model_is_named(phone, run):
+    Path("runner").write_text("#!/bin/sh\necho 'INFO: [benchmark_litert_model.cc:9] x'; exit 1\n")
+    options = ("--accelerator", "gpu", "--runner", "runner")
+    message = run("profile", "--device", "s23", *SMALL, *options, status=2)
+    assert "android_aarch64_benchmark_model" in message

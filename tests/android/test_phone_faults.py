@@ -6,7 +6,7 @@ from pathlib import Path
 from statistics import median
 
 import pytest
-from standins import TINY, wait_until
+from standins import TINY, TINY_ARCH, wait_until
 
 import lutnas
 from lutnas.lut_data.records import Reading
@@ -107,8 +107,17 @@ def test_a_hot_phone_is_left_to_cool(phone, transport, start, store):
     assert {r.thermal_status for r in table_in(store).records if isinstance(r, Reading)} == {0}
 
 
+def test_a_charging_phone_is_timed_and_a_hot_one_may_be(phone, run, monkeypatch):
+    measure = ("measure", "--device", "s23", TINY_ARCH, "--space", TINY)
+    (phone.files / "charging").touch()
+    assert run(*measure)[0]["latency_ms"] > 0
+    (phone.files / "hot").touch()
+    monkeypatch.setenv("LUTNAS_IGNORE_HEAT", "1")
+    assert run(*measure)[0]["latency_ms"] > 0
+
+
 def test_a_phone_that_halves_its_speed_keeps_its_true_times(phone, under_way, store, tmp_path):
-    sources = [*Path(lutnas.__file__).parent.glob("profiler/android/agent/*.c")]
+    sources = [*Path(lutnas.__file__).parent.glob("profiler/remote/agent/*.c")]
     subprocess.run(["cc", "-o", "agent", *sources, RIG_SOURCE / "slow_clock.c", "-ldl"], check=True)
     command = under_way("--agent", tmp_path / "agent", text=b'"done"')
     (phone.files / "slow").touch()

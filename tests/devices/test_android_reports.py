@@ -1,18 +1,22 @@
 """What phones, adb and the makers' runners print. The samples are ours, in their formats."""
 
 import json
+import subprocess
+import sys
+from unittest.mock import Mock
 
 import pytest
 from standins import CONDITIONS
 
 import lutnas
 from lutnas.devices.android import discovery, reports, server
-from lutnas.devices.android.direct import explain
-from lutnas.devices.android.link import advice
+from lutnas.devices.android.direct import Usb, explain
 from lutnas.devices.android.names import names_model, short_name
 from lutnas.devices.android.phone import Phone
+from lutnas.devices.android.sighting import advice
 from lutnas.devices.base import Health, LostError
-from lutnas.profiler.android import runners
+from lutnas.devices.remote import linux
+from lutnas.profiler.remote import runners
 
 JOB = runners.Job("program", "model", (1, 3, 8, 8), warmup=1, calls=2, conditions=CONDITIONS)
 READERS = [
@@ -30,7 +34,7 @@ def layout(parts, khz=()):
     clocks = [
         f"/sys/devices/system/cpu/cpu{n}/cpufreq/cpuinfo_max_freq:{f}" for n, f in enumerate(khz)
     ]
-    return reports.clusters(cpuinfo, "\n".join(clocks))
+    return linux.clusters(cpuinfo, "\n".join(clocks))
 
 
 S23 = layout(
@@ -61,7 +65,7 @@ def test_clusters():
     def cores(clusters):
         return [cluster.cores for cluster in clusters]
 
-    assert cores(S23) == [(0, 1, 2), (3, 4, 5, 6), (7,)]
+    assert cores(S23) == [(0, 1, 2), (5, 6), (3, 4), (7,)]
     assert cores(layout(["0xd03"] * 4, [2301000] * 2 + [1800000] * 2)) == [(2, 3), (0, 1)]
     assert cores(layout(["0xd0d", "0xd0d", "0x805"])) == [(2,), (0, 1)]
     assert cores(layout(["0xd09", "0xd03"], [2000000] * 2)) == [(1,), (0,)]
@@ -69,11 +73,11 @@ def test_clusters():
 
 
 def test_choosing_cores():
-    phone = Phone(None, "unit", "SM-S911B", "SM8550", "13", "arm64-v8a", S23, 1)
+    phone = Phone(None, "unit", "arm64-v8a", S23, 1, "SM-S911B", "SM8550", "13")
     assert phone.core_numbers(phone.choose_cores(None, threads=1)) == [7]
     assert [phone.core_numbers(c) for c in ("little", "mid", "2,7")] == [
         [0, 1, 2],
-        [3, 4, 5, 6],
+        [3, 4],
         [2, 7],
     ]
     with pytest.raises(lutnas.InputError, match="4 threads would share"):
@@ -83,12 +87,13 @@ def test_choosing_cores():
 
 
 def test_health_ignores_cached_and_empty_sensors_and_battery_history():
-    def sensor(value):
-        return f"\tTemperature{{mValue={value}, mType=0, mName=AP, mStatus=0}}\n"
+    def sensor(value, kind=0):
+        return f"\tTemperature{{mValue={value}, mType={kind}, mName=AP, mStatus=0}}\n"
 
     thermal = (
         f"Thermal Status: 1\nCached temperatures:\n{sensor(61.0)}Current temperatures from HAL:\n"
-        f"{sensor('NaN')}{sensor(39.5)}{sensor(0.0)}Current cooling devices from HAL:\n{sensor(99)}"
+        f"{sensor('NaN')}{sensor(39.5)}{sensor(0.0)}{sensor(84.0, 8)}"
+        f"Current cooling devices from HAL:\n{sensor(99)}"
     )
     battery = "01-02 Sending: level:50, temperature:450\n  level: 12\n  temperature: 331\n"
     assert reports.health(thermal, battery) == Health(1, 39.5, 33.1, 12)
@@ -101,8 +106,10 @@ def test_adb_states_each_get_their_own_advice():
     states = server.parse_devices(
         "* daemon started successfully\nList of devices attached\n"
         "A1   device usb:1-1 model:SM_S911B\nB2   unauthorized usb:1-2\nhost:5000\toffline\r\n"
-        "C3\tno permissions (missing udev rules?); see [link]\nD4 recovery\n\n"
+        "C3\tno permissions (missing udev rules?); see [link]\nD4 recovery\n"
+        "adb-R5 (2)._adb-tls-connect._tcp device product:x\n\n"
     )
+    assert states.pop("adb-R5 (2)._adb-tls-connect._tcp") == "device"
     assert states.pop("A1") == "device"
     found = discovery.Survey({}, {serial: advice(state) for serial, state in states.items()})
     for serial, words in {"B2": "accept the prompt", "host:5000": "offline", "C3": "udev"}.items():
@@ -112,9 +119,32 @@ def test_adb_states_each_get_their_own_advice():
         server.parse_devices("adb: something else")
 
 
-def test_usb_errors_get_their_advice():
+@pytest.mark.parametrize(("system", "words"), [("linux", "udev"), ("darwin", "Android Studio")])
+def test_usb_errors_get_their_advice(monkeypatch, system, words):
+    monkeypatch.setattr(sys, "platform", system)
     assert "adb kill-server" in explain(type("USBErrorBusy", (Exception,), {})())
-    assert "udev" in explain(type("USBErrorAccess", (Exception,), {})())
+    assert words in explain(type("USBErrorAccess", (Exception,), {})())
+
+
+@pytest.mark.parametrize(("size", "writes"), [(24, [24]), (1024, [1024, 0]), (513, [513])])
+def test_a_usb_write_that_fills_its_last_packet_is_ended(size, writes):
+    standin = Mock()
+    standin._setting.iterEndpoints.return_value = [
+        Mock(getAddress=lambda a=address: a, getMaxPacketSize=lambda: 512) for address in (0x81, 1)
+    ]
+    Usb(standin).bulk_write(bytes(size), 1)
+    assert [len(call.args[0]) for call in standin.bulk_write.call_args_list] == writes
+
+
+@pytest.mark.parametrize(
+    ("state", "is_overdue", "resets"),
+    [("offline", False, False), ("authorizing", True, False), ("offline", True, True)],
+)
+def test_a_handshake_is_not_reset(monkeypatch, state, is_overdue, resets):
+    listing = subprocess.CompletedProcess([], 0, f"List of devices attached\nA1 {state}\n")
+    monkeypatch.setattr(server, "_adb", adb := Mock(return_value=listing))
+    server.ServerLink("A1").reconnect(is_overdue)
+    assert any("reconnect" in call.args for call in adb.call_args_list) == resets
 
 
 def test_adb_is_not_touched_when_forbidden(cli, monkeypatch):

@@ -13,9 +13,10 @@ from threading import Thread
 import pytest
 
 import lutnas
-from lutnas.profiler.android import libraries
-from lutnas.profiler.android.build import ABI, agent_binary
-from lutnas.profiler.android.libraries import LIBRARIES, ONNXRUNTIME_VERSION
+from lutnas.profiler.remote import libraries
+from lutnas.profiler.remote.build import ANDROID_ABI as ABI
+from lutnas.profiler.remote.build import agent_binary
+from lutnas.profiler.remote.libraries import LIBRARIES, ONNXRUNTIME_VERSION
 
 
 def archive(files):
@@ -59,7 +60,7 @@ def publish(tmp_path, monkeypatch):
 
 
 def test_the_agent_builds_for_arm64_android():
-    Path("agent").write_bytes(agent_binary())
+    Path("agent").write_bytes(agent_binary(ABI))
     described = subprocess.check_output(["readelf", "-hldW", "agent"], text=True)
     for fact in ("AArch64", "/system/bin/linker64", "[libc.so]", "[libdl.so]", "PIE", "0x4000"):
         assert fact in described
@@ -68,11 +69,13 @@ def test_the_agent_builds_for_arm64_android():
 def test_litert_is_checked_against_its_pin_and_downloaded_once(publish, monkeypatch):
     wheel = publish("litert-lm-api/litert_lm_api-0.18.1-py3-none-android_23_arm64_v8a.whl", WHEEL)
     with pytest.raises(lutnas.RunError, match="does not match its checksum"):
-        LIBRARIES["litert"].contents(None, ABI)
-    monkeypatch.setattr(libraries, "LITERT_SHA256", hashlib.sha256(WHEEL).hexdigest())
-    assert LIBRARIES["litert"].contents(None, ABI) == b"library"
+        LIBRARIES["android", "litert"].contents(None, ABI)
+    monkeypatch.setitem(
+        libraries.WHEEL_SHA256[libraries.LITERT_WHEEL], ABI, hashlib.sha256(WHEEL).hexdigest()
+    )
+    assert LIBRARIES["android", "litert"].contents(None, ABI) == b"library"
     wheel.unlink()
-    assert LIBRARIES["litert"].contents(None, ABI) == b"library"
+    assert LIBRARIES["android", "litert"].contents(None, ABI) == b"library"
 
 
 @pytest.mark.parametrize("algorithm", ["sha1", "sha256"])
@@ -82,19 +85,19 @@ def test_onnxruntime_is_checked_against_its_publishers_checksum(publish, algorit
     publish(name, AAR[:-1])
     publish(f"{name}.{algorithm}", f"{hashlib.new(algorithm, AAR).hexdigest()}  x.aar\n".encode())
     with pytest.raises(lutnas.RunError, match="does not match its checksum"):
-        LIBRARIES["onnxruntime"].contents(None, ABI)
+        LIBRARIES["android", "onnxruntime"].contents(None, ABI)
     publish(name, AAR)
-    assert LIBRARIES["onnxruntime"].contents(None, ABI) == ABI.encode()
+    assert LIBRARIES["android", "onnxruntime"].contents(None, ABI) == ABI.encode()
 
 
-@pytest.mark.parametrize("runtime", LIBRARIES)
+@pytest.mark.parametrize("runtime", ["litert", "onnxruntime"])
 def test_a_failed_download_points_to_the_offline_way(publish, runtime):
     with pytest.raises(lutnas.RunError, match="--runtime-lib"):
-        LIBRARIES[runtime].contents(None, ABI)
+        LIBRARIES["android", runtime].contents(None, ABI)
 
 
 def test_the_users_own_library_may_be_an_archive():
     Path("app.aar").write_bytes(AAR)
-    assert LIBRARIES["onnxruntime"].contents("app.aar", "x86") == b"x86"
+    assert LIBRARIES["android", "onnxruntime"].contents("app.aar", "x86") == b"x86"
     with pytest.raises(lutnas.InputError, match=r"no liblitert-lm\.so"):
-        LIBRARIES["litert"].contents("app.aar", ABI)
+        LIBRARIES["android", "litert"].contents("app.aar", ABI)

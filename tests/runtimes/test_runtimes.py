@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 from random import Random
@@ -9,7 +10,7 @@ from random import Random
 import numpy as np
 import pytest
 import torch
-from standins import FEW, TINY, TINY_ARCH, write_table
+from standins import CONDITIONS, FEW, TINY, TINY_ARCH, write_table
 from torch.nn import functional
 
 import lutnas
@@ -338,3 +339,17 @@ def test_int8_keeps_a_stems_faint_channels(runtime, activation):
     expected = textbook_output(blocks, weights, images).transpose(writer.axes).ravel()
     error = np.linalg.norm(np.frombuffer(output, np.float32) - expected) / np.linalg.norm(expected)
     assert error < 0.05
+
+
+@pytest.mark.parametrize("name", ["torch", "onnxruntime", "litert"])
+def test_a_dropped_session_is_freed_with_the_collector_off(name):
+    runtime, model = get_runtime(name), Model.untrained(Block.from_key(BLOCKS[0]).graph, "fp32")
+    Path("model").write_bytes(runtime.write(model))
+    settings = CONDITIONS.settings | {"device": "cpu", "kind": "block", "shape": model.input_shape}
+    script = (
+        "import gc, runpy, weakref; gc.disable()\n"
+        f"names = runpy.run_path({str(runtime.session_script)!r})\n"
+        f"session = names['Session']('model', {settings})\n"
+        "session.call(); watch = weakref.ref(session); del session; assert watch() is None"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -14,7 +14,7 @@ from lutnas.devices.android import reports
 from lutnas.devices.base import LostError
 from lutnas.errors import InputError
 from lutnas.nas.search.solver import best_within
-from lutnas.profiler.android import runners
+from lutnas.profiler.remote import runners
 from lutnas.profiler.worker import parse_times
 from lutnas.spaces import Architecture, Block, Domain, Limit, builtin_names, load_space
 from lutnas.spaces.definition import space_from_dict
@@ -137,7 +137,9 @@ def test_rubbish_is_never_a_time(text):
 
 @seeded(300)
 @given(
-    damaged("Thermal Status: 2\nCurrent temperatures from HAL:\n\tTemperature{mValue=41.5, x}\n"),
+    damaged(
+        "Thermal Status: 2\nCurrent temperatures from HAL:\n\tTemperature{mValue=41.5, mType=3}\n"
+    ),
     damaged("Current Battery Service state:\n  level: 87\n  temperature: 315\n"),
 )
 def test_a_phones_damaged_report_gives_its_true_readings_or_none(thermal, battery):

@@ -292,6 +292,16 @@ class Inventory:
     notes: list[str]
 
 
+@dataclass(frozen=True, kw_only=True)
+class Check:
+    """One that is not `ok` would stop or spoil a profile. An `ok` one with a `fix` is a warning."""
+
+    check: str
+    ok: bool
+    detail: str
+    fix: str | None
+
+
 def to_json(result: object, indent: int | None = 2) -> str:
     def plain(value: Any) -> object:
         return vars(value) if is_dataclass(value) else str(value)

@@ -21,6 +21,7 @@ _PANELS: dict[str, list[Command]] = {
     ],
     "Latency": [
         latency.devices,
+        latency.doctor,
         latency.profile,
         latency.predict,
         latency.measure,

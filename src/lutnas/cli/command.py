@@ -28,6 +28,7 @@ class Outcome(NamedTuple):
     show: Callable[[], str]
     encoding: str | None = None
     missed: Sequence[str] = ()
+    status: int = 0
 
 
 Command = Callable[..., Outcome | None]
@@ -78,7 +79,7 @@ def _run(command: Command, arguments: dict[str, Any], as_json: bool) -> int:
     except KeyboardInterrupt:
         print("Interrupted. Finished work is kept: run it again to go on.", file=sys.stderr)
         return 130
-    return 0
+    return outcome.status if outcome else 0
 
 
 def _print(outcome: Outcome, as_json: bool) -> None:

@@ -39,6 +39,20 @@ def devices(on_progress: OnProgress) -> Outcome:
     return Outcome(inventory, lambda: summaries.inventory(inventory))
 
 
+def doctor(
+    on_progress: OnProgress,
+    device: Annotated[Text, device_option(f"{DEVICE} Default: cpu.")] = None,
+    **options: Any,
+) -> Outcome:
+    """Check all that a profile needs. Exits with 1 if a check fails.
+
+    lutnas doctor --device s23
+    """
+    checks = lutnas.doctor(device, on_progress=on_progress, **options)
+    has_failed = not all(check.ok for check in checks)
+    return Outcome(checks, lambda: summaries.diagnosis(checks), status=int(has_failed))
+
+
 def profile(
     on_progress: OnProgress,
     device: Annotated[list[str], device_option(f"{DEVICE} Repeat it for several.")],

@@ -40,7 +40,10 @@ def _runtimes() -> list[str]:
 
 device_option = partial(option, "NAME", autocompletion=_devices)
 space_option = partial(option, "NAME", autocompletion=_spaces)
-DEVICE = "cpu, cuda:N, mps, a phone (s23, a serial, HOST:PORT), or a stored table's name or path."
+DEVICE = (
+    "cpu, cuda:N, mps, a phone (s23, a serial, HOST:PORT), a board (ssh://USER@HOST), "
+    "or a stored table's name or path."
+)
 Device = Annotated[str, device_option(DEVICE)]
 NoVerify = Annotated[bool, flag("--no-verify", "Do not measure the finalists.")]
 
@@ -79,14 +82,15 @@ def table_options(
     threads: Annotated[Number, option("N", "Default: 1.", _HOW)] = None,
     accelerator: Annotated[Text, option("NAME", "cpu (default), or gpu on a phone.", _HOW)] = None,
     cores: Annotated[
-        Text, option("LIST", "Such as 2,3. On a phone also big (default), mid or little.", _HOW)
+        Text,
+        option("LIST", "Such as 2,3. On a phone or board: big (default), mid or little.", _HOW),
     ] = None,
     batch: Annotated[Number, option("N", "Default: 1.", _HOW)] = None,
     runtime_version: Annotated[Text, option("V", "Default: the installed one.", _HOW)] = None,
     runner: Annotated[Text, option("PATH", _RUNNER, _TOOLS)] = None,
     runtime_lib: Annotated[
-        Text, option("PATH", "An Android library, .aar or .apk.", _TOOLS)
+        Text, option("PATH", "A device's library, .aar or .apk.", _TOOLS)
     ] = None,
-    agent: Annotated[Text, option("PATH", "Our agent, for a phone not on arm64.", _TOOLS)] = None,
+    agent: Annotated[Text, option("PATH", "Our agent, built for another ABI.", _TOOLS)] = None,
 ) -> None:
     """This signature is appended to every command that takes `**options`."""

@@ -19,6 +19,17 @@ def demo(result: Demo) -> str:
     return "\n\n".join([*parts, search(result.search, result.model_folder), files])
 
 
+def diagnosis(checks: Sequence[lutnas.Check]) -> str:
+    rows = []
+    for each in checks:
+        mark = "FAILED" if not each.ok else "warning" if each.fix else "ok"
+        rows += [(mark, each.check, each.detail), *[("", "", each.fix or "")] * bool(each.fix)]
+    failed = "Not ready. For a bug report, run this again with --json."
+    return "\n".join(
+        [*_columns(rows), "Ready to profile." if all(c.ok for c in checks) else failed]
+    )
+
+
 def profile(result: lutnas.ProfileResult) -> str:
     estimated = f", {result.blocks_estimated} estimated" if result.blocks_estimated else ""
     rows = [

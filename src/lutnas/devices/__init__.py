@@ -2,13 +2,14 @@
 
 from lutnas.conditions import Hardware
 from lutnas.devices.android.discovery import Phones
-from lutnas.devices.base import Device, Family, normalise_cores
+from lutnas.devices.base import Device, Family, Finding, normalise_cores
 from lutnas.devices.local import Processors
+from lutnas.devices.ssh.discovery import Boards
 
 __all__ = ["Device", "normalise_cores"]
 
 _LOCAL = Processors()
-FAMILIES: list[Family] = [_LOCAL, Phones()]  # a name goes to the first that knows it
+FAMILIES: list[Family] = [_LOCAL, Boards(), Phones()]  # a name goes to the first that knows it
 
 
 def is_device_name(name: str) -> bool:
@@ -61,6 +62,19 @@ def find_matching(hardware: Hardware, name: str = "") -> Device | None:
     by_name = family.like(hardware, name) if (family := _family(hardware)) else {}
     matching = {key: device for key, device in by_name.items() if device.hardware == hardware}
     return matching.get(name) or next(iter(matching.values()), None)
+
+
+def examine(name: str) -> list[Finding]:
+    return [finding for family in _may_know(name) for finding in family.examine(name)]
+
+
+def private_words(name: str) -> list[str]:
+    words = [word for family in _may_know(name) for word in family.private_words(name)]
+    return words if is_table_name(name) else [name, *words]
+
+
+def _may_know(name: str) -> list[Family]:
+    return [f for f in FAMILIES if f.is_table_name(name) or f.is_address(name)] or FAMILIES
 
 
 def _family(hardware: Hardware) -> Family | None:

@@ -10,12 +10,29 @@ from lutnas.progress import OnProgress
 
 
 class Health(NamedTuple):
-    """What a phone says of its heat and charge; None for what it does not tell."""
+    """What a device says of its heat and charge; None for what it does not tell."""
 
     thermal_status: int | None
     hottest_c: float | None
     battery_c: float | None
     battery_percent: int | None
+
+
+class Finding(NamedTuple):
+    """Something that a profile depends on. With a `fix` it is amiss."""
+
+    name: str
+    detail: str
+    fix: str = ""
+    is_fatal: bool = True  # if it is amiss
+
+    @classmethod
+    def of_storage(cls, free_bytes: int | None, needed_bytes: int) -> "Finding":
+        if free_bytes is None:
+            return cls("free space", "it does not tell")
+        fix = f"Free {needed_bytes / 1e9:g} GB." if free_bytes < needed_bytes else ""
+        # Most profiles need far less.
+        return cls("free space", f"{free_bytes / 1e9:.1f} GB", fix, free_bytes < needed_bytes / 4)
 
 
 class Device(Protocol):
@@ -57,6 +74,9 @@ class Device(Protocol):
     def choose_cores(self, cores: str | None, threads: int) -> str:
         """The cores as a table records them. Cores that the device lacks are refused."""
 
+    def examine(self) -> list[Finding]:
+        """Its state now, as far as that bears on timing."""
+
     def settle(self, on_progress: OnProgress) -> Health | None:
         """Wait until it is fit to be timed. Returns a reading if it took one."""
 
@@ -86,6 +106,14 @@ class Family(Protocol):
 
     def like(self, hardware: Hardware, name: str) -> Mapping[str, Device]:
         """Those that may have this hardware, by what singles each out."""
+
+    def examine(self, name: str) -> list[Finding]:
+        """What this computer has for reaching the device of that name, or any for no name."""
+        return []
+
+    def private_words(self, name: str) -> list[str]:
+        """Serials and addresses, which a message about that device may hold."""
+        return []
 
 
 class LostError(RunError):

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from lutnas.conditions import Hardware
-from lutnas.devices.base import Device, Family
+from lutnas.devices.base import Device, Family, Finding
 from lutnas.errors import InputError
 from lutnas.progress import OnProgress
 
@@ -55,6 +55,9 @@ class Processor:
                 f"{self.name} has no cores {cores!r}. List some of {','.join(available)}."
             )
         return cores
+
+    def examine(self) -> list[Finding]:
+        return []
 
     def settle(self, on_progress: OnProgress) -> None:
         """A computer tells nothing portable about its heat; the reference networks show it."""

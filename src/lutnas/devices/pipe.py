@@ -6,18 +6,24 @@ from collections.abc import Sequence
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from threading import Thread
+from typing import Any
 
 from lutnas.devices.base import LostError
 
 
 class Pipe:
-    def __init__(self, command: Sequence[str]) -> None:
+    def __init__(self, command: Sequence[str], name: str = "the worker", **options: Any) -> None:
+        self._name = name
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - closed with the process
         self._lines: SimpleQueue[bytes | None] = SimpleQueue()
         self._process = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._log
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._log, **options
         )
         Thread(target=self._listen, daemon=True).start()
+
+    @property
+    def has_ended(self) -> bool:
+        return self._process.poll() is not None
 
     def send(self, data: bytes) -> None:
         # From a thread, since a hung process would block a long write past any timeout.
@@ -27,7 +33,7 @@ class Pipe:
         try:
             line = self._lines.get(timeout=timeout_s)
         except Empty:
-            raise LostError(f"the worker gave no answer in {timeout_s:g} s") from None
+            raise LostError(f"{self._name} gave no answer in {timeout_s:g} s") from None
         if line is None:
             raise LostError(self._last_words())
         return line
@@ -59,4 +65,4 @@ class Pipe:
             self._process.wait(timeout=5)
         self._log.seek(0)
         last = self._log.read().decode(errors="replace").strip().rpartition("\n")[2][:300]
-        return f"the worker died with status {self._process.returncode}" + (last and f": {last}")
+        return f"{self._name} died with status {self._process.returncode}" + (last and f": {last}")

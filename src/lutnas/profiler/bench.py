@@ -121,8 +121,9 @@ class Bench:
             self.device.settle(self.on_progress)
             return action(timer, self._ids[subject.key])
 
-        self.close()
-        self._subjects = {subject.key: subject}
+        if not (self._timer and self._timer.renew()):
+            self.close()
+        self._subjects, self._backends = {subject.key: subject}, {}
         self._ids.setdefault(subject.key, len(self._ids))
         return self._persist(attempt)
 
@@ -185,7 +186,7 @@ class Bench:
 
 @contextmanager
 def open_bench(setup: Setup, on_progress: OnProgress) -> Iterator[Bench]:
-    with _sole_use(setup.device, on_progress):
+    with sole_use(setup.device, on_progress):
         bench = Bench(setup, on_progress)
         try:
             yield bench
@@ -194,7 +195,7 @@ def open_bench(setup: Setup, on_progress: OnProgress) -> Iterator[Bench]:
 
 
 @contextmanager
-def _sole_use(device: Device, on_progress: OnProgress) -> Iterator[None]:
+def sole_use(device: Device, on_progress: OnProgress) -> Iterator[None]:
     """Two runs would time each other, so the second waits."""
     unit = hashlib.sha256(device.unit.encode()).hexdigest()[:8]
     user = os.getuid() if hasattr(os, "getuid") else ""

@@ -81,6 +81,9 @@ class Timer(Protocol):
 
     def drop(self, model: int) -> None: ...
 
+    def renew(self) -> bool:
+        """Become a new process that holds nothing. One that cannot is closed and replaced."""
+
     def close(self) -> None: ...
 
 

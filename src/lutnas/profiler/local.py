@@ -23,6 +23,7 @@ from lutnas.errors import InputError, RunError
 from lutnas.profiler.engine import RefusedError, Timer, Tools
 from lutnas.profiler.worker import Worker
 from lutnas.runtimes import Runtime
+from lutnas.runtimes.pytorch.gpu import check_gpu
 
 _XNNPACK_PROBE = (
     "import torch.backends.xnnpack as x, torch; assert x.enabled; print(torch.__version__)"
@@ -53,7 +54,8 @@ class LocalEngine:
         return cls(runtime, sys.executable, version)
 
     def check(self, device: Device, conditions: Conditions) -> None:
-        """The registry has said all that there is to refuse."""
+        if (self.runtime.name, device.hardware.kind) == ("torch", "cuda"):
+            check_gpu(device.name)
 
     def start(self, device: Device, conditions: Conditions) -> Timer:
         settings = conditions.settings | {"device": device.name}

@@ -7,8 +7,8 @@ from lutnas.runtimes import get_runtime
 
 def find_engine(kind: str, runtime: str, accelerator: str, tools: Tools) -> Engine:
     """Raises `InputError`, with the install command, when the runtime is missing."""
-    if kind == "android":
-        from lutnas.profiler.android.engine import PhoneEngine
+    if kind in ("android", "linux"):
+        from lutnas.profiler.remote.engine import RemoteEngine
 
-        return PhoneEngine.find(get_runtime(runtime), accelerator, tools)
+        return RemoteEngine.find(get_runtime(runtime), kind, accelerator, tools)
     return LocalEngine.find(get_runtime(runtime), kind, tools)

@@ -12,7 +12,8 @@ percent-encoded.
     run ID INPUT OUTPUT      ok                 both are files of raw float32
     drop ID                  ok
 
-The agent on a phone speaks the same protocol.
+The agent on a phone or a board speaks the same protocol. It also takes `restart`, and then becomes
+a new process, which saves sending its library again.
 """
 
 from __future__ import annotations

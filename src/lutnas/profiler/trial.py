@@ -11,9 +11,9 @@ import numpy as np
 from lutnas._util.units import check_choice, frames_a_second, seconds
 from lutnas.errors import InputError
 from lutnas.lut_data.summary import Floats
-from lutnas.profiler.android.runners import RUNNERS
 from lutnas.profiler.bench import Bench, Setup, Subject
 from lutnas.profiler.engine import MAX_CALLS, Calls, Startup, Timer
+from lutnas.profiler.remote.runners import RUNNERS
 from lutnas.progress import Progress
 
 PERCENTILES = {"median": 50, "p90": 90, "p99": 99}

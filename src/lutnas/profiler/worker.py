@@ -82,6 +82,13 @@ class Worker:
     def drop(self, model: int) -> None:
         self._ask(f"drop {model}")
 
+    def renew(self) -> bool:
+        try:
+            self._ask("restart")
+        except (RefusedError, LostError):
+            return False
+        return True
+
     def close(self) -> None:
         self._channel.close()
         self._scratch.close()

@@ -67,6 +67,7 @@ RUNTIMES = {
                 "cpu": ("fp32", "int8"),
                 "cuda": ("fp32", "fp16"),
                 "android": ("fp32", "int8"),
+                "linux": ("fp32", "int8"),
             },
             distributions=("onnxruntime-gpu", "onnxruntime"),
             install="pip install onnxruntime",
@@ -80,6 +81,7 @@ RUNTIMES = {
                 "cpu": ("fp32", "int8"),
                 "android": ("fp32", "int8"),
                 "android gpu": ("fp32",),
+                "linux": ("fp32", "int8"),
             },
             distributions=("ai-edge-litert", "tflite-runtime"),
             install="pip install ai-edge-litert",
@@ -113,7 +115,13 @@ RUNTIMES = {
     ]
 }
 _ALIASES = {"tflite": "litert"}
-DEFAULT_RUNTIME = {"cpu": "onnxruntime", "cuda": "torch", "mps": "torch", "android": "litert"}
+DEFAULT_RUNTIME = {
+    "cpu": "onnxruntime",
+    "cuda": "torch",
+    "mps": "torch",
+    "android": "litert",
+    "linux": "onnxruntime",
+}
 
 
 def get_runtime(name: str) -> Runtime:

@@ -18,18 +18,25 @@ def timed(call, count):
         yield time.perf_counter() - started
 
 
+def note(name, value):
+    with open(f"{os.environ['RIG_PHONE']}/{name}.log", "a") as file:
+        print(value, file=file)
+
+
 def speed_benchmark_torch(
-    model, input_dims, input_type, input_memory_format, warmup, iter, report_pep, print_output=None
+    model, input_dims, input_type, input_memory_format, warmup, iter, report_pep, **others
 ):
     import torch
     from torch.jit.mobile import _load_for_lite_interpreter
 
     assert (input_type, input_memory_format, report_pep) == ("float", "channels_last", "true")
-    torch.set_num_threads(1)
+    torch.set_num_threads(int(others.get("pthreadpool_size", 4)))
+    note("threads", torch.get_num_threads())
+    note("warmup", warmup)
     module = _load_for_lite_interpreter(model)
     images = torch.ones(*map(int, input_dims.split(",")))
     images = images.contiguous(memory_format=torch.channels_last)
-    if print_output:
+    if "print_output" in others:
         for row in module(images):
             yield " ".join(f"{value:7.4f}" for value in row)
         yield "[ CPUFloatType{1,6} ]"
@@ -39,7 +46,8 @@ def speed_benchmark_torch(
         yield f"PyTorchObserver {json.dumps(fields)}"
 
 
-def executor_runner(model_path, num_executions, cpu_threads, print_output, output_file=None):
+def executor_runner(model_path, num_executions, cpu_threads, output_file=None):
+    """With only the flags that every release has."""
     import torch
     from executorch.runtime import Runtime
 

@@ -19,7 +19,7 @@ from lutnas.runtimes import DEFAULT_RUNTIME, get_runtime
 
 def new_setup(query: TableQuery) -> Setup:
     """The options, with defaults for the rest. What cannot run is refused here, before any work."""
-    device, given = _device(query), query.conditions
+    device, given = attached_device(query), query.conditions
     kind = device.hardware.kind
     defaults: dict[str, Any] = defaults_on(device.hardware) | {"runtime": DEFAULT_RUNTIME[kind]}
     wanted = Conditions(device.hardware, **{**defaults, **given})
@@ -71,7 +71,7 @@ def select(device: StrPath, options: Options) -> TableQuery:
     return query
 
 
-def _device(query: TableQuery) -> Device:
+def attached_device(query: TableQuery) -> Device:
     if query.names_a_device:
         found = devices.find(query.unit)
         if not found:

@@ -1,6 +1,7 @@
 """Phones through the adb-shell library, over USB or TCP, where adb is not installed."""
 
 import socket
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -16,12 +17,14 @@ from adb_shell.auth.sign_pythonrsa import PythonRSASigner
 from adb_shell.transport.base_transport import BaseTransport
 
 from lutnas._util import home
-from lutnas.devices.android.link import Sighting, advice
+from lutnas.devices.android.sighting import Sighting, advice
 from lutnas.devices.base import Channel, LostError
+from lutnas.devices.remote.link import Link
 from lutnas.errors import RunError
 
 _TIMEOUT_S = 15
 _CHUNK = 4096  # every adbd takes this much at once
+_INCOMING = 0x80  # in a USB endpoint's address
 _LINK_ERRORS: tuple[Any, ...] = (
     OSError,
     *(e for e in vars(exceptions).values() if isinstance(e, type) and issubclass(e, Exception)),
@@ -56,7 +59,37 @@ class _Tcp(BaseTransport):  # type: ignore[misc]
         self._socket.close()
 
 
-class DirectLink:
+class Usb(BaseTransport):  # type: ignore[misc]
+    """The library's own, and the empty packet that ends a write which fills its last one.
+
+    Without that packet the phone waits for more, as adb's client/usb_linux.cpp explains.
+    """
+
+    def __init__(self, usb: Any) -> None:
+        self._usb = usb
+        [self._packet_bytes] = [
+            endpoint.getMaxPacketSize()
+            for endpoint in usb._setting.iterEndpoints()
+            if not endpoint.getAddress() & _INCOMING
+        ]
+
+    def connect(self, transport_timeout_s: float) -> None:
+        self._usb.connect(transport_timeout_s)
+
+    def bulk_read(self, numbytes: int, transport_timeout_s: float) -> bytes:
+        return bytes(self._usb.bulk_read(numbytes, transport_timeout_s))
+
+    def bulk_write(self, data: bytes, transport_timeout_s: float) -> int:
+        self._usb.bulk_write(data, transport_timeout_s)
+        if data and len(data) % self._packet_bytes == 0:
+            self._usb.bulk_write(b"", transport_timeout_s)
+        return len(data)
+
+    def close(self) -> None:
+        self._usb.close()
+
+
+class DirectLink(Link):
     def __init__(self, serial: str, transport: Callable[[], Any]) -> None:
         self.serial, self._transport = serial, transport
         self.device: Any = None
@@ -91,7 +124,7 @@ class DirectLink:
             except exceptions.PushFailedError as error:
                 raise RunError(bytes(error.args[0]).decode(errors="replace")) from error
 
-    def reconnect(self) -> None:
+    def reconnect(self, is_overdue: bool) -> None:
         self.connect()
 
     def drop(self) -> None:
@@ -179,11 +212,15 @@ def _usb_phones() -> tuple[list[Sighting], dict[str, Callable[[], Any]]]:
         found = list(UsbTransport.find_all_adb_devices(_TIMEOUT_S))
     except Exception:  # no libusb, or no USB at all: the advice for no phone covers it
         return [], {}
+
+    def transport(serial: str) -> Usb:
+        return Usb(UsbTransport.find_adb(serial))
+
     troubled: list[Sighting] = []
     transports: dict[str, Callable[[], Any]] = {}
     for usb in found:
         try:
-            transports[usb.serial_number] = partial(UsbTransport.find_adb, usb.serial_number)
+            transports[usb.serial_number] = partial(transport, usb.serial_number)
         except Exception as error:
             troubled.append(
                 Sighting(f"usb:{'-'.join(map(str, usb.port_path))}", None, explain(error))
@@ -192,7 +229,9 @@ def _usb_phones() -> tuple[list[Sighting], dict[str, Callable[[], Any]]]:
 
 
 def explain(error: Exception) -> str:
-    states = {"USBErrorAccess": "no permissions", "USBErrorBusy": "busy"}
+    # Only Linux has permissions for USB. Elsewhere libusb says ACCESS of an interface in use.
+    refused = "no permissions" if sys.platform == "linux" else "busy"
+    states = {"USBErrorAccess": refused, "USBErrorBusy": "busy"}
     if state := states.get(type(error).__name__):
         return advice(state)
     return f"cannot be reached ({error}). Check the cable, or the address and the port."

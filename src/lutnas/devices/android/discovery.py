@@ -1,15 +1,16 @@
 """Which phones are attached, and which of them a name means."""
 
 import os
-import shutil
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
 from lutnas.conditions import Hardware
-from lutnas.devices.android.link import Sighting
+from lutnas.devices.android import server
 from lutnas.devices.android.names import ADDRESS, aliases, names_model, short_name
 from lutnas.devices.android.phone import Phone
-from lutnas.devices.base import Device, Family, LostError
+from lutnas.devices.android.sighting import Sighting
+from lutnas.devices.base import Device, Family, Finding, LostError
 from lutnas.errors import InputError, RunError
 
 
@@ -54,6 +55,25 @@ class Phones(Family):
             raise absent(hardware.model, found)
         return found.phones
 
+    def examine(self, name: str) -> list[Finding]:
+        if forbidden():
+            return []
+        try:
+            adb = server.version() if server.find_adb() else "not found, so adb-shell connects"
+            found = survey(name)
+        except RunError as error:
+            return [Finding("adb", "failed", str(error), is_fatal=bool(name))]
+        ready = ", ".join(phone.name for phone in found.distinct) or "none"
+        problems = " ".join(f"A phone {problem}" for problem in found.problems.values())
+        return [Finding("adb", adb), Finding("phones", f"{ready} ready", problems, is_fatal=False)]
+
+    def private_words(self, name: str) -> list[str]:
+        serials = [name] * self.is_address(name)
+        with suppress(RunError):
+            found = survey(name)
+            serials += [*found.phones, *found.problems]
+        return [*serials, *(serial.rpartition(":")[0] for serial in serials)]
+
 
 def forbidden() -> bool:
     return os.environ.get("LUTNAS_NO_ADB", "0") not in ("", "0")
@@ -79,9 +99,7 @@ def survey(name: str = "") -> Survey:
 
 
 def _sightings(addresses: list[str]) -> list[Sighting]:
-    if shutil.which("adb"):
-        from lutnas.devices.android import server
-
+    if server.find_adb():
         return server.sightings(addresses)
     from lutnas.devices.android import direct
 

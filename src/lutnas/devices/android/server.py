@@ -1,25 +1,46 @@
 """Phones through the user's own adb, and so through its server."""
 
+import os
 import re
+import shutil
 import subprocess
 import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from lutnas.devices.android.link import Sighting, advice
 from lutnas.devices.android.names import ADDRESS
+from lutnas.devices.android.sighting import Sighting, advice
 from lutnas.devices.base import Channel, LostError
 from lutnas.devices.pipe import Pipe
+from lutnas.devices.remote.link import Link
 from lutnas.errors import RunError
+
+# Where Android Studio puts the SDK on Linux, macOS and Windows.
+_SDK_FOLDERS = ["~/Android/Sdk", "~/Library/Android/sdk", "~/AppData/Local/Android/Sdk"]
+_STATES = (
+    "device|offline|unauthorized|authorizing|connecting|no permissions|detached|bootloader|"
+    "recovery|rescue|sideload|host|unknown"
+)
+
+
+def find_adb() -> str | None:
+    named = filter(None, map(os.environ.get, ["ANDROID_HOME", "ANDROID_SDK_ROOT"]))
+    tools = [os.path.expanduser(f"{sdk}/platform-tools") for sdk in [*named, *_SDK_FOLDERS]]
+    return shutil.which("adb") or shutil.which("adb", path=os.pathsep.join(tools))
+
+
+def version() -> str:
+    found = re.search(r"^Version (\S+)", _adb("version").stdout, re.MULTILINE)
+    return found[1] if found else "of an unknown version"
 
 
 @dataclass
-class ServerLink:
+class ServerLink(Link):
     serial: str
 
     def open(self, command: str) -> Channel:
-        return Pipe(["adb", "-s", self.serial, "shell", "-T", command])
+        return Pipe([find_adb() or "adb", "-s", self.serial, "shell", "-T", command])
 
     def push(self, data: bytes, path: str, timeout_s: float) -> None:
         with tempfile.TemporaryDirectory(prefix="lutnas-") as folder:
@@ -32,21 +53,24 @@ class ServerLink:
         if done.returncode:
             raise (RunError if "remote " in done.stdout else LostError)(done.stdout.strip()[:300])
 
-    def reconnect(self) -> None:
-        with suppress(LostError):
-            if ADDRESS.fullmatch(self.serial):
-                _adb("disconnect", self.serial)
-                _adb("connect", self.serial)
-            else:
-                _adb("-s", self.serial, "reconnect")
+    def reconnect(self, is_overdue: bool) -> None:
+        """A reset ends any handshake, and closes the phone's prompt to allow debugging."""
+        with suppress(RunError):
+            state = _states().get(self.serial)
+            is_stuck = is_overdue and state in ("offline", "device")
+            if not ADDRESS.fullmatch(self.serial):
+                if is_stuck:
+                    _adb("-s", self.serial, "reconnect")
+            elif is_stuck or state in (None, "offline"):
+                _connect_anew(self.serial)
 
 
 def sightings(addresses: list[str]) -> list[Sighting]:
     answers = {address: _adb("connect", address).stdout.strip() for address in addresses}
-    listing = _adb("devices", "-l")
-    if listing.returncode:
-        raise RunError(f"adb failed: {listing.stdout.strip()[-300:]}. Try: adb kill-server")
-    states = parse_devices(listing.stdout)
+    states = _states()
+    if stale := [address for address in addresses if states.get(address) == "offline"]:
+        answers |= {address: _connect_anew(address) for address in stale}
+        states = _states()
     seen = [
         Sighting(serial, ServerLink(serial))
         if state == "device"
@@ -66,13 +90,27 @@ def parse_devices(text: str) -> dict[str, str]:
     _, title, rows = text.partition("List of devices attached")
     if not title:
         raise RunError(f"adb printed no list of devices: {text.strip()[:200]!r}")
-    return dict(re.findall(r"^([^\s*]\S*)[ \t]+(no permissions|[a-z]+)\b", rows, re.MULTILINE))
+    # A wireless serial may hold a space: "adb-XXX (2)._adb-tls-connect._tcp".
+    return dict(re.findall(rf"^([^\s*].*?)[ \t]+({_STATES})(?!\S)", rows, re.MULTILINE))
+
+
+def _states() -> dict[str, str]:
+    listing = _adb("devices", "-l")
+    if listing.returncode:
+        raise RunError(f"adb failed: {listing.stdout.strip()[-300:]}. Try: adb kill-server")
+    return parse_devices(listing.stdout)
+
+
+def _connect_anew(address: str) -> str:
+    """`connect` returns only after its handshake, so this interrupts none of ours."""
+    _adb("disconnect", address)
+    return _adb("connect", address).stdout.strip()
 
 
 def _adb(*arguments: str, timeout_s: float = 30) -> subprocess.CompletedProcess[str]:
     try:
         return subprocess.run(
-            ["adb", *arguments],
+            [find_adb() or "adb", *arguments],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, distributed
 
 from lutnas.errors import RunError
+from lutnas.runtimes.pytorch.gpu import check_gpu
 
 T = TypeVar("T")
 
@@ -70,7 +71,9 @@ def _peers() -> Iterator[None]:
 def best_device() -> torch.device:
     if not torch.cuda.is_available():
         return torch.device("cpu")
-    return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
+    device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
+    check_gpu(str(device), "To work on the CPU, set CUDA_VISIBLE_DEVICES=-1.")
+    return device
 
 
 @contextmanager
@@ -83,7 +86,9 @@ def join_group(loosely: bool = False) -> Iterator[ProcessGroup]:
         torch.cuda.set_device(device)
     is_ours = int(os.environ.get("WORLD_SIZE", 1)) > 1 and not distributed.is_initialized()
     if is_ours:
-        backend = "gloo" if loosely else "nccl"
+        if platform.system() == "Windows":  # whose builds have neither libuv nor NCCL
+            os.environ.setdefault("USE_LIBUV", "0")
+        backend = "nccl" if distributed.is_nccl_available() and not loosely else "gloo"
         distributed.init_process_group(backend, timeout=_PATIENCE)
     try:
         if distributed.is_available() and distributed.is_initialized():

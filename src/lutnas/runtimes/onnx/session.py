@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -21,12 +21,24 @@ ort.create_and_register_allocator(
 )
 
 
+@cache
+def _prepare_gpu(index: int) -> None:
+    if hasattr(ort, "preload_dlls"):  # from 1.21. Without it, CUDA from pip is not found
+        ort.preload_dlls()
+    arena = ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR
+    memory = ort.OrtMemoryInfo("Cuda", arena, index, ort.OrtMemType.DEFAULT)
+    options = {"device_id": str(index)}
+    ort.create_and_register_allocator_v2(_PROVIDERS["cuda"], memory, options, ort.OrtArenaCfg({}))
+
+
 class Session:
     def __init__(self, path: str, settings: dict[str, Any]) -> None:
         kind, _, index = settings["device"].partition(":")
         self.backend = _PROVIDERS[kind]
         if self.backend not in ort.get_available_providers():
             raise RuntimeError(f"this build of ONNX Runtime has no {self.backend}")
+        if kind == "cuda":
+            _prepare_gpu(int(index))
         options = ort.SessionOptions()
         options.intra_op_num_threads = settings["threads"]
         options.log_severity_level = 4
@@ -45,6 +57,7 @@ class Session:
         self.call = partial(self._session.run, None, self._feed)
         if kind == "cuda":
             self._keep_on_gpu(int(index))
+            self.backend += " (no TF32)"
 
     def compute(self, values: Any) -> Any:
         [(name, example)] = self._feed.items()

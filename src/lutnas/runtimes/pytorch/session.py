@@ -22,7 +22,7 @@ if platform.libc_ver()[0] == "glibc":
     ctypes.CDLL(None).mallopt(_MMAP_THRESHOLD, 2**25)
 
 # By default a GPU would round the inputs of fp32 convolutions to TF32, with a 10-bit mantissa.
-torch.backends.cudnn.allow_tf32 = False
+torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
 
 
 class Session:
@@ -37,6 +37,7 @@ class Session:
         self._module = torch.jit.load(path, self._device).eval()  # type: ignore[no-untyped-call]
         self._input = torch.rand(settings["shape"], device=self._device)
         self._is_block, self.backend = settings["kind"] == "block", self._device.type
+        self.backend += " (no TF32)" * (self._device.type == "cuda")
         if self._is_block:  # as its neighbour in a network would hand it over
             self._input = self._input.contiguous(memory_format=torch.channels_last)
 

@@ -8,8 +8,13 @@ from typing import NamedTuple
 
 from lutnas.conditions import Conditions
 from lutnas.devices.base import LostError
+from lutnas.errors import InputError
 from lutnas.profiler.engine import RefusedError
 
+_BENCHMARK_MODEL = (
+    "https://storage.googleapis.com/tensorflow-nightly-public/prod/tensorflow/release/lite/tools/"
+    "nightly/latest/android_aarch64_benchmark_model"
+)
 _NUMBER = r"[0-9]+(?:\.[0-9]*)?(?:[eE][+-]?[0-9]+)?"
 
 
@@ -21,6 +26,7 @@ class Job(NamedTuple):
     calls: int
     conditions: Conditions
     period_ms: float = 0
+    warmup_s: float = 0  # for a runner that can warm up by the clock
 
 
 @dataclass(frozen=True)
@@ -40,7 +46,8 @@ def _speed_benchmark_torch(job: Job) -> str:
     return (
         f"{job.program} --model={job.path} --input_dims={','.join(map(str, job.shape))} "
         "--input_type=float --input_memory_format=channels_last "
-        f"--warmup={job.warmup} --iter={job.calls} --report_pep=true"
+        f"--warmup={job.warmup} --iter={job.calls} --report_pep=true "
+        f"--pthreadpool_size={job.conditions.threads}"  # or it would take four
     )
 
 
@@ -66,7 +73,7 @@ def read_printed_tensor(text: str) -> list[float]:
 def _executor_runner(job: Job) -> str:
     return (
         f"{job.program} --model_path={job.path} --num_executions={job.warmup + job.calls} "
-        f"--cpu_threads={job.conditions.threads} --print_output=none"
+        f"--cpu_threads={job.conditions.threads}"
     )
 
 
@@ -82,7 +89,8 @@ def read_executor_runner(text: str, job: Job) -> list[float]:
 def _benchmark_model(job: Job) -> str:
     return (
         f"{job.program} --graph={job.path} --num_threads={job.conditions.threads} "
-        f"--warmup_runs={job.warmup} --warmup_min_secs=0 --num_runs={job.calls} --min_secs=0 "
+        f"--warmup_runs={job.warmup} --warmup_min_secs={job.warmup_s:.3f} "
+        f"--num_runs={job.calls} --min_secs=0 "
         "--use_gpu=true --use_xnnpack=false --gpu_precision_loss_allowed=false"
     ) + (f" --run_frequency={1000 / job.period_ms:g}" if job.period_ms else "")
 
@@ -99,6 +107,14 @@ def read_benchmark_model(text: str, job: Job) -> list[float]:
     )
     found = next(filter(None, (re.search(pattern, last) for pattern in patterns)), None)
     return _checked([float(found[1]) / 1000] if found else [], 1, text)
+
+
+def refuse_namesake(text: str) -> None:
+    if "benchmark_litert_model" in text:
+        raise InputError(
+            "That is Google's other benchmark_model, for LiteRT's CompiledModel API. Give the one "
+            f"for the Interpreter API as --runner: {_BENCHMARK_MODEL}"
+        )
 
 
 def _read_gpu_run(text: str, job: Job) -> list[float]:

@@ -1,16 +1,19 @@
-"""Building the agent for arm64 Android, with the clang and lld inside the ziglang package."""
+"""Building the agent for Android and Linux, with the clang and lld in the ziglang package."""
 
 import hashlib
 import re
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from lutnas._util import home
 from lutnas.errors import RunError
 
-ABI = "arm64-v8a"
+ANDROID_ABI = "arm64-v8a"
+ABIS = {"android": [ANDROID_ABI], "linux": ["aarch64", "x86_64"]}  # by the kind of hardware
+_OLDEST_GLIBC = "2.27"
 SOURCE = Path(__file__).parent / "agent"
 _CLANG = [
     "clang",
@@ -25,13 +28,25 @@ _PROGRAM = [
 ]
 
 
-def agent_binary() -> bytes:
+def agent_binary(abi: str) -> bytes:
     recipe = [*sorted(SOURCE.glob("*.[ch]")), Path(__file__)]
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in recipe)).hexdigest()
-    return home.cached("android", f"agent-{digest[:16]}", _build)
+    build = _build_for_android if abi == ANDROID_ABI else partial(_build_for_linux, abi)
+    return home.cached(cache_kind(abi), f"agent-{digest[:16]}", build)
 
 
-def _build() -> bytes:
+def cache_kind(abi: str) -> str:
+    return "android" if abi == ANDROID_ABI else f"linux-{abi}"
+
+
+def _build_for_linux(abi: str) -> bytes:
+    with tempfile.TemporaryDirectory(prefix="lutnas-") as name:
+        target, sources = f"{abi}-linux-gnu.{_OLDEST_GLIBC}", map(str, SOURCE.glob("*.c"))
+        _zig(Path(name), "cc", "-target", target, "-O2", "-s", "-o", "agent", *sources, "-ldl")
+        return Path(name, "agent").read_bytes()
+
+
+def _build_for_android() -> bytes:
     text = "".join(path.read_text() for path in SOURCE.glob("*.[ch]"))
     imports = re.findall(r"^IMPORT .*?(\w+)\(", text, re.MULTILINE)
     stubs = {
@@ -57,6 +72,6 @@ def _zig(folder: Path, *arguments: str) -> None:
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     if done.returncode:
         raise RunError(
-            f"Cannot build the phone's agent: {done.stderr.strip()[-400:]}. "
+            f"Cannot build the agent: {done.stderr.strip()[-400:]}. "
             "Run `pip install ziglang`, or give your own build as --agent."
         )

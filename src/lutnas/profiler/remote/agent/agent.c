@@ -3,13 +3,16 @@
 #include "agent.h"
 
 enum { MAX_MODELS = 65536, MAX_CALLS = 256, CLOCK_MONOTONIC = 1, RTLD_NOW = 2 };
-enum { READ_ONLY = 0, OVERWRITE = 01001 };
+enum { READ_ONLY = 0, OVERWRITE = 01001, MAX_CORES = 1024, SETTLING_NS = 500000000 };
 
 typedef struct { void *handle; Buffer input; long long load_ns, first_call_ns, idle_bytes; } Model;
 
 static const Runtime *runtime;
 static Model models[MAX_MODELS];
-static unsigned long core_mask;
+static unsigned char core_mask[MAX_CORES / 8];
+static int is_pinned;
+static long long idle_since;
+static char **command;
 static char answer[32 * (MAX_CALLS + 2)];
 static int replies;
 
@@ -21,11 +24,19 @@ static long long now(void) {
 
 /* An idle phone parks its fastest core and refuses it until there is load, so ask while spinning. */
 static const char *pin(void) {
-    for (long long end = now() + 3000000000LL; core_mask; ) {
-        if (sched_setaffinity(0, sizeof core_mask, &core_mask) == 0) break;
-        if (now() > end) return "the phone will not let us use those cores; try other --cores";
+    for (long long end = now() + 3000000000LL; is_pinned; ) {
+        if (sched_setaffinity(0, sizeof core_mask, core_mask) == 0) break;
+        if (now() > end) return "the device will not let us use those cores; try other --cores";
     }
     return NULL;
+}
+
+static void read_core_mask(const char *hex) {
+    for (size_t place = 0, length = strlen(hex); place < length && place < MAX_CORES / 4; place++) {
+        int digit = strtol((char[]){hex[length - 1 - place], 0}, NULL, 16);
+        core_mask[place / 2] |= digit << place % 2 * 4;
+        is_pinned |= digit;
+    }
 }
 
 /* The process's resident memory, now or at its peak; 0 where the system does not tell. */
@@ -73,6 +84,16 @@ static const char *startup(Model *model) {
     return NULL;
 }
 
+/* Clocks fall while a core idles, so work for as long as it rested, up to half a second. */
+static const char *warm_up(Model *model, long calls, int is_paced) {
+    long long rested = is_paced ? 0 : now() - idle_since;
+    long long until = now() + (rested < SETTLING_NS ? rested : SETTLING_NS);
+    /* Visits that follow each other at once get the calls that they ask for, and no more. */
+    for (long i = 0; i < calls || now() + SETTLING_NS / 500 < until; i++)
+        TRY(runtime->call(model->handle));
+    return NULL;
+}
+
 static const char *time_calls(Model *model) {
     long warmup = strtol(word(), NULL, 10), calls = strtol(word(), NULL, 10);
     long long period = strtol(word(), NULL, 10), times[MAX_CALLS];
@@ -80,9 +101,9 @@ static const char *time_calls(Model *model) {
     long long at;
     int core, attempts = 3;
     do { /* a phone may take a core back in mid-visit */
-        if (!attempts--) return "the phone keeps moving us off those cores; try other --cores";
+        if (!attempts--) return "the device keeps moving us off those cores; try other --cores";
         TRY(pin());
-        for (int i = 0; i < warmup; i++) TRY(runtime->call(model->handle));
+        TRY(warm_up(model, warmup, period != 0));
         at = now();
         for (int i = 0; i < calls; i++) {
             if (period) wait_for_frame(period);
@@ -90,8 +111,9 @@ static const char *time_calls(Model *model) {
             TRY(runtime->call(model->handle));
             times[i] = now() - start;
         }
+        idle_since = now();
         core = sched_getcpu();
-    } while (core_mask && core >= 0 && !(core_mask >> core & 1));
+    } while (is_pinned && core >= 0 && core < MAX_CORES && !(core_mask[core / 8] >> core % 8 & 1));
     int length = snprintf(answer, sizeof answer, "%lld %d", at, core);
     for (int i = 0; i < calls; i++)
         length += snprintf(answer + length, sizeof answer - length, " %lld", times[i]);
@@ -114,10 +136,20 @@ static const char *run(Model *model) {
     return copy(word(), OVERWRITE, output) ? NULL : "cannot write the output";
 }
 
+/* The new process answers in our place. */
+static const char *restart(void) {
+    dup2(replies, 1);
+    close(replies);
+    execv(command[0], command);
+    replies = dup(1);
+    return "cannot start again";
+}
+
 static const char *serve(char *line) {
     const char *request = strtok(line, " \r");
     long id = strtol(word(), NULL, 10);
     if (!request || id < 0 || id >= MAX_MODELS) return "bad request";
+    if (!strcmp(request, "restart")) return restart();
     Model *model = &models[id];
     if (!strcmp(request, "load")) return load(model);
     if (!model->handle) return "no such model";
@@ -151,7 +183,8 @@ static int read_line(char *line, size_t size) {
 static const char *start(int count, char **arguments) {
     if (count != 5) return "usage: agent litert|onnxruntime LIBRARY THREADS CORE_MASK";
     runtime = strcmp(arguments[1], "litert") ? &onnxruntime : &litert;
-    core_mask = strtol(arguments[4], NULL, 16);
+    command = arguments;
+    read_core_mask(arguments[4]);
     TRY(pin()); /* before the runtime's threads are made, so that they inherit it */
     void *library = dlopen(arguments[2], RTLD_NOW);
     return library ? runtime->start(library, strtol(arguments[3], NULL, 10)) : dlerror();

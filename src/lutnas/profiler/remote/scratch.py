@@ -1,4 +1,4 @@
-"""Our folder on the phone. Only names of our own making become paths in it."""
+"""Our folder on a phone or a board. Only names of our own making become paths in it."""
 
 import base64
 import binascii
@@ -7,28 +7,27 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from lutnas.devices.android.phone import Phone
 from lutnas.devices.base import LostError
+from lutnas.devices.remote.machine import RemoteMachine
 from lutnas.errors import RunError
 from lutnas.profiler.engine import timeout_s
 
 _LARGE_BYTES = 2**19
-_ROOT = "/data/local/tmp/lutnas-"
-# Also clears what an earlier run left when its cable was pulled. The caller holds the phone's lock.
-# A process is killed only if it still runs from our folder, since its number may have been reused.
-_SWEEP = (
-    f"for d in {_ROOT}*; do p=$(cat $d/pid 2>/dev/null) && "
-    'grep -qsF "$d/" /proc/$p/cmdline && kill -9 $p; rm -rf "$d"; done'
-)
 
 
-class PhoneFolder:
-    def __init__(self, phone: Phone) -> None:
-        self._phone = phone
+class RemoteFolder:
+    def __init__(self, machine: RemoteMachine) -> None:
+        self._machine = machine
         self._stale: list[str] = []
-        self.path = f"{_ROOT}{secrets.token_hex(4)}"
+        self.path = f"{machine.scratch_prefix}{secrets.token_hex(4)}"
         self.program = f"{self.path}/program"
-        self._do(f"{_SWEEP}; mkdir -p {self.path}")
+        # Also clears what an earlier run left when its link was lost. The caller holds the lock.
+        # A process is killed only if it still runs from our folder: its number may be another's.
+        self._sweep = (
+            f"for d in {machine.scratch_prefix}*; do p=$(cat $d/pid 2>/dev/null) && "
+            'grep -qsF "$d/" /proc/$p/cmdline && kill -9 $p; rm -rf "$d"; done'
+        )
+        self._do(f"{self._sweep}; mkdir -p {self.path}")
 
     def install(self, program: bytes) -> None:
         self.put("program", program)
@@ -45,7 +44,7 @@ class PhoneFolder:
         if len(data) > _LARGE_BYTES and self._lacks_room(len(data)):
             raise self._full("it is full")
         try:
-            self._phone.link.push(data, path, max(timeout_s(), 60))
+            self._machine.link.push(data, path, max(timeout_s(), 60))
         except LostError:
             raise
         except RunError as error:
@@ -72,25 +71,22 @@ class PhoneFolder:
 
     def close(self) -> None:
         with suppress(LostError):
-            self._phone.run(_SWEEP, timeout_s=5)
+            self._machine.run(self._sweep, timeout_s=5)
 
     def _do(self, command: str) -> str:
-        status, output = self._phone.run(command)
+        status, output = self._machine.run(command)
         if status:
             raise RunError(
-                f"{self._phone.name} refused to use {self.path}: {output.strip()[:200]}. "
+                f"{self._machine.name} refused to use {self.path}: {output.strip()[:200]}. "
                 "Check that it has free storage."
             )
         return output
 
     def _full(self, cause: str) -> RunError:
         return RunError(
-            f"Cannot copy a file to {self._phone.name}: {cause}. Free 1 GB of its storage and run "
-            "this again; finished work is kept."
+            f"Cannot copy a file to {self._machine.name}: {cause}. Free 1 GB of its storage and "
+            "run this again; finished work is kept."
         )
 
     def _lacks_room(self, size: int) -> bool:
-        with suppress(ValueError):
-            blocks, block_size = self._phone.run(f"stat -f -c '%a %S' {self.path}").output.split()
-            return int(blocks) * int(block_size) < size
-        return False
+        return (free := self._machine.free_bytes()) is not None and free < size

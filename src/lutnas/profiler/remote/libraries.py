@@ -1,4 +1,4 @@
-"""The makers' Android libraries: downloaded once, checked, and cached. Or the user's own copy."""
+"""The makers' libraries: downloaded once, checked, and cached. Or the user's own copy."""
 
 import hashlib
 import io
@@ -11,16 +11,27 @@ import urllib.request
 import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from http.client import HTTPException
 from pathlib import Path
 
 from lutnas._util import home
 from lutnas.errors import InputError, RunError
-from lutnas.profiler.android.build import ABI
+from lutnas.profiler.remote.build import ANDROID_ABI, cache_kind
 
 # Google's wheel exports the TfLite C API only in passing, so its version and hash are both pinned.
-LITERT_WHEEL = "litert-lm-api==0.18.1"
-LITERT_SHA256 = "95826534a48f79a8fbcc6b47838d1a85cbfdebe7f1c7939d98780167a74fb1de"
+LITERT_WHEEL, ONNXRUNTIME_WHEEL = "litert-lm-api==0.18.1", "onnxruntime==1.32.0"
+WHEEL_SHA256 = {
+    LITERT_WHEEL: {
+        ANDROID_ABI: "95826534a48f79a8fbcc6b47838d1a85cbfdebe7f1c7939d98780167a74fb1de",
+        "aarch64": "9c0e02bf7596693d9adbf6bfbb1bf08ae60c61abf9fa22dff19e5afe6af276f2",
+        "x86_64": "b2fe9b9a87afe991a7b0d29615b0bfc3d41c7a0ac28e9c54436676482bca2e5b",
+    },
+    ONNXRUNTIME_WHEEL: {
+        "aarch64": "e36c187006e7a7c8b8d6d57f1a209dd63f52430dca6c282b177718ad6b841054",
+        "x86_64": "99e1074c4b2197accd5073052a465361be17b89c093b8ffb6e6bd8f986c52df8",
+    },
+}
 ONNXRUNTIME_VERSION = "1.29.0"
 _MAVEN = "https://repo.maven.apache.org/maven2"
 _OFFLINE = "Offline, give your own copy of the library as --runtime-lib."
@@ -29,31 +40,31 @@ _OFFLINE = "Offline, give your own copy of the library as --runtime-lib."
 @dataclass(frozen=True)
 class Library:
     version: str
-    file_names: tuple[str, ...]  # what it may be called in a folder or an archive
-    download: Callable[[], bytes]
+    file_names: tuple[str, ...]  # how its name may begin, in a folder or an archive
+    download: Callable[[str], bytes]  # an archive, for an ABI
 
     def contents(self, own: str | None, abi: str) -> bytes:
         if own:
             return self.own_copy(own, abi)
         return home.cached(
-            "android",
+            cache_kind(abi),
             f"{self.version}-{self.file_names[0]}",
-            lambda: self._unpack(self.download(), ABI, "the download"),
+            lambda: self._unpack(self.download(abi), abi, "the download"),
         )
 
-    def own_copy(self, own: str, abi: str = ABI) -> bytes:
+    def own_copy(self, own: str, abi: str = ANDROID_ABI) -> bytes:
         """From the file itself, a folder that holds it, or an .aar, .apk or wheel."""
         path = Path(own)
         if path.is_dir():
-            named = [path / name for name in self.file_names]
-            path = next((each for each in named if each.exists()), named[0])
+            named = (each for name in self.file_names for each in sorted(path.glob(f"{name}*")))
+            path = next(named, path / self.file_names[0])
         data = read_program(path, "--runtime-lib")
         return self._unpack(data, abi, own) if data.startswith(b"PK") else data
 
     def _unpack(self, archive: bytes, abi: str, origin: str) -> bytes:
         try:
             with zipfile.ZipFile(io.BytesIO(archive)) as files:
-                names = [n for n in files.namelist() if n.rpartition("/")[2] in self.file_names]
+                names = [n for n in files.namelist() if Path(n).name.startswith(self.file_names)]
                 # An archive for several ABIs keeps each in a folder of that name.
                 fitting = [
                     n for n in names if f"/{abi}/" in n or not n.startswith(("jni/", "lib/"))
@@ -78,20 +89,23 @@ def fingerprint(data: bytes) -> str:
     return f"sha256-{hashlib.sha256(data).hexdigest()[:10]}"
 
 
-def _download_litert() -> bytes:
+def _download_wheel(wheel: str, abi: str) -> bytes:
     """Through pip, which knows the user's index, proxy and certificates."""
+    linux = [f"manylinux_2_{minor}_{abi}" for minor in (27, 28)]
+    platforms = ["android_23_arm64_v8a"] if abi == ANDROID_ABI else linux
     with tempfile.TemporaryDirectory(prefix="lutnas-") as folder:
-        command = [sys.executable, "-m", "pip", "download", LITERT_WHEEL, "--dest", folder]
-        command += ["--no-deps", "--only-binary=:all:", "--platform=android_23_arm64_v8a"]
-        done = subprocess.run([*command, "--no-input", "--quiet"], capture_output=True, text=True)
+        command = [sys.executable, "-m", "pip", "download", wheel, "--dest", folder, "--no-deps"]
+        command += ["--only-binary=:all:", "--python-version=3.12", "--no-input", "--quiet"]
+        command += [f"--platform={platform}" for platform in platforms]
+        done = subprocess.run(command, capture_output=True, text=True)
         wheels = [path.read_bytes() for path in Path(folder).glob("*.whl")]
     if not wheels:
         cause = done.stderr.strip().rpartition("\n")[2]
-        raise RunError(f"Cannot download {LITERT_WHEEL}: {cause}. {_OFFLINE}")
-    return _checked(wheels[0], "sha256", LITERT_SHA256, LITERT_WHEEL)
+        raise RunError(f"Cannot download {wheel}: {cause}. {_OFFLINE}")
+    return _checked(wheels[0], "sha256", WHEEL_SHA256[wheel][abi], wheel)
 
 
-def _download_onnxruntime() -> bytes:
+def _download_aar(abi: str) -> bytes:
     root, version = os.environ.get("LUTNAS_MAVEN_URL", _MAVEN).rstrip("/"), ONNXRUNTIME_VERSION
     folder = f"{root}/com/microsoft/onnxruntime/onnxruntime-android/{version}"
     url = f"{folder}/onnxruntime-android-{version}.aar"
@@ -118,11 +132,18 @@ def _checked(data: bytes, algorithm: str, expected: str, name: str) -> bytes:
     return data
 
 
-LIBRARIES = {
-    "litert": Library(
-        "lm-0.18.1",
-        ("liblitert-lm.so", "libtensorflowlite_jni.so", "libtensorflowlite_c.so", "libLiteRt.so"),
-        _download_litert,
+_LITERT = Library(
+    "lm-0.18.1",
+    ("liblitert-lm.so", "libtensorflowlite_jni.so", "libtensorflowlite_c.so", "libLiteRt.so"),
+    partial(_download_wheel, LITERT_WHEEL),
+)
+LIBRARIES = {  # by the kind of hardware, and the runtime
+    ("android", "litert"): _LITERT,
+    ("android", "onnxruntime"): Library(ONNXRUNTIME_VERSION, ("libonnxruntime.so",), _download_aar),
+    ("linux", "litert"): _LITERT,
+    ("linux", "onnxruntime"): Library(
+        ONNXRUNTIME_WHEEL.partition("==")[2],
+        ("libonnxruntime.so",),
+        partial(_download_wheel, ONNXRUNTIME_WHEEL),
     ),
-    "onnxruntime": Library(ONNXRUNTIME_VERSION, ("libonnxruntime.so",), _download_onnxruntime),
 }

@@ -1,0 +1,97 @@
+"""Checking, in one go, all that a profile needs."""
+
+import getpass
+import platform
+import re
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Unpack
+
+from lutnas import devices
+from lutnas._util.files import check_writable
+from lutnas.api.options import Options, StrPath
+from lutnas.api.results import Check
+from lutnas.api.tables.attach import attached_device, new_setup, select
+from lutnas.api.tables.query import TableQuery
+from lutnas.devices.base import Finding
+from lutnas.errors import InputError, LutnasError
+from lutnas.profiler.checkup import check_up
+from lutnas.profiler.engine import Tools
+from lutnas.profiler.registry import find_engine
+from lutnas.progress import OnProgress, ignore
+from lutnas.runtimes import RUNTIMES
+from lutnas.version import __version__
+
+_TEMPORARY_BYTES = 5 * 10**8
+
+
+def doctor(
+    device: StrPath | None = None, *, on_progress: OnProgress = ignore, **options: Unpack[Options]
+) -> list[Check]:
+    """Try what a profile of the device needs; by default, of this computer's processor.
+
+    The result is for a bug report, so it holds no serial number, address or user name.
+    """
+    query = TableQuery.of(device or "cpu", options)
+    name = query.name if device else ""
+    here = devices.attached()[0]
+    versions = f"{__version__}, Python {platform.python_version()}, {here.system}, {here.hardware}"
+    findings = [Finding("lutnas", versions), *_runtimes(), *_folders(query), *devices.examine(name)]
+    findings += _device(query.name, options, on_progress)
+    private = devices.private_words(name)
+    return [
+        Check(
+            check=each.name,
+            ok=not (each.fix and each.is_fatal),
+            detail=_without(private, each.detail),
+            fix=_without(private, each.fix) or None,
+        )
+        for each in findings
+    ]
+
+
+def _runtimes() -> Iterator[Finding]:
+    """On this computer. Whether the one that is wanted is there shows later."""
+    for name in RUNTIMES:
+        try:
+            yield Finding(name, find_engine("cpu", name, "cpu", Tools()).version)
+        except InputError:
+            yield Finding(name, "not installed on this computer")
+
+
+def _folders(query: TableQuery) -> Iterator[Finding]:
+    try:
+        check_writable(query.store.folder / "table.jsonl")
+        unreadable = " ".join(query.store.listing.unreadable)
+        yield Finding("tables", "their folder is writable", unreadable, is_fatal=False)
+    except LutnasError as error:
+        yield Finding("tables", "their folder is not writable", str(error))
+    free_bytes = shutil.disk_usage(tempfile.gettempdir()).free
+    yield Finding.of_storage(free_bytes, _TEMPORARY_BYTES)._replace(name="temporary space")
+
+
+def _device(name: str, options: Options, on_progress: OnProgress) -> Iterator[Finding]:
+    step = "device"
+    try:
+        device = attached_device(query := select(name, options))
+        yield Finding(step, f"{device.name}: {device.hardware}, {device.system}")
+        yield from device.examine()
+        step = "runtime"
+        setup = new_setup(query)
+    except LutnasError as error:
+        yield Finding(step, "not ready", str(error))
+    else:
+        yield from check_up(setup, on_progress)
+
+
+def _without(private: Iterable[str], text: str) -> str:
+    words = {*private, platform.node()}
+    with suppress(KeyError, OSError, RuntimeError):  # a container's user may have no name or home
+        words.add(getpass.getuser())
+        text = re.sub(rf"(?<![\w/]){re.escape(str(Path.home()))}(?=[/\\])", "~", text)
+    for word in sorted(filter(None, words), key=len, reverse=True):
+        text = re.sub(rf"(?<![^\W_]){re.escape(word)}(?![^\W_])", "***", text)
+    return text

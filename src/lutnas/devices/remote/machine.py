@@ -1,0 +1,179 @@
+"""A phone or a board: which cores to use, whether it is fit to be timed, and waiting for it."""
+
+import os
+from abc import ABC, abstractmethod
+from contextlib import suppress
+from dataclasses import dataclass, field
+from time import monotonic, sleep
+from typing import Any, ClassVar
+
+from lutnas.conditions import Hardware
+from lutnas.devices.base import Finding, Health, LostError
+from lutnas.devices.remote.link import Finished, Link
+from lutnas.devices.remote.linux import Cluster
+from lutnas.errors import InputError, RunError
+from lutnas.progress import OnProgress, Progress
+
+THROTTLING = 2  # Android's thermal status "moderate". A charging phone reaches 1 at 35 C
+HOT_BATTERY_C = 42
+LOW_BATTERY_PERCENT = 15
+COOLING_S = 900
+STORAGE_BYTES = 10**9
+_CHECK_EVERY_S = 3
+_HANDSHAKE_S = 10
+_OVERRIDE = "To time it as it is, set LUTNAS_IGNORE_HEAT=1."
+
+
+@dataclass
+class RemoteMachine(ABC):
+    link: Link
+    unit: str  # the same over every link to it
+    abi: str
+    clusters: list[Cluster]
+    memory_bytes: int
+    is_remote = slowdowns_pass = True
+    how_to_cool: ClassVar[str]
+    _checked_at: float = field(default=-_CHECK_EVERY_S, init=False, repr=False)
+    _warnings: set[str] = field(default_factory=set, init=False, repr=False)
+
+    @property
+    @abstractmethod
+    def name(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def hardware(self) -> Hardware: ...
+
+    @property
+    @abstractmethod
+    def scratch_prefix(self) -> str:
+        """Of our folders on it. It needs no quoting in a shell."""
+
+    @abstractmethod
+    def health(self) -> Health: ...
+
+    @property
+    def details(self) -> dict[str, Any]:
+        return {"clusters": [list(cluster.cores) for cluster in self.clusters]}
+
+    def choose_cores(self, cores: str | None, threads: int) -> str:
+        cores = cores or ("big" if self.clusters else "any")
+        if cores != "any" and threads > len(numbers := self.core_numbers(cores)):
+            raise InputError(
+                f"{threads} threads would share the {len(numbers)} of --cores {cores}. "
+                f"List more cores; {self.name} has {self._layout}."
+            )
+        return cores
+
+    def core_numbers(self, cores: str) -> list[int]:
+        every = [core for cluster in self.clusters for core in cluster.cores]
+        between = self.clusters[1:-1]
+        named = {"little": self.clusters[:1], "mid": between[-1:], "big": self.clusters[-1:]}
+        if cores == "any":
+            return []
+        if named.get(cores):
+            return list(named[cores][0].cores)
+        if set(cores.split(",")) <= set(map(str, every)):
+            return [int(core) for core in cores.split(",")]
+        kinds = ", ".join(kind for kind in named if named[kind])
+        raise InputError(
+            f"{self.name} has no cores {cores!r}. Use {kinds}, any, or a list from {self._layout}."
+        )
+
+    def run(self, command: str, timeout_s: float = 30) -> Finished:
+        return self.link.run(command, timeout_s)
+
+    def free_bytes(self) -> int | None:
+        folder = self.scratch_prefix.rpartition("/")[0]
+        with suppress(ValueError):
+            blocks, block_size = self.run(f"stat -f -c '%a %S' {folder}").output.split()
+            return int(blocks) * int(block_size)
+        return None
+
+    def examine(self) -> list[Finding]:
+        health = self.health()
+        fix = f"{self.how_to_cool}. {_OVERRIDE}" if _is_hot(health) else ""
+        return [
+            Finding.of_storage(self.free_bytes(), STORAGE_BYTES),
+            Finding("heat", _heat(health), fix, is_fatal=not _ignores_heat()),
+        ]
+
+    def settle(self, on_progress: OnProgress) -> Health | None:
+        if monotonic() - self._checked_at < _CHECK_EVERY_S:
+            return None
+        health = self.health()
+        if _is_hot(health) and _ignores_heat():
+            self._warn(f"{self.name} is hot, so it may hold its clocks down.", on_progress)
+        elif _is_hot(health):
+            health = self._cool(health, on_progress)
+        if (health.battery_percent or 100) <= LOW_BATTERY_PERCENT:
+            self._warn(
+                f"{self.name}'s battery is low, so it may hold its clocks down.", on_progress
+            )
+        self._checked_at = monotonic()
+        return health
+
+    def recover(self, patience_s: float, on_progress: OnProgress) -> bool:
+        if self._answers():
+            return False
+        on_progress(Progress(f"{self.name} is gone; waiting up to {patience_s:g} s for it."))
+        began = reset_at = monotonic()
+        while (now := monotonic()) < began + patience_s:
+            on_progress(Progress("Reconnecting", (now - began) / patience_s))
+            is_overdue = now > reset_at + _HANDSHAKE_S
+            reset_at = now if is_overdue else reset_at
+            self.link.reconnect(is_overdue)
+            sleep(1)
+            if self._answers():
+                return True
+        raise RunError(
+            f"{self.name} did not come back. Connect it and run this again; finished work is kept."
+        )
+
+    def _cool(self, health: Health, on_progress: OnProgress) -> Health:
+        waiting = f"{self.name} is hot ({_heat(health)}); waiting for it to cool. {_OVERRIDE}"
+        on_progress(Progress(waiting))
+        began = monotonic()
+        while _is_hot(health):
+            if (waited := (monotonic() - began) / COOLING_S) > 1:
+                raise RunError(
+                    f"{self.name} is still hot ({_heat(health)}). {self.how_to_cool}, and run this "
+                    f"again; finished work is kept. {_OVERRIDE}"
+                )
+            on_progress(Progress("Cooling", waited))
+            sleep(_CHECK_EVERY_S)
+            health = self.health()
+        return health
+
+    def _warn(self, message: str, on_progress: OnProgress) -> None:
+        if message not in self._warnings:
+            self._warnings.add(message)
+            on_progress(Progress(message))
+
+    @property
+    def _layout(self) -> str:
+        return "; ".join(map(str, self.clusters))
+
+    def _answers(self) -> bool:
+        try:
+            return self.run("true", timeout_s=5).status == 0
+        except LostError:
+            return False
+
+
+def _ignores_heat() -> bool:
+    return os.environ.get("LUTNAS_IGNORE_HEAT", "0") not in ("", "0")
+
+
+def _is_hot(health: Health) -> bool:
+    return (health.thermal_status or 0) >= THROTTLING or (health.battery_c or 0) >= HOT_BATTERY_C
+
+
+def _heat(health: Health) -> str:
+    parts = {
+        "thermal status {}": health.thermal_status,
+        "hottest sensor at {:.0f} C": health.hottest_c,
+        "battery at {:.0f} C": health.battery_c,
+    }
+    told = [words.format(value) for words, value in parts.items() if value is not None]
+    return ", ".join(told) or "it tells no temperature"

@@ -1,0 +1,77 @@
+"""A short trial of all that a profile does on a device, which never waits for it to cool."""
+
+import math
+from collections.abc import Iterator
+from contextlib import closing
+from statistics import median
+from time import monotonic
+
+import numpy as np
+
+from lutnas.devices.base import Finding
+from lutnas.errors import LutnasError
+from lutnas.profiler.bench import Setup, sole_use
+from lutnas.profiler.engine import MAX_CALLS, Calls, ModelFile, Timer
+from lutnas.profiler.self_test import SelfTestError, self_test
+from lutnas.progress import OnProgress, Progress
+from lutnas.runtimes import get_runtime
+from lutnas.runtimes.model import Model
+from lutnas.spaces import Architecture, load_space
+
+SECONDS = 3.0
+_VISIT_MS = 50
+_CALM_SPREAD = 0.1
+
+
+def check_up(setup: Setup, on_progress: OnProgress) -> Iterator[Finding]:
+    """It ends at the first step that fails."""
+    device, engine, conditions = setup
+    program = "runner" if engine.launches_each_visit else "agent" if device.is_remote else "worker"
+    started, step = Finding(program, f"runs {conditions.runtime} {engine.version}"), program
+    try:
+        with sole_use(device, on_progress), closing(engine.start(device, conditions)) as timer:
+            yield started
+            step = "self-test"
+            if not device.is_remote:  # where every start has one
+                self_test(timer, conditions, device.name)
+            yield Finding(step, "a small network gives PyTorch's output")
+            step = "timing"
+            backend, visits = _time(timer, setup, on_progress)
+            yield Finding(step, f"on {backend}")
+            yield _pinning(conditions.cores, visits)
+            yield _noise(visits)
+    except SelfTestError as error:
+        yield from [started] * (step == program)
+        yield Finding("self-test", "wrong output", str(error))
+    except LutnasError as error:
+        yield Finding(step, "failed", str(error))
+
+
+def _time(timer: Timer, setup: Setup, on_progress: OnProgress) -> tuple[str, list[Calls]]:
+    conditions = setup.conditions
+    graph = Architecture.smallest(load_space("mbv3-small"), 128).graph(10)
+    model = Model.untrained(graph, conditions.precision, conditions.batch)
+    file = ModelFile("network", model.input_shape, get_runtime(conditions.runtime).write(model))
+    backend = timer.load(0, file)
+    [probe] = timer.time([(0, 3, 3)])
+    calls = min(math.ceil(_VISIT_MS / median(probe.ms)), MAX_CALLS)
+    visits, began = list[Calls](), monotonic()
+    while (share := (monotonic() - began) / SECONDS) < 1 or len(visits) < 4:
+        on_progress(Progress("Reading the noise", min(share, 1)))
+        visits += timer.time([(0, 2, calls)] * 2)
+    return backend, visits
+
+
+def _pinning(cores: str, visits: list[Calls]) -> Finding:
+    """Every timer refuses to go on where it cannot stay on its cores."""
+    seen = sorted({visit.core for visit in visits if visit.core is not None})
+    ran_on = f", and it ran on {','.join(map(str, seen))}" if seen else ""
+    return Finding("pinning", f"--cores {cores}{ran_on}")
+
+
+def _noise(visits: list[Calls]) -> Finding:
+    fast, middle, slow = np.percentile([median(visit.ms) for visit in visits], [10, 50, 90])
+    spread = (slow - fast) / middle
+    fix = "Close other programs, or expect wider intervals and a larger margin."
+    detail = f"{middle:.3g} ms a call, with a spread of {spread:.1%}"
+    return Finding("noise", detail, fix if spread > _CALM_SPREAD else "", is_fatal=False)

@@ -1,0 +1,125 @@
+"""A `Timer` that launches one of the makers' runners for every visit."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from statistics import median
+from time import monotonic
+
+import numpy as np
+
+from lutnas.conditions import Conditions
+from lutnas.devices.base import LostError
+from lutnas.devices.remote.machine import RemoteMachine
+from lutnas.errors import RunError
+from lutnas.profiler.engine import Calls, ModelFile, Startup, timeout_s
+from lutnas.profiler.remote.runners import Job, Runner, read_printed_tensor, refuse_namesake
+from lutnas.profiler.remote.scratch import RemoteFolder
+from lutnas.runtimes import get_runtime
+
+_SETTLING_S = 0.5  # as in agent.c
+_MOST_WARMUP_CALLS = 500  # executor_runner logs each, and logcat's buffer is small
+_ATTEMPTS = 3
+# The shell pins itself, and the runner inherits that. An idle phone parks its fastest core, and
+# wakes it only for one heavy task, so the shell spins between attempts. toybox takes bare hex only.
+_PIN = (
+    "read me rest </proc/self/stat; until taskset -p {mask:x} $me >/dev/null 2>&1; do "
+    "[ $SECONDS -ge 4 ] && echo lutnas-unpinned && exit 1; "
+    "i=0; while [ $((i += 1)) -lt 20000 ]; do :; done; done; "
+)
+_TELL_CORE = '; read stat </proc/self/stat; set -- ${stat##*\\)}; echo "lutnas-core ${37}"'
+
+
+class Launches:
+    def __init__(
+        self,
+        phone: RemoteMachine,
+        folder: RemoteFolder,
+        runner: Runner,
+        conditions: Conditions,
+        mask: int,
+    ) -> None:
+        self._phone, self._folder, self._runner = phone, folder, runner
+        self._conditions, self._mask = conditions, mask
+        self._jobs: dict[int, Job] = {}
+        self._call_ms: dict[int, float] = {}
+        self._idle_since = -math.inf
+
+    def load(self, model: int, file: ModelFile) -> str:
+        suffix = get_runtime(self._conditions.runtime).suffix
+        path = self._folder.put(f"{model}{suffix}", file.content)
+        self._jobs[model] = Job(self._folder.program, path, file.shape, 1, 1, self._conditions)
+        return self._runner.backend
+
+    def time(
+        self, requests: Sequence[tuple[int, int, int]], period_ms: float = 0
+    ) -> Iterator[Calls]:
+        for model, warmup, calls in requests:
+            job = self._jobs[model]._replace(warmup=warmup, calls=calls, period_ms=period_ms)
+            job = job if period_ms else self._warmed(job, self._call_ms.get(model, math.inf))
+            began = monotonic()
+            text, core = self._launch(job)
+            ms = self._runner.read_ms(text, job)
+            self._call_ms[model] = median(ms)
+            # The rest of a launch is spent on starting, as the next one's will be.
+            self._idle_since = began + (job.warmup + calls) * median(ms) / 1000
+            yield Calls(began, ms, core)
+
+    def startup(self, model: int) -> Startup:
+        return Startup()
+
+    def compute(self, model: int, values: bytes) -> bytes:
+        """Two of the runners can only feed ones, so `values` must be ones."""
+        job, folder = self._jobs[model], self._folder
+        batch, channels, height, width = job.shape
+        output = f"{folder.path}/output"
+        with folder.holding("input", values) as source:
+            nhwc = f"{batch},{height},{width},{channels}"
+            text, _ = self._launch(
+                job, self._runner.output_flags.format(input=source, output=output, nhwc=nhwc)
+            )
+        if "{output}" in self._runner.output_flags:
+            return folder.read(output + self._runner.output_suffix)
+        return np.array(read_printed_tensor(text), np.float32).tobytes()
+
+    def drop(self, model: int) -> None:
+        self._phone.run(f"rm -f {self._jobs.pop(model).path}")
+
+    def renew(self) -> bool:
+        for model in list(self._jobs):
+            self.drop(model)
+        return True
+
+    def close(self) -> None:
+        self._folder.close()
+
+    def _warmed(self, job: Job, call_ms: float) -> Job:
+        """Clocks fall while a core idles, so work for as long as it rested."""
+        rested_s = min(max(monotonic() - self._idle_since, 0), _SETTLING_S)
+        calls = min(math.ceil(1000 * rested_s / call_ms), _MOST_WARMUP_CALLS)
+        return job._replace(warmup=max(job.warmup, calls), warmup_s=rested_s)
+
+    def _launch(self, job: Job, flags: str = "") -> tuple[str, int | None]:
+        """What the runner printed, and the core that its shell was on when it ended."""
+        command = _PIN.format(mask=self._mask) if self._mask else ""
+        command += self._folder.tracked(f"{self._runner.command(job)} {flags}")
+        command += f"; status=$?{_TELL_CORE}"
+        if self._runner.name == "executor_runner":  # Android builds log only to logcat
+            command += "; logcat -d --pid=$pid -s ExecuTorch"
+        for _ in range(_ATTEMPTS):
+            status, output = self._phone.run(f"{command}; exit $status", timeout_s())
+            refuse_namesake(output)
+            if "lutnas-unpinned" in output:
+                raise self._other_cores("will not let us use")
+            told = re.search(r"lutnas-core ([0-9]*)\n", output)
+            output = output.replace(told[0], "") if told else output
+            if status:
+                cause = output.strip()[-200:]
+                raise LostError(f"{self._runner.name} exited with {status}: {cause!r}")
+            core = int(told[1]) if told and told[1] else None
+            if core is None or not self._mask or self._mask >> core & 1:
+                return output, core
+        raise self._other_cores("keeps moving us off")
+
+    def _other_cores(self, trouble: str) -> RunError:
+        return RunError(f"{self._phone.name} {trouble} those cores. Try other --cores.")

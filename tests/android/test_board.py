@@ -1,0 +1,150 @@
+"""A Linux board: this computer behind the rig's real sshd, with our own agent and libraries."""
+
+import os
+import signal
+import subprocess
+import time
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+import psutil
+import pytest
+from standins import CONDITIONS, FEW, TINY, wait_until
+
+from lutnas.devices.pipe import Pipe
+from lutnas.lut_data.records import Reading
+from lutnas.lut_data.table import Table
+from lutnas.profiler import local
+from lutnas.profiler.remote.build import agent_binary
+from lutnas.profiler.remote.libraries import LIBRARIES
+from lutnas.profiler.self_test import self_test
+from lutnas.profiler.worker import Worker
+
+RIG = Path(os.environ["RIG"])
+ADDRESS = "ssh://pi@127.0.0.1:2222"
+SMALL = ("--space", FEW, "--resolution", 16, "--classes", 4)
+PROFILE = ("profile", "--device", ADDRESS, "--space", TINY, "--resolution", 16, "--classes", 4)
+A76 = "processor\t: {}\nCPU implementer\t: 0x41\nCPU architecture: 8\nCPU variant\t: 0x4\n"
+A76 += "CPU part\t: 0xd0b\nCPU revision\t: 1\n\n"
+
+
+class RigBoard:
+    home, config = RIG / "board/home", RIG / "ssh/config"
+    temperature = RIG / "board/thermal/thermal_zone0/temp"
+
+    def power(self, action):
+        subprocess.run([Path(os.environ["RIG_SOURCE"], "board"), action], check=True)
+
+    def resize(self, size):
+        subprocess.run(["mount", "-o", f"remount,size={size}", self.home], check=True)
+
+    def programs(self):
+        running = psutil.process_iter(["cmdline"])
+        return [p for p in running if (p.info["cmdline"] or [""])[0].startswith("./.lutnas-")]
+
+    def is_clean(self):
+        return not self.programs() and not list(self.home.glob(".lutnas*"))
+
+
+@pytest.fixture
+def board(monkeypatch):
+    monkeypatch.delenv("LUTNAS_AGENT")
+    monkeypatch.delenv("LUTNAS_RUNTIME_LIB")
+    monkeypatch.setenv("LUTNAS_HOME", str(RIG / "home"))
+    pi = RigBoard()
+    pi.power("stop")
+    pi.power("start")
+    yield pi
+    pi.resize("1g")
+    (pi.home / ".bashrc").unlink(missing_ok=True)
+
+
+@pytest.fixture
+def under_way(board, start, store):
+    command = start(*PROFILE)
+    wait_until(lambda: any(b'"visit"' in path.read_bytes() for path in store.glob("*.jsonl")))
+    return command
+
+
+@pytest.mark.parametrize("runtime", ["onnxruntime", "litert"])
+def test_profile_search_verify(board, run, runtime):
+    (board.home / ".bashrc").write_text("echo Welcome; printf 'no line end'")
+    table = run("profile", "--device", ADDRESS, *SMALL, "--runtime", runtime, "--cores", 1)
+    stored, name = Table.read(path := Path(table["path"])), table["table"].split(":")[0]
+    assert {visit.core for visit in stored.visits} == {1}
+    assert Reading(0, 0.0, 0, 45.0, None, None) in stored.records
+    assert "127.0.0.1" not in path.read_text()
+    for device in (ADDRESS, name):
+        [found] = run("search", "--device", device, "--latency", "20ms")["devices"]
+        assert found["verified"]
+        assert found["peak_memory_mb"] > 0
+    assert board.is_clean()
+    board.power("stop")
+    assert not run("search", "--device", name, "--latency", "20ms")["devices"][0]["verified"]
+
+
+def test_the_users_own_configuration_names_the_board(board, doctor):
+    entry = "Host shed\nHostName 127.0.0.1\nPort 2222\nUser pi\nRemoteCommand top\nRequestTTY force"
+    board.config.write_text(f"{board.config.read_text()}{entry}\n")
+    checks, text = doctor("--device", "ssh://shed")
+    assert all(checks[name]["ok"] for name in ("agent", "self-test", "pinning", "heat"))
+    assert "shed" not in text
+    assert board.is_clean()
+
+
+def test_an_unknown_host_key_is_never_taken(board, run):
+    (known := RIG / "ssh/known_hosts").write_text("")
+    assert "check the key's fingerprint" in run(*PROFILE, status=1)
+    assert not known.read_text()
+
+
+def test_a_password_is_never_asked_for(board, doctor):
+    checks, text = doctor("--device", "ssh://alice@127.0.0.1:2222", status=1)
+    assert "ssh-copy-id" in checks["device"]["fix"]
+    assert not any(word in text for word in ("alice", "127.0.0.1"))
+
+
+def test_a_lost_link_is_waited_out(board, under_way):
+    board.power("stop")
+    time.sleep(2)
+    board.power("start")
+    assert under_way.finish()["blocks_measured"] == 38
+    assert "is gone; waiting" in under_way.err
+    assert board.is_clean()
+
+
+@pytest.mark.parametrize(("key", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
+def test_ctrl_c_or_a_kill_leaves_nothing_on_the_board(board, under_way, key, status):
+    under_way.process.send_signal(key)
+    under_way.finish(status)
+    wait_until(board.is_clean)
+
+
+def test_a_hot_board_is_left_to_cool(board, start):
+    board.temperature.write_text("83000\n")
+    command = start("profile", "--device", ADDRESS, *SMALL)
+    assert any("hottest sensor at 83 C" in line for line in command.process.stderr)
+    board.temperature.write_text("60000\n")
+    assert command.finish()["blocks_measured"] == 9
+
+
+def test_a_full_board(board, run):
+    board.resize("1m")
+    assert "Free 1 GB of its storage" in run(*PROFILE, status=1)
+    assert board.is_clean()
+
+
+@pytest.mark.parametrize("runtime", ["onnxruntime", "litert"])
+@pytest.mark.parametrize("precision", ["fp32", "int8"])
+def test_the_aarch64_agent_computes_under_qemu(board, runtime, precision):
+    Path("agent").write_bytes(agent_binary("aarch64"))
+    Path("agent").chmod(0o700)
+    Path("runtime.so").write_bytes(LIBRARIES["linux", runtime].contents(None, "aarch64"))
+    Path("lib").symlink_to("/usr/aarch64-linux-gnu/lib")
+    Path("proc").mkdir()  # a stand-in, since the libraries crash on this computer's own cpuinfo
+    Path("proc/cpuinfo").write_text("".join(map(A76.format, range(os.cpu_count()))))
+    qemu = ["qemu-aarch64", "-cpu", "cortex-a76", "-L", os.getcwd()]
+    pipe = Pipe([*qemu, "agent", runtime, "./runtime.so", "1", "0"])
+    with closing(Worker(pipe, local._Folder(), "")) as agent:
+        self_test(agent, replace(CONDITIONS, runtime=runtime, precision=precision), "qemu")

@@ -1,0 +1,46 @@
+"""The agent on this computer, with the installed ONNX Runtime."""
+
+import subprocess
+import time
+from pathlib import Path
+
+import onnxruntime
+import pytest
+
+from lutnas.devices.pipe import Pipe
+from lutnas.profiler import local
+from lutnas.profiler.engine import ModelFile, RefusedError
+from lutnas.profiler.remote.build import SOURCE
+from lutnas.profiler.worker import Worker
+from lutnas.runtimes import get_runtime
+from lutnas.runtimes.model import Model
+from lutnas.spaces import Block
+
+
+@pytest.fixture
+def agent():
+    subprocess.run(["cc", "-o", "agent", *SOURCE.glob("*.c"), "-ldl"], check=True)
+    [library] = Path(onnxruntime.__file__).parent.glob("capi/libonnxruntime.so.*")
+    core_0_of_many = f"{2**80 + 1:x}"
+    pipe = Pipe(["./agent", "onnxruntime", str(library), "1", core_0_of_many])
+    worker = Worker(pipe, local._Folder(), ".onnx")
+    model = Model.untrained(Block.from_key("pool-r8-i16-o16").graph, "fp32")
+    worker.load(0, ModelFile("block", model.input_shape, get_runtime("onnxruntime").write(model)))
+    yield worker
+    worker.close()
+
+
+def test_it_warms_up_for_half_a_second_after_a_rest(agent):
+    list(agent.time([(0, 1, 1)]))
+    time.sleep(0.6)
+    asked_s = time.monotonic()
+    [visit] = agent.time([(0, 1, 1)])
+    assert visit.at_s - asked_s > 0.49
+    assert visit.core == 0
+
+
+def test_it_starts_again_with_nothing_loaded(agent):
+    assert agent.renew()
+    assert agent.renew()
+    with pytest.raises(RefusedError, match="no such model"):
+        list(agent.time([(0, 1, 1)]))
