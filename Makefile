@@ -2,9 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/installed
-# A real lite interpreter with XNNPACK, a browser for the report, and what the rig needs.
-DEBIAN_PACKAGES := python3-torch chromium gcc libc6-dev mksh toybox iproute2 openssh-client \
-	qemu-user libc6-arm64-cross libstdc++6-arm64-cross
+# A real lite interpreter with XNNPACK, a browser for the report, MediaPipe's GL, and what the rig needs.
+DEBIAN_PACKAGES := python3-torch python3-pil chromium gcc libc6-dev mksh toybox iproute2 openssh-client \
+	libegl1 libgles2 qemu-user libc6-arm64-cross libstdc++6-arm64-cross
 RIG := PATH="$(abspath $(BIN)):$$PATH" tests/android/rig/run
 
 .PHONY: install system-packages test test-android phone-rig lint demo
@@ -13,11 +13,12 @@ install: $(INSTALLED)
 
 # torch goes first and alone, so that no other package chooses its build. timm, which checks
 # our reading of donors, comes without torchvision, which would choose another.
+# MediaPipe, which checks our metadata, comes without its older flatbuffers and its sound library.
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt torch
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[all]'
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --no-deps timm
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[all,dev]'
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --no-deps timm mediapipe
 	touch $@
 
 system-packages:

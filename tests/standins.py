@@ -1,6 +1,7 @@
 """A stand-in device with known latencies, for tests that must not depend on real timings."""
 
 import json
+import os
 import subprocess
 import sys
 import time
@@ -16,6 +17,7 @@ from lutnas.profiler.networks import plan_networks
 from lutnas.spaces import Architecture, Space, load_space
 
 DATA = Path(__file__).parent / "data"
+LITE_PYTHON = os.environ.get("LUTNAS_TEST_RUNNER", "/usr/bin/python3")  # Debian's python3-torch
 TINY = DATA / "tiny.toml"
 FEW = DATA / "few.toml"
 CHAIN = DATA / "chain.toml"

@@ -11,6 +11,8 @@ from lutnas.progress import Progress
 from lutnas.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from lutnas.api.classify import classify
+    from lutnas.api.convert import convert
     from lutnas.api.customize import customize
     from lutnas.api.dataframe import dataframe
     from lutnas.api.device_features import device_features
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
     from lutnas.api.export import export
     from lutnas.api.import_table import import_table
     from lutnas.api.list_devices import list_devices
+    from lutnas.api.load import load
     from lutnas.api.measure import measure
     from lutnas.api.pareto import pareto
     from lutnas.api.predict import predict
@@ -28,9 +31,11 @@ if TYPE_CHECKING:
         AttachedDevice,
         BlockCost,
         Check,
+        Classification,
         DeviceResult,
         Evaluation,
         FrontPoint,
+        Guess,
         ImportResult,
         Inventory,
         Measurement,
@@ -53,9 +58,11 @@ __all__ = [
     "AttachedDevice",
     "BlockCost",
     "Check",
+    "Classification",
     "DeviceResult",
     "Evaluation",
     "FrontPoint",
+    "Guess",
     "ImportResult",
     "InputError",
     "Inventory",
@@ -72,6 +79,8 @@ __all__ = [
     "StoredTable",
     "TrainResult",
     "Validation",
+    "classify",
+    "convert",
     "customize",
     "dataframe",
     "device_features",
@@ -80,6 +89,7 @@ __all__ = [
     "export",
     "import_table",
     "list_devices",
+    "load",
     "measure",
     "pareto",
     "predict",

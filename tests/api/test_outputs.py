@@ -63,11 +63,17 @@ def test_what_is_stored_is_refused_also_through_a_link(cli, table, trained, word
 def test_a_trained_winner_gives_way_only_to_its_own_run(cli, trained):
     again = ("search", "--supernet", trained[0].run, "--score", "macs", "--out", "best", "--macs")
     assert cli(*again, "1G", "--runtime", "litert").status == cli(*again, "1M").status == 0
-    assert (winner := files("best")).keys() == {"model.onnx", "result.json"}
+    assert (winner := files("best")).keys() == {
+        "model.onnx",
+        "result.json",
+        "labels.txt",
+        "README.md",
+        "weights.safetensors",
+    }
     assert str(Path("best/old-1")) in cli(*UNTRAINED, "--out", "best").err
     assert files("best/old-1") == winner
     assert cli(*UNTRAINED, "--classes", 7, "--out", "best").status == 0
-    assert len(files("best")) == 4
+    assert len(files("best")) == 9
 
 
 def test_an_edited_winner_is_set_aside_whole(cli):

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
+import pandas as pd
 import pytest
 from PIL import Image
 from playwright.sync_api import sync_playwright
@@ -210,3 +211,30 @@ def test_a_run_alone_has_its_curves_and_a_moved_one_is_named(trained, store):
     Path("run").rename("elsewhere")
     assert "Give its folder as --supernet" in lutnas.write_report().notes[0]
     assert "networks that the search scored" in Path("report.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize("width", [1366, 360])
+def test_the_first_screen_says_whether_to_ship_and_the_mistakes_follow(
+    trained, photos, store, visit, cli, width
+):
+    test = Path(shutil.copytree(photos / "test", "test"))
+    (test / "blue/0.png").rename(test / "red one/blue.png")
+    write_table(store, space=TINY, resolution=16, classes=3)
+    lutnas.search("standin", 1, supernet=trained[0].run, score="macs", data=test, out="best")
+    page = visit(lutnas.write_report().path, width)
+    box, text = page.locator("#verdict").bounding_box(), page.locator("#verdict").inner_text()
+    assert box["y"] + box["height"] < 640
+    assert all(
+        words in text for words in ("Not yet", "of 1 ms", "only predicted", "96.7% (83 to 99%)")
+    )
+    assert page.locator(".photos p").inner_text().startswith("red one, taken for blue")
+    assert page.locator(".photos img").evaluate("image => image.naturalWidth") == 16
+    cli("report", "--no-photos")
+    private = Path("report.html").read_text("utf-8")
+    assert ("Confusion matrix" in private, "<img" in private) == (True, False)
+
+
+def test_a_runs_last_validation_is_that_of_its_summary(trained):
+    last = pd.read_csv(trained[0].run / "metrics.csv").iloc[-1]
+    smallest, _, largest = (each.accuracy for each in trained[0].subnets)
+    assert (last.smallest_accuracy_percent, last.largest_accuracy_percent) == (smallest, largest)

@@ -10,7 +10,7 @@ from random import Random
 import numpy as np
 import pytest
 import torch
-from standins import CONDITIONS, FEW, TINY, TINY_ARCH, write_table
+from standins import CONDITIONS, FEW, LITE_PYTHON, TINY, TINY_ARCH, write_table
 from torch.nn import functional
 
 import lutnas
@@ -31,7 +31,6 @@ from lutnas.runtimes.weights import Parameters, random_input
 from lutnas.spaces import Architecture, Block, load_space
 from lutnas.spaces.blocks import lower
 
-LITE_PYTHON = os.environ.get("LUTNAS_TEST_RUNNER", "/usr/bin/python3")  # Debian's python3-torch
 PAIRS = [(r.name, precision) for r in RUNTIMES.values() for precision in r.precisions["cpu"]]
 NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")
 # The error's length over the output's. Rounding errors in int8 add up with depth.

@@ -83,3 +83,18 @@ def check_range(name: str, value: int, lowest: int, highest: int) -> None:
         raise InputError(
             f"{name} is {value!r}. Give a whole number from {lowest} to {highest}{bare}."
         )
+
+
+def accuracy_interval(percent: float, images: int) -> tuple[float, float]:
+    """Wilson's 95% interval, which holds for few images and near 100%."""
+    share, weight = percent / 100, 1.96**2 / images
+    middle = (share + weight / 2) / (1 + weight)
+    reach = math.sqrt(weight * share * (1 - share) + weight**2 / 4) / (1 + weight)
+    return min(100 * max(middle - reach, 0), percent), max(100 * min(middle + reach, 1), percent)
+
+
+def with_interval(percent: float, images: int | None) -> str:
+    if not images:
+        return percentage(percent)
+    low, high = accuracy_interval(percent, images)
+    return f"{percentage(percent)} ({low:.0f} to {high:.0f}%)"

@@ -1,4 +1,4 @@
-"""The accuracy of a run's subnets."""
+"""The accuracy of a run's subnets, or of a winner's files."""
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache
@@ -6,12 +6,16 @@ from pathlib import Path
 
 from lutnas.api.options import StrPath, listed
 from lutnas.api.results import Evaluation
+from lutnas.api.scorecard import Scorecard
+from lutnas.api.winner.folder import RESULT_FILE, WinnerFolder
+from lutnas.api.winner.inference import score_file
 from lutnas.errors import InputError
+from lutnas.images.catalogue import Reading
 from lutnas.images.collection import Images
 from lutnas.images.reader import ImageReader
-from lutnas.nas.matchnas.run import Run
+from lutnas.nas.matchnas.run import DESCRIPTION, Run
 from lutnas.nas.matchnas.trained import Trained
-from lutnas.nas.supernet.subnets import accuracy
+from lutnas.nas.supernet.subnets import extracted_logits
 from lutnas.progress import OnProgress, Progress, ignore
 from lutnas.spaces import Architecture
 
@@ -23,9 +27,17 @@ def evaluate(
     *,
     on_progress: OnProgress = ignore,
 ) -> list[Evaluation]:
-    """On the labelled images at `data`. By default, the smallest, medium and largest subnets."""
-    trained = Trained.read(described := Run.read(Path(run)))
+    """On the labelled images at `data`. By default, the smallest, medium and largest subnets.
+
+    `run` may also be a winner. Then each of its exported files is tested, in its own runtime.
+    """
+    path = Path(run)
     names: list[str] = listed(archs)
+    if (path.is_file() or (path / RESULT_FILE).exists()) and not (path / DESCRIPTION).exists():
+        if names:
+            raise InputError(f"{path} is a winner, which has no subnets. Leave them out.")
+        return _of_winner(WinnerFolder.read(path), Path(data), on_progress)
+    trained = Trained.read(described := Run.read(path))
     subnets = {name: named_architecture(name, described) for name in names} or described.landmarks
 
     @cache
@@ -39,6 +51,21 @@ def evaluate(
     return evaluations(trained, subnets, images_at, on_progress)
 
 
+def _of_winner(folder: WinnerFolder, data: Path, on_progress: OnProgress) -> list[Evaluation]:
+    result, setups = folder.result, {name: folder.setup(name) for name in folder.models}
+    reading = Reading(white_level=result.input.white_level)
+    images = ImageReader(result.input.resolution, on_progress, reading).for_testing(
+        data, folder.classes
+    )
+    rows = []
+    for name, input in folder.models.items():
+        card = score_file(folder.path / name, input, setups[name], images, on_progress)
+        fields = card.fields(folder.classes)
+        fields |= {"macs": result.macs, "params": result.params}
+        rows.append(Evaluation(arch=result.arch, name=None, file=name, **fields))
+    return rows
+
+
 def evaluations(
     trained: Trained,
     subnets: Mapping[str, Architecture],
@@ -49,12 +76,12 @@ def evaluations(
     for number, (name, arch) in enumerate(subnets.items()):
         on_progress(Progress("Evaluating", number / len(subnets)))
         images = images_at(arch.resolution)
+        logits = extracted_logits(trained.supernet, arch, trained.calibration, images)
         results.append(
             Evaluation(
                 arch=str(arch),
                 name=name if name in trained.run.landmarks else None,
-                accuracy=accuracy(trained.supernet, arch, trained.calibration, images),
-                images=len(images),
+                **Scorecard(logits, images.labels).fields(trained.run.classes),
                 macs=arch.macs(classes),
                 params=arch.params(classes),
             )

@@ -15,23 +15,25 @@ def list_devices(*, store: StrPath | None = None) -> Inventory:
             AttachedDevice(name=d.name, hardware=str(d.hardware), system=d.system, **d.details)
             for d in ready
         ],
-        tables=[
-            StoredTable(
-                name=header.name,
-                hardware=str(header.conditions.hardware),
-                space=header.space.name,
-                resolution=header.resolution,
-                runtime=header.conditions.runtime,
-                runtime_version=header.conditions.runtime_version,
-                precision=header.conditions.precision,
-                threads=header.conditions.threads,
-                batch=header.conditions.batch,
-                created=header.created,
-                bundled=Entry(path, header).is_bundled,
-                imported=header.imported,
-                path=path,
-            )
-            for path, header in entries
-        ],
+        tables=[*map(stored_table, entries)],
         notes=[*complaints, *unreadable],
+    )
+
+
+def stored_table(entry: Entry) -> StoredTable:
+    header = entry.header
+    return StoredTable(
+        name=header.name,
+        hardware=str(header.conditions.hardware),
+        space=header.space.name,
+        resolution=header.resolution,
+        runtime=header.conditions.runtime,
+        runtime_version=header.conditions.runtime_version,
+        precision=header.conditions.precision,
+        threads=header.conditions.threads,
+        batch=header.conditions.batch,
+        created=header.created,
+        bundled=entry.is_bundled,
+        imported=header.imported,
+        path=entry.path,
     )

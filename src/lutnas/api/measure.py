@@ -51,7 +51,7 @@ def measure(
     items: list[StrPath] = listed(models)
     if not items:
         return []
-    query = _with_runtime_of_files(select(device, options), items)
+    query = _with_runtime_of_files(select(device, options, on_progress), items)
     narrowed = [query if _is_file(i) else query.narrowed_to(Family.of(str(i))) for i in items]
     entry = _table_to_follow(query, narrowed)
     if entry:
@@ -122,7 +122,7 @@ def _table_to_follow(query: TableQuery, narrowed: Iterable[TableQuery]) -> Entry
     if not entries and not query.names_a_device:
         entries = query.candidates()
     if len({entry.header.conditions for entry in entries}) > 1:
-        raise query.ambiguous(entries)
+        return query.obvious(entries)
     return entries[0] if entries else None
 
 

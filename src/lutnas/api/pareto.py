@@ -25,7 +25,7 @@ def pareto(
 ) -> list[FrontPoint]:
     """Every network that none beats on both latency and score, fastest first."""
     check_outputs(csv)
-    query = select(device, options)
+    query = select(device, options, on_progress)
     predictor = predictor_or_profile(query, on_progress)
     domain = predictor.domain
     zen = UNTRAINED_SCORES["zen"](domain)

@@ -7,6 +7,7 @@ from lutnas.api.options import Options, StrPath
 from lutnas.api.results import BlockCost, Prediction
 from lutnas.api.tables.query import TableQuery
 from lutnas.predictors.table import TablePredictor
+from lutnas.progress import OnProgress, ignore
 from lutnas.spaces import Architecture, Block, Family
 
 
@@ -15,10 +16,11 @@ def predict(
     archs: str | Iterable[str],
     *,
     breakdown: bool = False,
+    on_progress: OnProgress = ignore,
     **options: Unpack[Options],
 ) -> list[Prediction]:
     """A latency and its 90% interval for each architecture, and with `breakdown` each block's."""
-    query = TableQuery.of(device, options)
+    query = TableQuery.of(device, options, on_progress)
     predictors: dict[tuple[str, ...], TablePredictor] = {}
     predictions = []
     for text in [archs] if isinstance(archs, str) else archs:

@@ -149,7 +149,7 @@ class DeviceResult:
     device: str
     conditions: str
     budget_ms: float | None
-    predicted_ms: float
+    predicted_ms: float | None  # only a converted file has none
     low_ms: float | None
     high_ms: float | None
     verified: bool
@@ -170,6 +170,8 @@ class DeviceResult:
     peak_memory_mb: float | None = None
     file_mb: float | None = None
     timeline: list[Moment] = field(default_factory=list)
+    accuracy_low: float | None = None
+    accuracy_high: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -198,11 +200,17 @@ class SearchResult:
     fps: float | None = None
     duration_s: float | None = None
     file_mb: float | None = None
+    accuracy_low: float | None = None
+    accuracy_high: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Evaluation:
-    """`accuracy` is in percent. `name` is smallest, medium or largest, if it was asked for so."""
+    """`accuracy` is in percent. `name` is smallest, medium or largest, if it was asked for so.
+
+    `low` and `high` are its 95% interval. `confusion` has a row for each true class and a column
+    for each guess, both in the order of `per_class`. A winner's evaluation has its `file`.
+    """
 
     arch: str
     name: str | None
@@ -210,6 +218,28 @@ class Evaluation:
     images: int
     macs: int
     params: int
+    low: float = 0
+    high: float = 100
+    per_class: dict[str, float | None] = field(default_factory=dict)
+    confusion: list[list[int]] = field(default_factory=list)
+    file: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Guess:
+    label: str
+    probability: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Classification:
+    """Probabilities run from 0 to 1. A file that cannot be read has only an `error`."""
+
+    file: str
+    label: str | None = None
+    probability: float | None = None
+    top: list[Guess] = field(default_factory=list)
+    error: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -283,6 +313,8 @@ class StoredTable:
     bundled: bool
     imported: bool
     path: Path
+    kind: str | None = None  # this and its held-out error are read only by `lutnas tables`
+    mape: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -300,6 +332,17 @@ class Check:
     ok: bool
     detail: str
     fix: str | None
+
+
+def models_of(result: SearchResult) -> dict[str, ModelInput]:
+    """Its files by name, with the main one first."""
+    parts: list[SearchResult | DeviceResult] = [result, *result.devices]
+    return {each.model: each.input for each in parts if each.model}
+
+
+def accuracies_of(result: SearchResult) -> dict[str | None, float]:
+    parts: list[SearchResult | DeviceResult] = [result, *result.devices]
+    return {each.model: each.accuracy for each in parts if each.accuracy is not None}
 
 
 def to_json(result: object, indent: int | None = 2) -> str:

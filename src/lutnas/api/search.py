@@ -13,7 +13,8 @@ from lutnas.api.results import SearchResult
 from lutnas.api.tables.attach import select
 from lutnas.api.tables.query import TableQuery
 from lutnas.api.winner.budget import LatencyBudget
-from lutnas.api.winner.deliver import Learned, Winner, check_folder
+from lutnas.api.winner.deliver import Learned, Winner
+from lutnas.api.winner.folder import check_folder
 from lutnas.api.winner.footprint import memory_budget, size_budget
 from lutnas.api.winner.model_format import ModelFormat
 from lutnas.api.winner.record import record_search
@@ -89,11 +90,13 @@ def search(
         option = "--data" if data is not None else f"--score {score_name}"
         raise InputError(f"{option} needs trained weights. Give a run as --supernet.")
     trained, test = (None, None) if run_folder is None else _open(run_folder, data, on_progress)
-    chooser = _chooser(trained)
+    chooser, run = _chooser(trained), trained.run if trained else None
 
     targets: list[LatencyBudget] = []
     # Every name is checked before the first device is profiled.
-    for query, budget in zip([select(name, options) for name in names], budgets, strict=True):
+    for query, budget in zip(
+        [select(name, options, on_progress) for name in names], budgets, strict=True
+    ):
         if targets:
             query = query.within(targets[0].domain)
         targets.append(LatencyBudget.prepare(query, budget, verify, on_progress, workload, spare))
@@ -108,7 +111,7 @@ def search(
         domain = replace(domain, space=domain.space.only_at(resolution))
     limits, rng = attainable(sizes, domain), Random(seed)
     every: list[Budget] = [  # the quickest to measure first
-        *(size_budget(size_mb, each, domain) for each in dict.fromkeys(formats) if size_mb),
+        *(size_budget(size_mb, each, domain, run) for each in dict.fromkeys(formats) if size_mb),
         *(memory_budget(memory_mb, target, domain) for target in targets if memory_mb),
         *targets,
     ]
@@ -159,6 +162,7 @@ def search(
             kind,
             trained.run.digest,
             trained.run.white_level,
+            trained.run.credits(winner),
         )
     own_bests = []
     if len(targets) > 1 and any(budgets):
@@ -166,17 +170,17 @@ def search(
             rivals = [arch for arch in propose(target.limits()) if not target.turned_down(arch)]
             alone = judge.ranked([winner, *rivals[:2]], on_progress)[0]
             own_bests.append((alone, judge.of(alone)))
-    delivery = Winner(
+    chosen = Winner(
         winner, domain.classes, targets, formats, learned, query.tools, own_bests, size_mb
     )
-    result = delivery.deliver(
+    delivery = chosen.deliver(
         folder,
         on_progress,
         score=judge.of(winner),
         score_name=score_name,
         strategy=strategy,
         workload=workload,
-        remarks=wasted(targets, domain, trained.run if trained else None),
+        remarks=wasted(targets, domain, run),
     )
     if folder:
         others = [f"{limit.most:,.0f} {what}" for what, limit in sizes.items()]
@@ -185,9 +189,8 @@ def search(
         ]
         others += [str(workload)] * (workload != Workload())
         others += ["the run's narrowed family"] * bool(family)
-        run = trained.run.folder if trained else None
-        record_search(query.store, folder, run, result, targets, judge, on_progress, others)
-    return result
+        record_search(query.store, folder, trained, delivery, targets, judge, on_progress, others)
+    return delivery.result
 
 
 def _chooser(trained: "Trained | None") -> "Chooser | None":

@@ -33,7 +33,7 @@ def validate(
 ) -> Validation:
     """Time fresh networks with the installed runtime, and compare the table's predictions."""
     check_range("networks", networks, 1, 10_000)
-    query = select(device, options)
+    query = select(device, options, on_progress)
     predictor = query.predictor()
     table, header = predictor.table, predictor.table.header
     setup = setup_for(header, query)

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from lutnas.cli import completion, exports, latency, searches, training
+from lutnas.cli import completion, exports, latency, searches, training, winners
 from lutnas.cli.command import Command, register
 from lutnas.version import __version__
 
@@ -16,7 +16,9 @@ _PANELS: dict[str, list[Command]] = {
         training.demo,
         training.train,
         searches.search,
+        winners.classify,
         training.evaluate,
+        winners.convert,
         training.customize,
     ],
     "Latency": [
@@ -26,6 +28,7 @@ _PANELS: dict[str, list[Command]] = {
         latency.predict,
         latency.measure,
         latency.validate,
+        latency.tables,
     ],
     "Files": [exports.export, exports.report, exports.import_, completion.completion],
 }

@@ -68,13 +68,14 @@ def report(
     arch: Annotated[Text, option("TEXT", "The network to break down. Default: largest.")] = None,
     plots: Annotated[Text, option("DIR", "Also write each plot to this folder.")] = None,
     format: Annotated[Literal["png", "svg"], option("png|svg", "Of those plots.")] = "png",
+    no_photos: Annotated[bool, flag("--no-photos", "Leave out the worst mistakes.")] = False,
     **options: Any,
 ) -> Outcome:
     """Plot tables, searches and training.
 
     lutnas report --out report.html
     """
-    options |= {"all_tables": all_tables, "on_progress": on_progress}
+    options |= {"all_tables": all_tables, "photos": not no_photos, "on_progress": on_progress}
     result = lutnas.write_report(device, out=out, arch=arch, plots=plots, format=format, **options)
     return Outcome(result, lambda: summaries.report(result))
 

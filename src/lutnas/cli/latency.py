@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 from typer import Argument
 
@@ -37,6 +37,29 @@ def devices(on_progress: OnProgress) -> Outcome:
     """
     inventory = lutnas.list_devices()
     return Outcome(inventory, lambda: summaries.inventory(inventory))
+
+
+def tables(
+    on_progress: OnProgress,
+    action: Annotated[Texts, Argument(metavar="[rename OLD NEW | remove NAME]")] = None,
+    **options: Any,
+) -> Outcome:
+    """List stored tables, or rename one, or set one aside.
+
+    lutnas tables rename cpu laptop --runtime litert
+    """
+    from lutnas.api.tables import manage
+
+    given = cast(Any, options)
+    match action:
+        case ["rename", old, new]:
+            manage.rename_table(old, new, given, on_progress)
+        case ["remove", name]:
+            manage.remove_table(name, given, on_progress)
+        case [_, *_]:
+            raise InputError("Use `tables`, `tables rename OLD NEW` or `tables remove NAME`.")
+    found = manage.list_tables({} if action else given, on_progress)
+    return Outcome(found, lambda: summaries.tables(found))
 
 
 def doctor(
@@ -105,7 +128,9 @@ def predict(
             yield lines[line]
 
     try:
-        results = lutnas.predict(device, each(), breakdown=breakdown, **options)
+        results = lutnas.predict(
+            device, each(), breakdown=breakdown, on_progress=on_progress, **options
+        )
     except InputError as error:
         raise InputError(f"{archs}, line {line}: {error}" if line else error) from None
     return Outcome(results, lambda: summaries.predictions(results))

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import lutnas
-from lutnas._util.units import duration, latency, percentage
+from lutnas._util.units import duration, latency, percentage, with_interval
+from lutnas.api.results import accuracies_of, models_of
 
 if TYPE_CHECKING:
     from lutnas.api.demo import Demo
+
+_MOST_CLASSES = 12
 
 
 def demo(result: Demo) -> str:
@@ -118,7 +122,6 @@ def measurements(results: Sequence[lutnas.Measurement], over_time: bool) -> str:
 
 
 def search(result: lutnas.SearchResult, folder: Path) -> str:
-    models = dict.fromkeys([result.model, *(device.model for device in result.devices)])
     file = f", {_megabytes(result.file_mb)}" if result.file_mb else ""
     rows = [
         *(row for device in result.devices for row in _on_device(device, result)),
@@ -127,7 +130,7 @@ def search(result: lutnas.SearchResult, folder: Path) -> str:
         ("Score", f"{result.score:.1f} ({result.score_name})"),
         ("Size", f"{result.macs / 1e6:.1f} M MACs, {result.params / 1e6:.2f} M parameters{file}"),
         ("Input", f"{result.input.layout} {result.input.shape}, {result.class_count} classes"),
-        ("Files", ", ".join(str(folder / name) for name in [*models, "result.json"] if name)),
+        ("Files", ", ".join(str(folder / name) for name in [*models_of(result), "result.json"])),
     ]
     return "\n".join([result.arch, *_columns(rows), *result.notes])
 
@@ -149,10 +152,72 @@ def training(result: lutnas.TrainResult) -> str:
 
 def evaluations(results: Sequence[lutnas.Evaluation], images: str = "images") -> str:
     rows = [
-        (percentage(r.accuracy), f"{r.macs / 1e6:.1f} M MACs", r.name or "", r.arch)
+        (
+            with_interval(r.accuracy, r.images),
+            f"{r.macs / 1e6:.1f} M MACs",
+            r.file or r.name or "",
+            r.arch,
+        )
         for r in results
     ]
-    return "\n".join([f"Accuracy on {results[0].images:,} {images}", *_columns(rows)])
+    lines = [f"Accuracy on {results[0].images:,} {images}, with its 95% interval", *_columns(rows)]
+    for each in results:
+        if each.file or len(results) == 1:
+            lines += [f"By class, from {each.file or each.name or each.arch}", *_by_class(each)]
+    return "\n".join(lines)
+
+
+def _by_class(result: lutnas.Evaluation) -> list[str]:
+    """With the confusion matrix, or for many classes, the worst of them."""
+    names, is_small = [*result.per_class], len(result.per_class) <= _MOST_CLASSES
+    rows = []
+    for number, (name, share) in enumerate(result.per_class.items()):
+        if share is not None:
+            counts = result.confusion[number]
+            most, rival = max((count, n) for n, count in enumerate(counts) if n != number)
+            cells = map(str, counts) if is_small else [names[rival] if most else ""]
+            rows.append((share, [name, with_interval(share, sum(counts)), *cells]))
+    heads = (
+        ["", "right", *(f"as {n}" for n in names)]
+        if is_small
+        else ["the worst", "right", "most often as"]
+    )
+    shown = rows if is_small else sorted(rows)[:_MOST_CLASSES]
+    return _columns([heads, *(row for _, row in shown)])
+
+
+def classifications(results: Sequence[lutnas.Classification]) -> str:
+    rows = (
+        (each.file, *(f"{guess.label} {guess.probability:.1%}" for guess in each.top))
+        for each in results
+        if each.top
+    )
+    return "\n".join(line[2:] for line in _columns(rows))
+
+
+def tables(stored: Sequence[lutnas.StoredTable]) -> str:
+    heads = ("name", "space", "runtime", "age", "kind", "error", "file")
+    rows = [
+        (
+            table.name,
+            f"{table.space} at {table.resolution} px",
+            f"{table.runtime} {table.runtime_version}, {table.precision}",
+            _age(table.created),
+            table.kind or "",
+            "" if table.mape is None else percentage(table.mape),
+            "bundled" if table.bundled else str(table.path),
+        )
+        for table in stored
+    ]
+    return "\n".join(_columns([heads, *rows]))
+
+
+def _age(created: str) -> str:
+    try:
+        days = (date.today() - date.fromisoformat(created[:10])).days
+    except ValueError:
+        return "unknown"
+    return "today" if days < 1 else f"{days} day{'s' * (days > 1)}"
 
 
 def report(result: lutnas.Report) -> str:
@@ -195,14 +260,9 @@ def _compromise(result: lutnas.SearchResult) -> list[tuple[str, str]]:
 
 def _accuracy(result: lutnas.SearchResult) -> list[tuple[str, str]]:
     images = f"{result.accuracy_images or 0:,} {result.accuracy_on} images"
-    by_file = {result.model: result.accuracy} | {d.model: d.accuracy for d in result.devices}
     return [
-        (
-            "Accuracy",
-            f"{percentage(accuracy)} from {file}, on {images}",
-        )
-        for file, accuracy in by_file.items()
-        if accuracy is not None
+        ("Accuracy", f"{with_interval(accuracy, result.accuracy_images)} from {file}, on {images}")
+        for file, accuracy in accuracies_of(result).items()
     ]
 
 
@@ -224,6 +284,8 @@ def _errors(result: lutnas.Validation, kind: str) -> list[tuple[str, str]]:
 def _on_device(device: lutnas.DeviceResult, result: lutnas.SearchResult) -> list[tuple[str, str]]:
     predicted = (
         f"predicted {latency(device.predicted_ms)} {_interval(device.low_ms, device.high_ms)}"
+        if device.predicted_ms
+        else "no budget was checked"
     )
     budget = f"budget {device.budget_ms:g} ms; " if device.budget_ms else ""
     margin = [f"margin {percentage(device.margin, 0)}, {device.margin_reason}"] * bool(budget)

@@ -111,13 +111,13 @@ def train(
 
 def evaluate(
     on_progress: OnProgress,
-    run: Annotated[str, Argument(help="The folder that train wrote.")],
+    run: Annotated[str, Argument(help="The folder that train or search wrote.")],
     data: Annotated[str, option("PATH", "Labelled images.")],
     arch: Annotated[Texts, Argument(help="Default: smallest, medium and largest.")] = None,
 ) -> Outcome:
-    """Test a run's subnets.
+    """Test a winner's files, or a run's subnets.
 
-    lutnas evaluate run/ --data photos/test smallest
+    lutnas evaluate best/ --data photos/test
     """
     results = lutnas.evaluate(run, data, arch or (), on_progress=on_progress)
     return Outcome(results, lambda: summaries.evaluations(results))

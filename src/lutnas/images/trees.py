@@ -38,7 +38,7 @@ def open_tree(path: Path) -> Tree:
         elif tarfile.is_tarfile(path):
             files = _tar(path)
         elif path.suffix.lower() == ".parquet":
-            files = iter([(path.name, partial(_read_file, path))])
+            files = iter([(path.name, partial(read_file, path))])
         else:
             raise _no_archive(path)
         tree = {}
@@ -78,7 +78,7 @@ def gunzipped(data: bytes) -> bytes:
     return _read_all(partial(gzip.open, io.BytesIO(data))) if data[:2] == b"\x1f\x8b" else data
 
 
-def _read_file(path: Path) -> bytes:
+def read_file(path: Path) -> bytes:
     return _read_all(partial(io.FileIO, path), path.stat().st_size)
 
 
@@ -110,7 +110,7 @@ def _folder(root: Path) -> Iterator[tuple[str, Reader]]:
         for name in names:
             path = Path(folder, name)
             if path.is_file() or path.is_symlink():  # a pipe would block
-                yield path.relative_to(root).as_posix(), partial(_read_file, path)
+                yield path.relative_to(root).as_posix(), partial(read_file, path)
 
 
 def _zip(path: Path) -> Iterator[tuple[str, Reader]]:

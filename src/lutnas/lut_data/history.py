@@ -75,11 +75,11 @@ def add_to_history(table: Table, store: Store, occasion: Occasion) -> None:
         occasions = [*map(asdict, [*_stored(table), occasion])][-MOST_OCCASIONS:]
         fields = {"format": FORMAT, "version": VERSION, "occasions": occasions}
         with suppress(RunError):
-            write_whole({_path(table): json.dumps(fields).encode() + b"\n"})
+            write_whole({history_path(table): json.dumps(fields).encode() + b"\n"})
 
 
 def _stored(table: Table) -> list[Occasion]:
-    if not (path := _path(table)).is_file():
+    if not (path := history_path(table)).is_file():
         return []
     text = read_text(path)
     with undamaged(path, "Delete it: it holds only how the device's pace has varied."):
@@ -88,7 +88,7 @@ def _stored(table: Table) -> list[Occasion]:
         return read_record(list[Occasion], fields["occasions"])
 
 
-def _path(table: Table) -> Path:
+def history_path(table: Table) -> Path:
     header = table.header
     key = header.identity, header.classes, [*map(str, table.references)]
     return table.path.parent / "history" / f"{safe_name(header.name)}_{digest(key)}.json"

@@ -5,6 +5,7 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
+from itertools import compress
 from pathlib import Path
 
 from lutnas._util.files import read_text, safe_name, write_whole
@@ -33,6 +34,43 @@ class Candidate:
 
 
 @dataclass(frozen=True)
+class Mistake:
+    truth: int
+    guess: int
+    probability: float
+    photo: str  # a thumbnail's name in the cache
+
+
+@dataclass(frozen=True)
+class Tested:
+    classes: list[str]
+    confusion: list[tuple[int, int, int]]  # true class, guess, and a count that is not 0
+    mistakes: list[Mistake]
+
+    def __post_init__(self) -> None:
+        pairs = [
+            *(cell[:2] for cell in self.confusion),
+            *((m.truth, m.guess) for m in self.mistakes),
+        ]
+        if not all(0 <= number < len(self.classes) for pair in pairs for number in pair):
+            raise ValueError("`tested` names a class that it does not list")
+        if not self.confusion or not all(0 < count < 10**9 for *_, count in self.confusion):
+            raise ValueError("`confusion` needs counts above zero")
+
+    @property
+    def images(self) -> int:
+        return sum(count for *_, count in self.confusion)
+
+
+@dataclass(frozen=True)
+class WholeDonor:
+    arch: str
+    name: str
+    predicted_ms: float
+    accuracy: float | None
+
+
+@dataclass(frozen=True)
 class Search:
     """On one device. `run` is relative to the store, so that a project may be moved."""
 
@@ -53,6 +91,8 @@ class Search:
     held_ms: float | None = None
     workload: str = ""  # in words
     timeline: list[tuple[float, float, float]] = field(default_factory=list)  # s, median, slowest
+    tested: Tested | None = None
+    donor: WholeDonor | None = None
 
 
 def relative_to_store(path: Path, store: Store) -> str:
@@ -82,6 +122,17 @@ def read_searches(store: Store) -> tuple[list[Search], list[str]]:
         except InputError as error:
             complaints.append(str(error))
     return sorted(searches, key=lambda search: search.created, reverse=True), complaints
+
+
+def rename_table_in_searches(store: Store, table: Header, name: str) -> None:
+    for path in store.folder.glob("searches/[!.]*.json"):
+        with suppress(InputError):  # the report names it
+            ours = [search.table.identity == table.identity for search in _read(path)]
+            fields = json.loads(read_text(path))
+            for search in compress(fields["searches"], ours):
+                search["table"]["name"] = name
+            if any(ours):
+                write_whole({path: json.dumps(fields).encode() + b"\n"})
 
 
 def _read(path: Path) -> list[Search]:

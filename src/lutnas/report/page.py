@@ -3,12 +3,31 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from lutnas.lut_data.records import now
 from lutnas.report.figures import Plot
 from lutnas.version import __version__
+
+
+class Line(NamedTuple):
+    what: str
+    figure: str
+    how: str
+    is_amiss: bool = False
+
+
+class Verdict(NamedTuple):
+    winner: str
+    answer: str
+    lines: list[Line]
+
+
+class Photo(NamedTuple):
+    address: str  # a data URL
+    caption: str
 
 
 @dataclass(frozen=True)
@@ -22,9 +41,10 @@ class Section:
     facts: dict[str, str] = field(default_factory=dict)
     code: str = ""
     notes: list[str] = field(default_factory=list)
+    photos: list[Photo] = field(default_factory=list)
 
 
-def page(sections: Sequence[Section], notes: Sequence[str]) -> bytes:
+def page(sections: Sequence[Section], notes: Sequence[str], verdict: Verdict | None) -> bytes:
     templates = Environment(
         loader=FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -33,6 +53,6 @@ def page(sections: Sequence[Section], notes: Sequence[str]) -> bytes:
         lstrip_blocks=True,
     )
     html = templates.get_template("page.html").render(
-        sections=sections, notes=notes, version=__version__, date=now()[:10]
+        sections=sections, notes=notes, verdict=verdict, version=__version__, date=now()[:10]
     )
     return html.encode(errors="replace")

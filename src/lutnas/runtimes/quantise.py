@@ -61,7 +61,7 @@ class Calibrated(NamedTuple):
 
 def calibrated(model: Model) -> Calibrated:
     """From the ranges seen on the model's samples, or else on normal noise."""
-    graph, ends = model.graph, _channel_ends(model)
+    graph, ends = model.graph, dict(model.ranges or channel_ends(model))
     gated = [n for n in graph.nodes if isinstance(n.op, Conv) and n.op.activation in MATTERS]
     activations = {node.name: cast(Conv, node.op).activation for node in gated}
     for name, activation in activations.items():
@@ -82,7 +82,7 @@ def calibrated(model: Model) -> Calibrated:
     )
 
 
-def _channel_ends(model: Model) -> dict[str, Array]:
+def channel_ends(model: Model) -> dict[str, Array]:
     """For each map: the lows and the highs, by batch and channel."""
     import torch
 

@@ -128,3 +128,10 @@ def get_runtime(name: str) -> Runtime:
     if not (runtime := RUNTIMES.get(_ALIASES.get(name, name))):
         raise InputError(f"Unknown runtime {name!r}. Use {', '.join(RUNTIMES)}.")
     return runtime
+
+
+def runtime_of(file: str) -> Runtime:
+    for runtime in RUNTIMES.values():
+        if file.endswith(runtime.suffix):
+            return runtime
+    raise InputError(f"No runtime takes {file}. Upgrade lutnas, if a later release wrote it.")

@@ -13,7 +13,8 @@ from lutnas.api.customize.fleet_file import read_fleet
 from lutnas.api.customize.sites import Ready, in_turn, learners, prepare, together
 from lutnas.api.options import StrPath
 from lutnas.api.results import SearchResult
-from lutnas.api.winner.deliver import Learned, Winner, check_folder
+from lutnas.api.winner.deliver import Learned, Winner
+from lutnas.api.winner.folder import check_folder
 from lutnas.api.winner.model_format import ModelFormat
 from lutnas.api.winner.record import record_search
 from lutnas.errors import LutnasError
@@ -127,7 +128,7 @@ def _ship(
         model, classes, calibration, own.data.validation, "test", source, own.white_level
     )
     formats = [ModelFormat.of(own.target.predictor.table.header.conditions)]
-    result = Winner(winner, len(classes), targets, formats, learned, Tools()).deliver(
+    delivery = Winner(winner, len(classes), targets, formats, learned, Tools()).deliver(
         own.folder,
         on_progress,
         score=score.of(winner),
@@ -135,8 +136,8 @@ def _ship(
         strategy="ccdnas",
         workload=own.target.workload,
     )
-    record_search(Store.at(store), own.folder, None, result, targets, score, on_progress)
-    return result
+    record_search(Store.at(store), own.folder, None, delivery, targets, score, on_progress)
+    return delivery.result
 
 
 def _write_history(folder: Path, site: Site, on_progress: OnProgress) -> None:

@@ -73,7 +73,7 @@ def prepare(
         for plan in plans:
             with plan.named_in_errors():
                 options = Options(store=store, **plan.options)  # type: ignore[typeddict-item]
-                query = select(plan.device, options).within(
+                query = select(plan.device, options, on_progress).within(
                     Domain(fleet.space, fleet.resolution, 1)
                 )
                 query.required()

@@ -44,7 +44,7 @@ def export(
     check_choice("rows", rows, list(KINDS))
     check_outputs(csv, yaml)
     devices: list[StrPath] = listed(device)
-    query, kind = TableQuery.of("", options), KINDS[rows]
+    query, kind = TableQuery.of("", options, on_progress), KINDS[rows]
     parts, notes = gather(devices, all_tables, query, lambda each: (each, kind.rows(each)))
     if not parts:
         raise no_table(query, notes)

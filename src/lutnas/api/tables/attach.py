@@ -14,6 +14,7 @@ from lutnas.errors import InputError, LutnasError
 from lutnas.lut_data.records import Header
 from lutnas.profiler.bench import Setup
 from lutnas.profiler.registry import find_engine
+from lutnas.progress import OnProgress, ignore
 from lutnas.runtimes import DEFAULT_RUNTIME, get_runtime
 
 
@@ -52,9 +53,9 @@ def setup_for(header: Header, query: TableQuery) -> Setup:
     return Setup(device, engine, replace(conditions, runtime_version=engine.version))
 
 
-def select(device: StrPath, options: Options) -> TableQuery:
+def select(device: StrPath, options: Options, on_progress: OnProgress = ignore) -> TableQuery:
     """For commands that measure: a serial, an address or a model becomes the device's name."""
-    query = TableQuery.of(device, options)
+    query = TableQuery.of(device, options, on_progress)
     name = query.name
     tables = {entry.header.conditions.hardware for entry in query.named}
     if len(tables) > 1 and all(map(devices.is_remote, tables)):

@@ -3,7 +3,9 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +18,12 @@ from lutnas.errors import InputError
 from lutnas.lut_data import journal
 from lutnas.lut_data.records import DEFAULT_CLASSES, DEFAULT_RESOLUTION, DEFAULT_SPACE, Header
 from lutnas.lut_data.store import SUFFIX, Entry, Store
-from lutnas.lut_data.table import nearest_resolution
+from lutnas.lut_data.table import Kind, nearest_resolution
 from lutnas.nas.matchnas.run import Run
 from lutnas.predictors.table import TablePredictor
 from lutnas.profiler.engine import Engine, Tools
-from lutnas.runtimes import get_runtime
+from lutnas.progress import OnProgress, Progress, ignore
+from lutnas.runtimes import DEFAULT_RUNTIME, get_runtime
 from lutnas.spaces import Domain, Family, Space, builtin_names, load_space
 from lutnas.spaces.space import RESOLUTIONS
 
@@ -44,9 +47,10 @@ class TableQuery:
     only_on: Hardware | None = None
     run_folder: str | None = None  # of the supernet that gave the space, resolution and classes
     follows: bool = False  # a new table takes the conditions of the device's other tables
+    say: Callable[[str], None] = field(default=lambda remark: None, compare=False)
 
     @classmethod
-    def of(cls, name: StrPath, options: Options) -> "TableQuery":
+    def of(cls, name: StrPath, options: Options, on_progress: OnProgress = ignore) -> "TableQuery":
         if unknown := options.keys() - Options.__annotations__.keys():
             raise TypeError(
                 f"Unknown option {min(unknown)!r}. Use {list(Options.__annotations__)}."
@@ -72,6 +76,7 @@ class TableQuery:
             classes=given.get("classes"),
             conditions={key: given[key] for key in DEFAULTS if key in given},
             tools=Tools(**{key: os.fspath(given[key]) for key in vars(Tools()) if key in given}),
+            say=cache(lambda remark: on_progress(Progress(remark))),  # each once
         )
         return query._for_run(given["supernet"]) if "supernet" in given else query
 
@@ -138,10 +143,29 @@ class TableQuery:
         return self.only_on is not None or devices.is_device_name(self.name)
 
     def stored(self) -> Entry | None:
-        candidates = self.candidates()
-        if len(candidates) > 1:
-            raise self.ambiguous(candidates)
-        return candidates[0] if candidates else None
+        return self.obvious(entries) if (entries := self.candidates()) else None
+
+    def obvious(self, entries: list[Entry]) -> Entry:
+        """Of several: a whole one, then with the device's default runtime, then the newest."""
+        if len(entries) == 1:
+            return entries[0]
+
+        def merit(entry: Entry) -> tuple[bool, bool, str]:
+            conditions, is_whole = entry.header.conditions, False
+            with suppress(InputError):
+                is_whole = self.store.read(entry.path).kind is not Kind.UNFINISHED
+            is_default = conditions.runtime == DEFAULT_RUNTIME.get(conditions.hardware.kind)
+            return is_whole, is_default, entry.header.created
+
+        best = max(map(merit, entries))
+        first, *tied = (entry for entry in entries if merit(entry) == best)
+        if tied:
+            raise self.ambiguous([first, *tied])
+        self.say(
+            f"Of {len(entries)} tables that fit, this takes {first.header}. "
+            "Options such as --space and --runtime choose another."
+        )
+        return first
 
     def nearest(self) -> Entry | None:
         """A table that fits in all but its resolution, from which the rest may be estimated."""
@@ -149,7 +173,12 @@ class TableQuery:
             return None
         others = replace(self, resolution=None).candidates()
         if len({(entry.header.conditions, entry.header.space) for entry in others}) > 1:
-            raise self.ambiguous(others)
+            like = self.obvious(others).header
+            others = [
+                e
+                for e in others
+                if (e.header.conditions, e.header.space) == (like.conditions, like.space)
+            ]
         by_resolution = {entry.header.resolution: entry for entry in reversed(others)}
         return by_resolution[nearest_resolution(by_resolution, wanted)] if others else None
 
@@ -173,10 +202,10 @@ class TableQuery:
             + _lines(self.store.listing.unreadable)
         )
 
-    def ambiguous(self, candidates: Sequence[Entry]) -> InputError:
+    def ambiguous(self, candidates: Sequence[Entry], place: str = "as --device") -> InputError:
         return InputError(
             f"Several tables of {self.name} fit:{_lines(candidates)}\nChoose one with options "
-            "such as --space, --resolution or --runtime, or give its path as --device."
+            f"such as --space, --resolution or --runtime, or give its path {place}."
         )
 
     def engine(self, conditions: Conditions) -> Engine:

@@ -145,6 +145,6 @@ def _fitting(
     device: str, latency: str, domain: Domain, store: StrPath | None, on_progress: OnProgress
 ) -> list[Callable[[Architecture], bool]]:
     """With the margin and without, since that will have changed by the time of the search."""
-    query = replace(select(device, Options(store=store)).within(domain), follows=True)
+    query = replace(select(device, Options(store=store), on_progress).within(domain), follows=True)
     target = LatencyBudget.prepare(query, milliseconds(latency), True, on_progress)
     return [partial(domain.fits, limits=target.limits(each)) for each in (True, False)]

@@ -23,7 +23,9 @@ def budget_limits(
     for budget in budgets:
         device, is_latency, latency = budget.rpartition("=")
         if is_latency:
-            query = replace(select(device, Options(store=store)).within(domain), follows=True)
+            query = replace(
+                select(device, Options(store=store), on_progress).within(domain), follows=True
+            )
             target = LatencyBudget.prepare(query, milliseconds(latency), True, on_progress)
             limits += target.limits()
             continue

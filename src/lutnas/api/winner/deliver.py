@@ -1,31 +1,31 @@
 """The winner as model files, and as result.json."""
 
 import math
-import re
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple
 
-from lutnas._util.outputs import check_outputs, write_outputs
-from lutnas.api.results import DeviceResult, ModelInput, SearchResult, to_json
+from lutnas.api.results import DeviceResult, SearchResult
 from lutnas.api.trial_fields import trial_fields
 from lutnas.api.winner.budget import LatencyBudget
+from lutnas.api.winner.export import Exported
+from lutnas.api.winner.folder import write_folder
+from lutnas.api.winner.inference import setup_to_run
 from lutnas.api.winner.model_format import ModelFormat
+from lutnas.api.winner.network import Network
 from lutnas.errors import InputError
+from lutnas.images.collection import Images
 from lutnas.profiler.engine import Tools
 from lutnas.profiler.trial import Workload
 from lutnas.progress import OnProgress
-from lutnas.runtimes import RUNTIMES, get_runtime
-from lutnas.runtimes.model import Model
+from lutnas.runtimes import get_runtime
+from lutnas.runtimes.model import Card, Model
+from lutnas.runtimes.quantise import channel_ends
 from lutnas.spaces import Architecture
 
-if TYPE_CHECKING:
-    from lutnas.images.collection import Images
-
-RESULT_FILE = "result.json"
 UNTRAINED = "The weights are untrained: no supernet was given. Train the network before use."
+UNTESTED = "Its accuracy is unknown. Give labelled images as --data to test it."
 INT8_IMAGES = 256
 _PLENTY_BELOW = 0.85
 
@@ -36,22 +36,26 @@ class Learned:
 
     model: Model
     classes: list[str]
-    calibration: "Images"
-    test: "Images"
+    calibration: Images
+    test: Images
     test_kind: str
     source: str  # a digest of the training that made the weights
     white_level: int | None
+    credits: dict[str, str] = field(default_factory=dict)
 
 
-class _File(NamedTuple):
-    name: str | None
-    content: bytes
-    input: ModelInput
-    accuracy: float | None
+class Delivery(NamedTuple):
+    result: SearchResult
+    files: list[Exported]  # one for each target
+    learned: Learned | None
 
-    @property
-    def megabytes(self) -> float | None:
-        return len(self.content) / 1e6 or None
+
+def card_for(arch: Architecture, classes: list[str], source: str) -> Card:
+    from lutnas.images.views import MEAN, STD
+
+    name = f"{arch.donor or arch.space.name}-{arch.resolution}"
+    description = f"Made by lutnas: {arch}. Give it an image's central square. It gives logits."
+    return Card(name, source[:8], description, classes, list(MEAN), list(STD))
 
 
 @dataclass(frozen=True)
@@ -75,9 +79,11 @@ class Winner:
         strategy: str,
         workload: Workload,
         remarks: Sequence[str] = (),
-    ) -> SearchResult:
+    ) -> Delivery:
+        is_kept = folder is not None
+        network = self._network(is_kept)
         files = {
-            each: self._file(each, number, folder is not None, on_progress)
+            each: self._file(network, each, number, is_kept, on_progress)
             for number, each in enumerate(dict.fromkeys(self.formats), start=1)
         }
         if (largest_mb := max(f.megabytes or 0 for f in files.values())) > (
@@ -92,13 +98,13 @@ class Winner:
         if not learned:
             notes.append(UNTRAINED)
         elif not len(learned.test):
-            notes.append("Its accuracy is unknown. Give labelled images as --data to test it.")
-        elif untested := [each.runtime for each, file in files.items() if file.accuracy is None]:
+            notes.append(UNTESTED)
+        elif untested := [each.runtime for each, file in files.items() if not file.scorecard]:
             install = get_runtime(untested[0]).install
             notes.append(f"Its accuracy is unknown, since {untested[0]} cannot run here: {install}")
-        is_tested = learned and any(file.accuracy is not None for file in files.values())
+        is_tested = learned and any(file.scorecard for file in files.values())
         described = [
-            _describe(target, self.arch, files[each])
+            _describe(target, self.arch, files[each], is_kept)
             for target, each in zip(self.targets, self.formats, strict=False)
         ]
         for index, (arch, own_score) in enumerate(self.own_bests):
@@ -115,27 +121,21 @@ class Winner:
             class_count=self.class_count,
             classes=learned.classes if learned else None,
             trained=learned is not None,
-            accuracy=first.accuracy,
             accuracy_images=len(learned.test) if learned and is_tested else None,
             accuracy_on=learned.test_kind if learned and is_tested else None,
             strategy=strategy,
             statistic=workload.statistic,
             fps=workload.fps,
             duration_s=workload.duration_s,
-            file_mb=first.megabytes,
-            model=first.name,
-            input=first.input,
+            **_about(first, is_kept),
             devices=described,
             limiting_device=self._limiting() if self.own_bests else None,
             notes=[*remarks, *notes],
         )
         if folder:
-            contents = {folder / file.name: file.content for file in files.values() if file.name}
-            contents[folder / RESULT_FILE] = f"{to_json(result)}\n".encode()
-            write_outputs(
-                contents, on_progress, learned.source if learned else "", _models_in(folder)
-            )
-        return result
+            models = {file.name: file.content for file in files.values()}
+            write_folder(folder, result, network, models, on_progress)
+        return Delivery(result, [files[each] for each in self.formats], learned)
 
     def _limiting(self) -> str | None:
         """The device with the least of its allowance to spare, unless all have plenty."""
@@ -144,60 +144,45 @@ class Winner:
         }
         return max(used, key=used.__getitem__) if max(used.values()) > _PLENTY_BELOW else None
 
-    def _file(
-        self, format: ModelFormat, number: int, is_kept: bool, on_progress: OnProgress
-    ) -> _File:
-        """Through the writer that the table's models and the finalists went through."""
-        runtime, input = get_runtime(format.runtime), format.input(self.arch.resolution)
-        name = f"model{f'-{number}' * (number > 1)}{runtime.suffix}" if is_kept else None
+    def _network(self, is_kept: bool) -> Network:
         if not (learned := self.learned):
-            model = Model.untrained(
-                self.arch.graph(self.class_count), format.precision, format.batch
+            return Network(
+                self.arch, Model.untrained(self.arch.graph(self.class_count)), None, "", {}
             )
-            is_wanted = is_kept or self.most_mb or any(target.setup for target in self.targets)
-            return _File(name, runtime.write(model) if is_wanted else b"", input, None)
 
-        from lutnas.api.winner.accuracy import file_accuracy, setup_to_run
-        from lutnas.images.views import MEAN, STD, plain
+        from lutnas.images.views import plain
 
-        model = replace(learned.model, precision=format.precision, batch=format.batch)
-        if format.precision == "int8":
-            images = learned.calibration[:INT8_IMAGES].pixels()
-            model = replace(model, samples=plain(images, side=self.arch.resolution).numpy())
-        content = runtime.write(model)
+        model = replace(learned.model, card=card_for(self.arch, learned.classes, learned.source))
+        if is_kept or any(each.precision == "int8" for each in self.formats):
+            samples = plain(learned.calibration[:INT8_IMAGES].pixels(), side=self.arch.resolution)
+            model = replace(model, ranges=channel_ends(replace(model, samples=samples.numpy())))
+        return Network(self.arch, model, learned.white_level, learned.source, learned.credits)
+
+    def _file(
+        self,
+        network: Network,
+        format: ModelFormat,
+        number: int,
+        is_kept: bool,
+        on_progress: OnProgress,
+    ) -> Exported:
+        learned = self.learned
+        is_wanted = is_kept or learned or self.most_mb or any(t.setup for t in self.targets)
+        file = Exported.of(network, format, number, bool(is_wanted))
         own = self.targets[self.formats.index(format)].setup if self.targets else None
-        setup = setup_to_run(format, own, self.tools) if len(learned.test) else None
-        accuracy = (
-            file_accuracy(content, setup, learned.test, self.arch.resolution, on_progress)
-            if setup
-            else None
-        )
-        input = replace(
-            input,
-            resize="center-crop",
-            mean=list(MEAN),
-            std=list(STD),
-            white_level=learned.white_level,
-        )
-        return _File(name, content, input, accuracy)
+        if learned and len(learned.test) and (setup := setup_to_run(format, own, self.tools)):
+            return file.tested(learned.test, setup, on_progress)
+        return file
 
 
-def check_folder(folder: Path) -> None:
-    models = (folder / f"model{runtime.suffix}" for runtime in RUNTIMES.values())
-    check_outputs(folder / RESULT_FILE, *filter(Path.exists, models))
+def _about(file: Exported, is_kept: bool) -> dict[str, Any]:
+    name = file.name if is_kept else None
+    return {"model": name, "input": file.input, "file_mb": file.megabytes, **file.accuracy_fields}
 
 
-def _models_in(folder: Path) -> list[Path]:
-    """Those of the result that is there now."""
-    with suppress(OSError):
-        names = re.findall(
-            rb'"model": "(model[-0-9]*\.[a-z]+)"', (folder / RESULT_FILE).read_bytes()
-        )
-        return [folder / name.decode() for name in names]
-    return []
-
-
-def _describe(target: LatencyBudget, winner: Architecture, file: _File) -> DeviceResult:
+def _describe(
+    target: LatencyBudget, winner: Architecture, file: Exported, is_kept: bool
+) -> DeviceResult:
     conditions = target.predictor.table.header.conditions
     predicted_ms = target.predictor.latency_ms(winner)
     low_ms, high_ms = target.predictor.interval(predicted_ms)
@@ -217,8 +202,5 @@ def _describe(target: LatencyBudget, winner: Architecture, file: _File) -> Devic
         **timed,
         margin=None if margin is None else 100 * margin,
         margin_reason=None if margin is None else target.margin.reason,
-        file_mb=file.megabytes,
-        accuracy=file.accuracy,
-        model=file.name,
-        input=file.input,
+        **_about(file, is_kept),
     )

@@ -1,11 +1,13 @@
 """Budgets on the model file's size, and on the memory that running it takes."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from lutnas.api.winner.budget import LatencyBudget
+from lutnas.api.winner.deliver import card_for
 from lutnas.api.winner.model_format import ModelFormat
 from lutnas.errors import InputError, LutnasError
+from lutnas.nas.matchnas.run import Run
 from lutnas.runtimes import get_runtime
 from lutnas.runtimes.model import Model
 from lutnas.spaces import Architecture, Block, Domain, Limit, PerBlock
@@ -68,10 +70,13 @@ class FootprintBudget:
         return self.most_mb / (1 + self.margin * with_margin)
 
 
-def size_budget(most_mb: float, format: ModelFormat, domain: Domain) -> FootprintBudget:
+def size_budget(
+    most_mb: float, format: ModelFormat, domain: Domain, run: Run | None
+) -> FootprintBudget:
     def file_mb(arch: Architecture) -> float:
         model = Model.untrained(arch.graph(domain.classes), format.precision, format.batch)
-        return len(get_runtime(format.runtime).write(model)) / 1e6
+        card = card_for(arch, run.classes, run.digest) if run else None
+        return len(get_runtime(format.runtime).write(replace(model, card=card))) / 1e6
 
     what = f"the {format.runtime} file"
     return FootprintBudget(what, most_mb, _SIZE_MARGIN, domain, _weights, file_mb)

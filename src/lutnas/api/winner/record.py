@@ -1,38 +1,65 @@
 """Keeping what a search considered, once its result is written."""
 
+import hashlib
+import io
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from lutnas.api.results import SearchResult
+import numpy as np
+from PIL import Image
+
+from lutnas._util import home
+from lutnas.api.scorecard import Scorecard
 from lutnas.api.winner.budget import LatencyBudget
+from lutnas.api.winner.deliver import Delivery, Learned
 from lutnas.errors import RunError
 from lutnas.lut_data.records import now
-from lutnas.lut_data.searches import Candidate, Search, relative_to_store, write_searches
+from lutnas.lut_data.searches import (
+    Candidate,
+    Mistake,
+    Search,
+    Tested,
+    WholeDonor,
+    relative_to_store,
+    write_searches,
+)
 from lutnas.lut_data.store import Store
 from lutnas.nas.search.scores import Score
 from lutnas.progress import OnProgress, Progress
 from lutnas.spaces import Architecture
 
+if TYPE_CHECKING:
+    from lutnas.nas.matchnas.trained import Trained
+
+_MISTAKES, _THUMBNAIL = 12, 128
+
 
 def record_search(
     store: Store,
     out: Path,
-    run: Path | None,
-    result: SearchResult,
+    trained: "Trained | None",
+    delivery: Delivery,
     targets: Sequence[LatencyBudget],
     score: Score,
     on_progress: OnProgress,
     other_limits: Sequence[str] = (),
 ) -> None:
     is_shared = sum(target.budget_ms is not None for target in targets) > 1
-    searches, created = [], now()
-    for target, device in zip(targets, result.devices, strict=True):
+    searches, created, (result, files, learned) = [], now(), delivery
+    whole = _whole_donor(trained, delivery) if trained and trained.run.plan and targets else None
+    for target, device, file in zip(targets, result.devices, files, strict=False):
+        donor = None
+        if whole:
+            arch, accuracy = whole
+            name = f"{arch.donor} at {arch.resolution} px"
+            donor = WholeDonor(str(arch), name, target.predictor.latency_ms(arch), accuracy)
         candidates = {str(a): _candidate(a, value, target) for a, value in score.known.items()}
         searches.append(
             Search(
                 out=out.as_posix(),
                 created=created,
-                run=relative_to_store(run, store) if run else None,
+                run=relative_to_store(trained.run.folder, store) if trained else None,
                 table=target.predictor.table.header,
                 resolution=target.domain.resolution,
                 classes=target.domain.classes,
@@ -47,12 +74,43 @@ def record_search(
                 held_ms=device.held_ms,
                 workload=str(target.workload),
                 timeline=[(each.at_s, each.p50_ms, each.slowest_ms) for each in device.timeline],
+                tested=_tested(file.scorecard, learned) if file.scorecard and learned else None,
+                donor=donor,
             )
         )
     try:
         write_searches(store, out, searches)
     except RunError as error:  # a shared store may be read-only, and the result is safe
         on_progress(Progress(f"The report will not show this search. {error}"))
+
+
+def _whole_donor(trained: "Trained", delivery: Delivery) -> tuple[Architecture, float | None]:
+    """The winner uncut, and unless that is the winner, its accuracy on the same images."""
+    from lutnas.nas.supernet.subnets import accuracy
+
+    space, learned = trained.run.donor_space, delivery.learned
+    winner = Architecture.parse(delivery.result.arch, space)
+    whole = space.chain(winner.donor, winner.resolution, delivery.result.class_count).whole
+    if whole == winner or not (learned and len(learned.test)):
+        return whole, None
+    return whole, accuracy(trained.supernet, whole, trained.calibration, learned.test)
+
+
+def _tested(card: Scorecard, learned: Learned) -> Tested:
+    mistakes = []
+    for row, probability in card.surest_mistakes(_MISTAKES):
+        image = Image.fromarray(learned.test[row : row + 1].pixels()[0])
+        image.thumbnail((_THUMBNAIL, _THUMBNAIL))
+        image.save(file := io.BytesIO(), "JPEG", quality=85)
+        # In the user's own cache, since the folder of tables may be shared.
+        name = f"{hashlib.sha256(file.getvalue()).hexdigest()[:24]}.jpg"
+        home.cached("mistakes", name, file.getvalue)
+        mistakes.append(Mistake(int(card.labels[row]), int(card.guesses[row]), probability, name))
+    counts = card.confusion
+    cells = [
+        (truth, guess, int(counts[truth, guess])) for truth, guess in np.argwhere(counts).tolist()
+    ]
+    return Tested(learned.classes, cells, mistakes)
 
 
 def _candidate(arch: Architecture, score: float, target: LatencyBudget) -> Candidate:

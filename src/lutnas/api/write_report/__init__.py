@@ -16,6 +16,7 @@ from lutnas.api.results import Report
 from lutnas.api.tables.collect import Source, gather, no_table
 from lutnas.api.tables.query import TableQuery
 from lutnas.api.write_report import sections
+from lutnas.api.write_report.verdict import mistakes_section, verdict
 from lutnas.errors import InputError
 from lutnas.lut_data.records import Header
 from lutnas.lut_data.searches import Search
@@ -41,6 +42,7 @@ def write_report(
     arch: str | None = None,
     plots: StrPath | None = None,
     format: Literal["png", "svg"] = "png",
+    photos: bool = True,
     on_progress: OnProgress = ignore,
     **options: Unpack[Options],
 ) -> Report:
@@ -48,6 +50,7 @@ def write_report(
 
     It also shows the searches that used them, and the runs of those or of `supernet`. `arch` is
     the network to break down by block. With `plots`, each plot is also a file in that folder.
+    With `photos`, it holds thumbnails of the newest winner's worst mistakes.
     """
     check_choice("format", format, ["png", "svg"])
     if Path(out).suffix.lower() not in (".html", ".htm"):
@@ -55,7 +58,7 @@ def write_report(
             f"The report is a web page, so end {out} in .html. For pictures, add --plots."
         )
     check_outputs(out, plots and Path(plots, f"plot.{format}"))
-    query = TableQuery.of("", options)
+    query = TableQuery.of("", options, on_progress)
     query = query.narrowed_to(Family.of(arch)) if arch else query
     devices: list[StrPath] = listed(device)
     usable, notes = gather(devices, all_tables, query, lambda each: (each, each.predictor))
@@ -64,8 +67,12 @@ def write_report(
         raise no_table(query, notes)
     labelled = _labelled(sources)
     predictors = {label: source.predictor for label, source in labelled.items()}
+    searches = _newest_searches(labelled, notes)
+    newest = [(label, search) for label, search, _ in searches[0]] if searches else []
+    tested = next((search.tested for _, search in newest if search.tested), None)
     writers: list[Writer] = [
-        *_of_searches(labelled, notes),
+        *([partial(mistakes_section, tested, photos)] if tested else []),
+        *(partial(sections.search_section, parts) for parts in searches),
         *_of_comparisons(predictors),
         *(
             partial(
@@ -90,7 +97,8 @@ def write_report(
             raise InputError("\n".join(["There is nothing to report.", *notes]))
         pictures = _pictures(written, Path(plots), format) if plots else {}
         unplaced = [note.replace(f"{query.store.folder}{os.sep}", "") for note in notes]
-        write_outputs({Path(out): page(written, unplaced), **pictures}, on_progress)
+        html = page(written, unplaced, verdict(newest) if newest else None)
+        write_outputs({Path(out): html, **pictures}, on_progress)
     tables = [str(source.table.header) for source in sources]
     return Report(path=Path(out), plots=list(pictures), tables=tables, notes=notes)
 
@@ -120,7 +128,9 @@ def _labelled(sources: Sequence[Source]) -> dict[str, Source]:
     return labelled
 
 
-def _of_searches(labelled: dict[str, Source], notes: list[str]) -> list[Writer]:
+def _newest_searches(
+    labelled: dict[str, Source], notes: list[str]
+) -> list[list[tuple[str, Search, Table]]]:
     by_folder: dict[tuple[str, str], list[tuple[str, Search, Table]]] = defaultdict(list)
     for label, source in labelled.items():
         for search in source.searches:
@@ -128,7 +138,7 @@ def _of_searches(labelled: dict[str, Source], notes: list[str]) -> list[Writer]:
     if len(by_folder) > MOST_SEARCHES:
         notes.append(f"Only the newest {MOST_SEARCHES} of {len(by_folder)} searches are shown.")
     newest = sorted(by_folder, reverse=True)[:MOST_SEARCHES]
-    return [partial(sections.search_section, by_folder[key]) for key in newest]
+    return [by_folder[key] for key in newest]
 
 
 def _of_comparisons(predictors: dict[str, TablePredictor]) -> list[Writer]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from lutnas._util.units import duration, latency, percentage
+from lutnas._util.units import duration, latency, percentage, with_interval
 from lutnas.api.tables.assess import assess
 from lutnas.lut_data.searches import Search
 from lutnas.lut_data.table import Table
@@ -78,7 +78,9 @@ def search_section(parts: Sequence[tuple[str, Search, Table]]) -> Section:
         )
         if search.accuracy is not None:
             whose = f" for {label}" * (len({each.accuracy for _, each, _ in parts}) > 1)
-            facts[f"Accuracy{whose} on {search.accuracy_on} images"] = percentage(search.accuracy)
+            facts[f"Accuracy{whose} on {search.accuracy_on} images"] = with_interval(
+                search.accuracy, search.tested.images if search.tested else None
+            )
         predictor = TablePredictor(table, search.classes, resolution=search.resolution)
         arch = Architecture.parse(winner.arch, predictor.space)
         if is_outdated := abs(predictor.latency_ms(arch) / winner.predicted_ms - 1) > _UNCHANGED:

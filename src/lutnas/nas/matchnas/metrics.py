@@ -6,6 +6,7 @@ from lutnas.images.split import Data
 from lutnas.nas.matchnas.run import METRICS_VERSION, Run
 from lutnas.nas.matchnas.settings import Settings
 from lutnas.nas.matchnas.state import State
+from lutnas.nas.matchnas.trained import Trained
 from lutnas.nas.supernet.subnets import accuracy
 from lutnas.spaces import Architecture
 
@@ -21,9 +22,11 @@ def is_due(settings: Settings, done: int) -> bool:
 def row(run: Run, data: Data, state: State, recent: list[float]) -> dict[str, object]:
     loss, mask_rate, count = recent
     landmarks = list(run.landmarks.values())
+    calibration = data.pool[: _QUICK_CALIBRATION // (8 if run.plan else 1)]
+    if state.step == run.settings.total_steps:  # as the summary will have it
+        calibration = Trained.of(run, state.supernet).calibration
 
     def validated(arch: Architecture) -> float | None:
-        calibration = data.pool[: _QUICK_CALIBRATION // (8 if run.plan else 1)]
         has_images = len(data.validation) > 0
         return accuracy(state.supernet, arch, calibration, data.validation) if has_images else None
 

@@ -122,6 +122,15 @@ class Run:
             archs = [smallest, space.medium(resolution), Architecture.largest(space, resolution)]
         return dict(zip(("smallest", "medium", "largest"), archs, strict=True))
 
+    def credits(self, arch: Architecture) -> dict[str, str]:
+        """The pretrained networks behind that subnet. Of a path, only the end."""
+        pupils = self.plan.pupils if self.plan else ()
+        donor = next(
+            (each.source for each in pupils if each.donor == arch.donor), self.started_from
+        )
+        sources = {"donor": donor, "teacher": self.settings.teacher}
+        return {role: "/".join(Path(each).parts[-2:]) for role, each in sources.items() if each}
+
     def read_metrics(self) -> dict[str, list[float | None]]:
         """The numbers in metrics.csv, by column."""
         if not self.metrics.exists():

@@ -35,17 +35,19 @@ class Trained:
                 f"{run.folder} has made {state.step} of its {run.settings.total_steps} steps. "
                 "Run the same `lutnas train` command again to finish it."
             )
+        return cls.of(run, state.supernet)
+
+    @classmethod
+    def of(cls, run: Run, supernet: Supernet) -> "Trained":
         if run.plan:
             kept = Kept.read(run.samples)
-            return cls(
-                run, state.supernet, kept.studied[:_CALIBRATION_PHOTOS], kept.validation, kept
-            )
+            return cls(run, supernet, kept.studied[:_CALIBRATION_PHOTOS], kept.validation, kept)
         with checkpoints.opened(run.samples) as (groups, _):
             calibration, validation = (
                 Images.of(groups[kind]["pixels"].numpy(), groups[kind]["labels"].numpy())
                 for kind in ("calibration", "validation")
             )
-        return cls(run, state.supernet, calibration, validation)
+        return cls(run, supernet, calibration, validation)
 
 
 def keep_samples(run: Run, data: Data) -> None:

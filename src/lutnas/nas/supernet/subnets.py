@@ -10,7 +10,7 @@ from lutnas.images.views import plain
 from lutnas.nas.supernet.network import NORM_EPSILON, Supernet
 from lutnas.runtimes.model import Model
 from lutnas.runtimes.pytorch.module import to_module
-from lutnas.runtimes.weights import Parameters
+from lutnas.runtimes.weights import Array, Parameters
 from lutnas.spaces import Architecture
 
 _NEGLIGIBLE = 1e-15  # smaller weights breed denormals, which would slow the shipped file
@@ -38,14 +38,19 @@ def extract(supernet: Supernet, arch: Architecture, calibration: Images) -> Mode
 
 
 @torch.no_grad()
+def extracted_logits(
+    supernet: Supernet, arch: Architecture, calibration: Images, test: Images
+) -> Array:
+    module = to_module(extract(supernet, arch, calibration)).to(supernet.device)
+    batches = test.batches(batch_size(arch.resolution))
+    parts = [module(plain(batch.pixels(), supernet.device, arch.resolution)) for batch in batches]
+    return torch.cat(parts).cpu().numpy()
+
+
 def accuracy(supernet: Supernet, arch: Architecture, calibration: Images, test: Images) -> float:
     """In percent, of the extracted subnet."""
-    module = to_module(extract(supernet, arch, calibration)).to(supernet.device)
-    right = 0
-    for batch in test.batches(batch_size(arch.resolution)):
-        guesses = module(plain(batch.pixels(), supernet.device, arch.resolution)).argmax(1)
-        right += int((guesses.cpu().numpy() == batch.labels).sum())
-    return 100 * right / len(test)
+    guesses = extracted_logits(supernet, arch, calibration, test).argmax(1)
+    return 100 * int((guesses == test.labels).sum()) / len(test)
 
 
 @torch.no_grad()

@@ -3,6 +3,7 @@
 import numpy as np
 
 from lutnas.runtimes.equalise import has_own_gate
+from lutnas.runtimes.litert import metadata
 from lutnas.runtimes.litert.flatbuffer import Code, Fields, File, Quantisation
 from lutnas.runtimes.model import Model
 from lutnas.runtimes.quantise import Calibrated, Grid, before_activation, calibrated, quantise
@@ -40,7 +41,10 @@ class _Writer:
         if self.int8:
             floats = file.tensor("output", self.dimensions_of(graph.output), "float32")
             result = file.operator(Code.DEQUANTIZE, [result], floats)
-        return file.finish(source, result)
+        if not (card := self.model.card):
+            return file.finish(source, result, {})
+        described = file.finish(source, result, {metadata.NAME: metadata.metadata(card)})
+        return metadata.with_labels(described, card)
 
     def operation(self, node: Node, inputs: list[int]) -> int:
         match node.op:

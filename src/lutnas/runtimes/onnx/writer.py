@@ -1,5 +1,6 @@
 """A graph as an ONNX file. Input and output are float32 at every precision."""
 
+import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -121,6 +122,9 @@ class _Writer:
         self.graph.output.append(describe(OUTPUT, TensorProto.FLOAT, self.model.output_shape))
         envelope = ModelProto(ir_version=IR_VERSION, producer_name="lutnas")
         envelope.opset_import.add(version=OPSET)
+        for key, value in vars(self.model.card).items() if self.model.card else ():
+            text = value if isinstance(value, str) else json.dumps(value)
+            envelope.metadata_props.add(key=key, value=text)
         graph = [self.graph.SerializeToString(), *self.constants]
         start = _field_start(ModelProto.GRAPH_FIELD_NUMBER, sum(map(len, graph)))
         return b"".join([envelope.SerializeToString(), start, *graph])

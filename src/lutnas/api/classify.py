@@ -1,0 +1,98 @@
+"""Labelling images with a winner's exported file."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+from lutnas._util.csv_rows import to_csv
+from lutnas._util.outputs import check_outputs, write_outputs
+from lutnas._util.units import check_range
+from lutnas.api.options import StrPath, listed
+from lutnas.api.results import Classification, Guess
+from lutnas.api.scorecard import softmax
+from lutnas.api.winner.folder import WinnerFolder
+from lutnas.api.winner.inference import running
+from lutnas.errors import InputError
+from lutnas.images.catalogue import Item, Pixels
+from lutnas.images.decode import UnreadableError, decode
+from lutnas.images.trees import open_tree, read_file
+from lutnas.progress import OnProgress, Progress, ignore
+from lutnas.runtimes.weights import Array
+
+_ARCHIVES = (".zip", ".tar", ".tgz", ".gz")
+_CHUNK = 64  # decoded ahead of the network
+
+
+def classify(
+    winner: StrPath,
+    paths: StrPath | Iterable[StrPath],
+    *,
+    top: int = 3,
+    csv: StrPath | None = None,
+    on_progress: OnProgress = ignore,
+) -> list[Classification]:
+    """Images, folders or archives, in the order given. An unreadable file gets an `error`.
+
+    `winner` is a search's folder, or one of its model files.
+    """
+    check_range("top", top, 1, 100_000)
+    check_outputs(csv)
+    folder = WinnerFolder.read(Path(winner))
+    classes, (name, input) = folder.classes, next(iter(folder.models.items()))
+    given: list[StrPath] = listed(paths)
+    items, results = [item for path in given for item in _items(Path(path))], []
+
+    def read(item: Item) -> Pixels | str:
+        try:
+            return decode(item, input.resolution, input.white_level).pixels
+        except UnreadableError as error:
+            return str(error)
+
+    with (
+        running(folder.path / name, input, folder.setup(name), on_progress) as logits,
+        ThreadPoolExecutor(2) as pool,
+    ):
+        for start in range(0, len(items), _CHUNK):
+            on_progress(Progress("Classifying", start / len(items)))
+            chunk = items[start : start + _CHUNK]
+            for item, image in zip(chunk, pool.map(read, chunk), strict=True):
+                if isinstance(image, str):
+                    on_progress(Progress(f"Skipped {item.name!r}: {image}."))
+                    results.append(Classification(file=item.name, error=image))
+                else:
+                    results.append(_labelled(item.name, logits(image[None])[0], classes, top))
+    if all(each.error for each in results):
+        raise InputError("There is no readable image among those. Check the paths.")
+    if csv:
+        write_outputs({Path(csv): as_csv(results).encode(errors="backslashreplace")}, on_progress)
+    return results
+
+
+def as_csv(results: Sequence[Classification]) -> str:
+    ranks, rows = max(len(each.top) for each in results), []
+    for each in results:
+        row: dict[str, object] = {"file": each.file}
+        for rank in range(ranks):
+            guess, end = each.top[rank] if each.top else None, f"_{rank + 1}" * (rank > 0)
+            row[f"label{end}"] = guess and guess.label
+            row[f"probability{end}"] = guess and guess.probability
+        rows.append(row | {"error": each.error, "format_version": 1})
+    return to_csv(rows)
+
+
+def _items(path: Path) -> Iterator[Item]:
+    if path.is_dir() or (path.is_file() and path.suffix.lower() in _ARCHIVES):
+        for name, read in open_tree(path).items():
+            yield Item(os.fspath(path / name), read, None)
+    else:
+        yield Item(os.fspath(path), lambda: read_file(path), None)
+
+
+def _labelled(file: str, logits: Array, classes: Sequence[str], top: int) -> Classification:
+    chances = softmax(logits)
+    best = np.argsort(-logits, kind="stable")[:top]
+    guesses = [Guess(label=classes[n], probability=round(float(chances[n]), 6)) for n in best]
+    return Classification(file=file, **vars(guesses[0]), top=guesses)

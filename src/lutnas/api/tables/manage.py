@@ -1,0 +1,80 @@
+"""Listing, renaming and removing stored tables."""
+
+import json
+from contextlib import suppress
+from dataclasses import replace
+from itertools import count
+
+from lutnas._util.files import write_whole
+from lutnas.api.list_devices import stored_table
+from lutnas.api.options import Options
+from lutnas.api.results import StoredTable
+from lutnas.api.tables.assess import assess
+from lutnas.api.tables.query import TableQuery, check_table_name
+from lutnas.errors import InputError
+from lutnas.lut_data.history import history_path
+from lutnas.lut_data.searches import rename_table_in_searches
+from lutnas.lut_data.store import Entry, Store
+from lutnas.lut_data.table import Kind, Table
+from lutnas.predictors.held_out import held_out
+from lutnas.progress import OnProgress, Progress
+
+
+def list_tables(options: Options, on_progress: OnProgress) -> list[StoredTable]:
+    query = TableQuery.of("", options)
+    entries, unreadable = Store(query.store.folder).listing
+    for complaint in unreadable:
+        on_progress(Progress(complaint))
+    return [_described(entry, on_progress) for entry in entries if query.fits(entry.header)]
+
+
+def rename_table(old: str, new: str, options: Options, on_progress: OnProgress) -> None:
+    """Its history and its searches follow it."""
+    check_table_name(new)
+    store, (path, header) = _the_one(old, options)
+    renamed = replace(header, name=new)
+    if any(entry.header.identity == renamed.identity for entry in store.listing.entries):
+        raise InputError(f"There is already a table {renamed}. Remove it, or take another name.")
+    with store.writing(header.conditions.hardware):
+        history = history_path(Table.read(path))
+        first, newline, rest = path.read_bytes().partition(b"\n")
+        first = json.dumps(json.loads(first) | {"name": new}, separators=(",", ":")).encode()
+        write_whole({(target := store.path_for(renamed)): first + newline + rest})
+        with suppress(FileNotFoundError):
+            history.replace(history_path(Table.read(target)))
+        rename_table_in_searches(store, header, new)
+        path.unlink()
+    on_progress(Progress(f"{header} is now {new}."))
+
+
+def remove_table(name: str, options: Options, on_progress: OnProgress) -> None:
+    store, (path, header) = _the_one(name, options)
+    with store.writing(header.conditions.hardware):
+        (aside := store.folder / "removed").mkdir(exist_ok=True)
+        names = (aside / f"{path.stem}{f'-{n}' * (n > 1)}{path.suffix}" for n in count(1))
+        path.rename(kept := next(each for each in names if not each.exists()))
+    on_progress(Progress(f"The table is now {kept}. To restore it, move it to {store.folder}."))
+
+
+def _the_one(name: str, options: Options) -> tuple[Store, Entry]:
+    """Never the obvious one of several, since the user may mean another."""
+    query = TableQuery.of(name, options)
+    entries = [entry for entry in query.named if query.fits(entry.header)]
+    if len(entries) > 1:
+        raise query.ambiguous(entries, "as its name")
+    if not entries:
+        raise InputError(f"No table called {name!r} fits. `lutnas tables` lists them.")
+    if entries[0].path.parent.resolve() != query.store.folder.resolve():
+        raise InputError(f"That table is bundled, or outside {query.store.folder}, so it stays.")
+    return query.store, entries[0]
+
+
+def _described(entry: Entry, on_progress: OnProgress) -> StoredTable:
+    try:
+        table, mape = Table.read(entry.path), None
+        if table.kind is not Kind.UNFINISHED and (test := held_out(table)).networks:
+            mape = assess(test, table.summary, table.retest_errors, drift=0.0).mape
+        return replace(stored_table(entry), kind=str(table.kind), mape=mape)
+    except InputError as error:
+        on_progress(Progress(str(error)))
+        return replace(stored_table(entry), kind="damaged")

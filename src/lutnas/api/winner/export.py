@@ -1,0 +1,60 @@
+"""A network as one model file, and how that file does on labelled images."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from lutnas.api.results import ModelInput
+from lutnas.api.scorecard import Scorecard
+from lutnas.api.winner.inference import score_file
+from lutnas.api.winner.model_format import ModelFormat
+from lutnas.api.winner.network import Network
+from lutnas.images.collection import Images
+from lutnas.profiler.bench import Setup
+from lutnas.progress import OnProgress
+from lutnas.runtimes import get_runtime
+
+
+@dataclass(frozen=True)
+class Exported:
+    name: str
+    content: bytes  # empty where nobody wants it
+    input: ModelInput
+    scorecard: Scorecard | None = None
+
+    @classmethod
+    def of(
+        cls, network: Network, format: ModelFormat, number: int = 1, is_wanted: bool = True
+    ) -> "Exported":
+        """Through the writer that the table's models and the finalists went through."""
+        runtime, input = get_runtime(format.runtime), format.input(network.arch.resolution)
+        if card := network.model.card:
+            input = replace(input, resize="center-crop", white_level=network.white_level)
+            input = replace(input, mean=card.mean, std=card.std)
+        model = replace(network.model, precision=format.precision, batch=format.batch)
+        name = f"model{f'-{number}' * (number > 1)}{runtime.suffix}"
+        return cls(name, runtime.write(model) if is_wanted else b"", input)
+
+    @property
+    def megabytes(self) -> float | None:
+        return len(self.content) / 1e6 or None
+
+    @property
+    def accuracy_fields(self) -> dict[str, Any]:
+        """Of a `SearchResult` or a `DeviceResult`."""
+        card = self.scorecard
+        figures = (card.accuracy, *card.interval) if card else (None,) * 3
+        return dict(zip(("accuracy", "accuracy_low", "accuracy_high"), figures, strict=True))
+
+    def tested(self, images: Images, setup: Setup, on_progress: OnProgress) -> "Exported":
+        with self.on_disk() as file:
+            return replace(self, scorecard=score_file(file, self.input, setup, images, on_progress))
+
+    @contextmanager
+    def on_disk(self) -> Iterator[Path]:
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:  # Windows is late
+            (file := Path(folder, self.name)).write_bytes(self.content)
+            yield file

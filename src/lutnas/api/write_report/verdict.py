@@ -1,0 +1,74 @@
+"""The top of the report: should the newest winner ship, and what does it get wrong?"""
+
+from base64 import b64encode
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from lutnas._util.home import cache_folder
+from lutnas._util.units import latency, with_interval
+from lutnas.lut_data.searches import Search, Tested
+from lutnas.report.confusion import confusion_matrix
+from lutnas.report.page import Line, Photo, Section, Verdict
+
+_FEW_IMAGES = 100
+
+
+def verdict(parts: Sequence[tuple[str, Search]]) -> Verdict:
+    """One search, on each of its devices, by their labels."""
+    first, lines = parts[0][1], [_latency(label, search) for label, search in parts]
+    doubts = [f"it is not shown to meet its budget {each.what}" for each in lines if each.is_amiss]
+    is_alike = len({search.accuracy for _, search in parts}) == 1
+    for label, search in parts[: 1 if is_alike else None]:
+        if search.accuracy is not None:
+            images = search.tested.images if search.tested else None
+            count = f"{images:,} " if images else ""
+            lines.append(
+                Line(
+                    "accuracy" + f" for {label}" * (not is_alike),
+                    with_interval(search.accuracy, images),
+                    f"on {count}{search.accuracy_on} images",
+                )
+            )
+    if first.accuracy is None:
+        doubts.append("its weights are untrained or untested")
+    elif first.accuracy_on != "test" or (first.tested and first.tested.images < _FEW_IMAGES):
+        doubts.append("its accuracy needs more test images, as --data")
+    out = Path(first.out)
+    answer = f"Not yet: {', and '.join(doubts)}." if doubts else "Yes, if that accuracy serves."
+    return Verdict(out.name if out.is_absolute() else first.out, answer, [*lines, *_donor(parts)])
+
+
+def mistakes_section(tested: Tested, with_photos: bool) -> Section:
+    photos = []
+    for each in tested.mistakes if with_photos else ():
+        with suppress(OSError):  # they are cached only on the computer that searched
+            data = (cache_folder("mistakes") / Path(each.photo).name).read_bytes()
+            truth, guess = tested.classes[each.truth], tested.classes[each.guess]
+            caption = f"{truth}, taken for {guess} ({each.probability:.0%})"
+            photos.append(Photo(f"data:image/jpeg;base64,{b64encode(data).decode()}", caption))
+    subtitle = f"The exported file on {tested.images:,} labelled images."
+    subtitle += " The photos are its surest mistakes." * bool(photos)
+    return Section("Searches", "Its mistakes", subtitle, [confusion_matrix(tested)], photos=photos)
+
+
+def _latency(label: str, search: Search) -> Line:
+    measured_ms, budget_ms = search.held_ms or search.winner.measured_ms, search.budget_ms
+    figure = latency(measured_ms or search.winner.predicted_ms)
+    figure += f" of {budget_ms:g} ms" if budget_ms else ""
+    how = f"measured, as {search.workload or 'the median'}" if measured_ms else "only predicted"
+    is_amiss = bool(budget_ms and not (measured_ms and measured_ms <= budget_ms))
+    return Line(f"on {label}", figure, how, is_amiss)
+
+
+def _donor(parts: Sequence[tuple[str, Search]]) -> Iterator[Line]:
+    first = parts[0][1]
+    if not (donor := first.donor):
+        return
+    if donor.accuracy is None or not first.tested:
+        is_winner = donor.arch == first.winner.arch
+        yield Line("the whole donor", donor.name, "is the winner" if is_winner else "was cut")
+        return
+    times = (f"{latency(s.donor.predicted_ms)} on {label}" for label, s in parts if s.donor)
+    figure = with_interval(donor.accuracy, first.tested.images)
+    yield Line("the whole donor", figure, f"{donor.name}, predicted at {', '.join(times)}")

@@ -1,0 +1,61 @@
+"""Commands that use a winner."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument
+
+import lutnas
+from lutnas._util.files import safe_name
+from lutnas._util.outputs import descriptor_of
+from lutnas.cli import summaries
+from lutnas.cli.command import Outcome
+from lutnas.cli.options import Text, device_option, option
+from lutnas.errors import InputError
+from lutnas.progress import OnProgress
+
+_Winner = Annotated[str, Argument(help="The folder that search wrote, or a model file in it.")]
+
+
+def classify(
+    on_progress: OnProgress,
+    winner: _Winner,
+    paths: Annotated[list[str], Argument(help="Images, folders or archives.")],
+    top: Annotated[int, option("N", "How many classes to give.")] = 3,
+    csv: Annotated[Text, option("FILE", "Write the labels there; - is standard output.")] = None,
+) -> Outcome:
+    """Label images with a winner's exported file.
+
+    lutnas classify best/ photo.jpg
+    """
+    from lutnas.api.classify import as_csv
+
+    is_piped = bool(csv) and (csv == "-" or descriptor_of(Path(csv or "")) == 1)
+    file = None if is_piped else csv
+    found = lutnas.classify(winner, paths, top=top, csv=file, on_progress=on_progress)
+    if is_piped:
+        return Outcome(found, lambda: as_csv(found), "utf-8")
+    wrote = f"Wrote {len(found):,} rows to {file}."
+    return Outcome(found, lambda: wrote if file else summaries.classifications(found))
+
+
+def convert(
+    on_progress: OnProgress,
+    winner: _Winner,
+    out: Annotated[Text, option("DIR", "Default: WINNER-RUNTIME, beside the winner.")] = None,
+    device: Annotated[Text, device_option("Time the new file on this one.")] = None,
+    data: Annotated[Text, option("PATH", "Labelled images to test the new file on.")] = None,
+    **options: Any,
+) -> Outcome:
+    """Write a winner for another runtime or precision.
+
+    lutnas convert best/ --runtime litert --precision int8 --device s23
+    """
+    if not (words := [*filter(None, [options["runtime"], options["precision"]])]):
+        raise InputError("Say what to convert to, with --runtime and perhaps --precision.")
+    source = Path(winner).parent if Path(winner).is_file() else Path(winner)
+    source = source.resolve() if source.name in ("", "..") else source
+    folder = Path(out or f"{source}-{safe_name('-'.join(words))}")
+    options |= {"device": device, "data": data, "on_progress": on_progress}
+    result = lutnas.convert(winner, out=folder, **options)
+    return Outcome(result, lambda: summaries.search(result, folder))
