@@ -139,6 +139,12 @@ def test_for_int8_every_layer_is_tuned_on_rounded_maps(run, given, monkeypatch):
     assert lutnas.search(macs="3M", runtime="litert", precision="int8", **options).accuracy > 80
 
 
+def test_the_report_and_the_readme_name_the_donor(run, space, given):
+    lutnas.search("standin", "1s", supernet=run[0].run, finetune=False, out="best")
+    assert "the whole donor" in lutnas.write_report().path.read_text("utf-8")
+    assert all(role in Path("best/README.md").read_text() for role in ("Donor:", "Teacher:"))
+
+
 def test_one_table_answers_for_every_resolution_and_survives_a_csv(space):
     archs = [space.chain("tiny", side).whole for side in (64, 144, 288)]
     lutnas.export("standin", csv="blocks.csv")

@@ -54,6 +54,7 @@ def test_classify_keeps_the_order_and_goes_on_past_a_bad_file(cli, best, photos)
     )
     assert "red one" in cli("classify", best, paths[0]).out
     assert cli("classify", best, "gone.png").status == 2
+    assert "Give model.onnx" in cli("classify", best / "model.tflite", paths[0]).err
 
 
 @pytest.mark.parametrize("runtime", ["onnxruntime", "litert"])
@@ -112,6 +113,9 @@ def test_convert_carries_no_figure_over(cli, trained, photos):
     plain = cli("convert", "best", "--runtime", "litert", "--json").json
     assert (plain["devices"], plain["accuracy"], plain["model"]) == ([], None, "model.tflite")
     assert "not been timed" in Path("best-litert/README.md").read_text()
+    assert cli("convert", "best", "--runtime", "litert", "--out", "best/.").status == 2
+    result = Path("best/result.json")
+    result.write_text(result.read_text().replace('"budget_ms": 1000.0', '"budget_ms": 1e-05'))
     options = [
         "--precision",
         "int8",
@@ -131,6 +135,7 @@ def test_convert_carries_no_figure_over(cli, trained, photos):
         30,
     )
     assert all(word in timed["conditions"] for word in ("litert", "int8"))
+    assert "over the search's budget" in small["notes"][0]
 
 
 def test_converting_to_int8_gives_the_file_of_a_search(best, trained):

@@ -22,7 +22,11 @@ from lutnas.profiler.bench import Setup
 from lutnas.progress import OnProgress, ignore
 from lutnas.runtimes import get_runtime
 
-_UNTUNED = "Converting does not fine-tune for int8, as a search with --precision int8 does."
+_UNTIMED = "This file has not been timed. Give --device, or use `lutnas measure`."
+_UNTUNED = (
+    "A converted int8 file may lose several points. A search of the run with --precision int8 "
+    "fine-tunes for it, and loses less."
+)
 _TRIAL = ("held_ms", "p50_ms", "p90_ms", "p99_ms", "timeline")
 _STARTUP = ("load_ms", "first_call_ms", "peak_memory_mb", "file_mb")
 
@@ -43,6 +47,8 @@ def convert(
     source = WinnerFolder.read(Path(winner))
     network, query = Network.read(source.path), TableQuery.of("", options)
     check_folder(folder := Path(out))
+    if folder.resolve() == source.path.resolve():
+        raise InputError(f"That would replace what was measured in {folder}. Choose another --out.")
     own = new_setup(select(device, options)) if device else None
     format = ModelFormat.of(own.conditions) if own else ModelFormat.given(query.conditions)
     file, images = Exported.of(network, format), None
@@ -55,16 +61,14 @@ def convert(
         )
         images = reader.for_testing(Path(data), source.classes)
         file = file.tested(images, setup, on_progress)
-    devices = (
-        [_timed(file, device, own, source.result, options, on_progress)] if device and own else []
-    )
-    notes = (
-        [] if device else ["This file has not been timed. Give --device, or use `lutnas measure`."]
-    )
+    devices, notes = [], [_UNTIMED]
+    if device and own:
+        devices = [_timed(file, device, own, source.result, options, on_progress)]
+        notes = _over_budget(devices[0], source.result)
     if not source.result.trained:
         notes.append(UNTRAINED)
-    elif not images:
-        notes += [UNTESTED, *[_UNTUNED] * (format.precision == "int8")]
+    else:
+        notes += [UNTESTED] * (not images) + [_UNTUNED] * (format.precision == "int8")
     fresh: dict[str, Any] = {"model": file.name, "input": file.input, "file_mb": file.megabytes}
     result = replace(
         source.result,
@@ -77,6 +81,14 @@ def convert(
     )
     write_folder(folder, result, network, {file.name: file.content}, on_progress)
     return result
+
+
+def _over_budget(timed: DeviceResult, earlier: SearchResult) -> list[str]:
+    return [
+        f"It is over the search's budget of {each.budget_ms:g} ms on {each.device}."
+        for each in earlier.devices
+        if each.device == timed.device and each.budget_ms and (timed.held_ms or 0) > each.budget_ms
+    ]
 
 
 def _timed(
@@ -95,7 +107,7 @@ def _timed(
     figures = {name: getattr(found, name) for name in (*_TRIAL, *_STARTUP)}
     figures |= dict.fromkeys(["budget_ms", "predicted_ms", "low_ms", "high_ms"])
     return DeviceResult(
-        device=setup.device.name,
+        device=select(device, options).name,
         conditions=found.conditions,
         verified=True,
         measured_ms=found.latency_ms,

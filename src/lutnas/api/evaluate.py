@@ -33,7 +33,8 @@ def evaluate(
     """
     path = Path(run)
     names: list[str] = listed(archs)
-    if (path.is_file() or (path / RESULT_FILE).exists()) and not (path / DESCRIPTION).exists():
+    is_winner = ((path if path.is_dir() else path.parent) / RESULT_FILE).exists()
+    if is_winner and (path.exists() or path.suffix) and not (path / DESCRIPTION).exists():
         if names:
             raise InputError(f"{path} is a winner, which has no subnets. Leave them out.")
         return _of_winner(WinnerFolder.read(path), Path(data), on_progress)

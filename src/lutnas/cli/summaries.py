@@ -131,6 +131,7 @@ def search(result: lutnas.SearchResult, folder: Path) -> str:
         ("Size", f"{result.macs / 1e6:.1f} M MACs, {result.params / 1e6:.2f} M parameters{file}"),
         ("Input", f"{result.input.layout} {result.input.shape}, {result.class_count} classes"),
         ("Files", ", ".join(str(folder / name) for name in [*models_of(result), "result.json"])),
+        *[("", "and a README with code to paste")] * result.trained,
     ]
     return "\n".join([result.arch, *_columns(rows), *result.notes])
 

@@ -59,6 +59,8 @@ def _reason(item: Item, error: Exception) -> str:
             return found[0]
     if isinstance(error, UnidentifiedImageError | SyntaxError):
         return "not an image in a known format"
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror.lower()
     if "truncated" in str(error).lower():
         return "cut short, as a download that stopped is"
     return str(error) or type(error).__name__

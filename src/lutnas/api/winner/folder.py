@@ -35,7 +35,8 @@ class WinnerFolder:
     @classmethod
     def read(cls, given: Path) -> "WinnerFolder":
         """From the folder, or from one of its files."""
-        folder = given.parent if given.is_file() else given
+        is_file = given.is_file() or (not given.exists() and re.fullmatch(_MODEL_NAME, given.name))
+        folder = given.parent if is_file else given
         if not (path := folder / RESULT_FILE).is_file():
             raise InputError(f"{folder} has no {RESULT_FILE}. Give the --out of `lutnas search`.")
         text = read_text(path)
@@ -46,7 +47,7 @@ class WinnerFolder:
             models = models_of(result)
             for name, input in models.items():
                 _check(name, input, result)
-        if given.is_file() and given.name not in (RESULT_FILE, WEIGHTS_FILE):
+        if is_file and given.name not in (RESULT_FILE, WEIGHTS_FILE):
             if given.name not in models:
                 raise InputError(f"{path} does not list {given.name}. Give {' or '.join(models)}.")
             models = {given.name: models[given.name]}
