@@ -121,7 +121,7 @@ def test_a_store_that_takes_no_record_still_gives_the_model(cli, store):
 def test_a_device_with_several_tables_needs_all(cli, store):
     for runtime in ("onnxruntime", "litert"):
         write_table(store, space=TINY, conditions=replace(CONDITIONS, runtime=runtime))
-    assert cli("export", "--device", "standin").status == 2
+    assert {row["runtime"] for row in lutnas.export("standin")} == {"onnxruntime"}
     rows = cli("export", "--device", "standin", "--all", "--json").json
     assert {row["runtime"] for row in rows} == {"onnxruntime", "litert"}
     assert {row["runtime"] for row in lutnas.export(runtime="litert")} == {"litert"}

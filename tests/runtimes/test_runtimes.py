@@ -240,10 +240,12 @@ def gpu(tmp_path, monkeypatch):
     local.attached.cache_clear()
 
 
-def test_gpus_are_listed_and_default_to_torch(cli, gpu):
+def test_gpus_are_listed_and_default_to_torch(cli, gpu, monkeypatch):
+    monkeypatch.setattr(local_engine, "check_gpu", (checked := []).append)
     assert "cuda:1  Stand-in 1" in cli("devices").out
     device, _, conditions = new_setup(TableQuery.of("cuda", {"precision": "fp16"}))
     assert (device.name, conditions.runtime, conditions.accelerator) == ("cuda:0", "torch", "gpu")
+    assert checked == ["cuda:0"]
 
 
 @pytest.mark.parametrize(
