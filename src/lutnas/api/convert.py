@@ -28,7 +28,7 @@ _UNTUNED = (
     "fine-tunes for it, and loses less."
 )
 _TRIAL = ("held_ms", "p50_ms", "p90_ms", "p99_ms", "timeline")
-_STARTUP = ("load_ms", "first_call_ms", "peak_memory_mb", "file_mb")
+_STARTUP = ("load_ms", "first_call_ms", "peak_memory_mb")
 
 
 def convert(
@@ -45,11 +45,12 @@ def convert(
     It is timed on `device` as the search's winner was, and tested on the labelled images at `data`.
     """
     source = WinnerFolder.read(Path(winner))
-    network, query = Network.read(source.path), TableQuery.of("", options)
+    network = Network.read(source.path)
     check_folder(folder := Path(out))
     if folder.resolve() == source.path.resolve():
         raise InputError(f"That would replace what was measured in {folder}. Choose another --out.")
-    own = new_setup(select(device, options)) if device else None
+    query = select(device, options) if device else TableQuery.of("", options)
+    own = new_setup(query) if device else None
     format = ModelFormat.of(own.conditions) if own else ModelFormat.given(query.conditions)
     file, images = Exported.of(network, format), None
     if data is not None:
@@ -62,17 +63,16 @@ def convert(
         images = reader.for_testing(Path(data), source.classes)
         file = file.tested(images, setup, on_progress)
     devices, notes = [], [_UNTIMED]
-    if device and own:
-        devices = [_timed(file, device, own, source.result, options, on_progress)]
+    if own:
+        devices = [_timed(file, query, own, source.result, options, on_progress)]
         notes = _over_budget(devices[0], source.result)
     if not source.result.trained:
         notes.append(UNTRAINED)
     else:
         notes += [UNTESTED] * (not images) + [_UNTUNED] * (format.precision == "int8")
-    fresh: dict[str, Any] = {"model": file.name, "input": file.input, "file_mb": file.megabytes}
     result = replace(
         source.result,
-        **(fresh | file.accuracy_fields),
+        **file.fields(),
         accuracy_images=len(images) if images else None,
         accuracy_on="test" if images else None,
         devices=devices,
@@ -93,7 +93,7 @@ def _over_budget(timed: DeviceResult, earlier: SearchResult) -> list[str]:
 
 def _timed(
     file: Exported,
-    device: StrPath,
+    query: TableQuery,
     setup: Setup,
     earlier: SearchResult,
     options: Options,
@@ -103,15 +103,13 @@ def _timed(
     how |= {"statistic": earlier.statistic, "fps": earlier.fps, "duration": earlier.duration_s}
     how["resolution"] = file.input.resolution
     with file.on_disk() as path:
-        [found] = measure(device, path, on_progress=on_progress, **how)
+        [found] = measure(query.unit, path, on_progress=on_progress, **how)
     figures = {name: getattr(found, name) for name in (*_TRIAL, *_STARTUP)}
     figures |= dict.fromkeys(["budget_ms", "predicted_ms", "low_ms", "high_ms"])
     return DeviceResult(
-        device=select(device, options).name,
+        device=query.name,
         conditions=found.conditions,
         verified=True,
         measured_ms=found.latency_ms,
-        model=file.name,
-        input=file.input,
-        **(figures | file.accuracy_fields),
+        **(figures | file.fields()),
     )

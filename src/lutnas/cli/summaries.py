@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 
 import lutnas
 from lutnas._util.units import duration, latency, percentage, with_interval
-from lutnas.api.results import accuracies_of, models_of
 
 if TYPE_CHECKING:
     from lutnas.api.demo import Demo
@@ -122,6 +121,8 @@ def measurements(results: Sequence[lutnas.Measurement], over_time: bool) -> str:
 
 
 def search(result: lutnas.SearchResult, folder: Path) -> str:
+    from lutnas.api.results import models_of
+
     file = f", {_megabytes(result.file_mb)}" if result.file_mb else ""
     rows = [
         *(row for device in result.devices for row in _on_device(device, result)),
@@ -260,6 +261,8 @@ def _compromise(result: lutnas.SearchResult) -> list[tuple[str, str]]:
 
 
 def _accuracy(result: lutnas.SearchResult) -> list[tuple[str, str]]:
+    from lutnas.api.results import accuracies_of
+
     images = f"{result.accuracy_images or 0:,} {result.accuracy_on} images"
     return [
         ("Accuracy", f"{with_interval(accuracy, result.accuracy_images)} from {file}, on {images}")

@@ -94,6 +94,11 @@ class Search:
     tested: Tested | None = None
     donor: WholeDonor | None = None
 
+    @property
+    def label(self) -> str:
+        """`out` without its place on this computer, since a report may be shared."""
+        return Path(self.out).name if Path(self.out).is_absolute() else self.out
+
 
 def relative_to_store(path: Path, store: Store) -> str:
     with suppress(ValueError):  # on another of Windows's drives

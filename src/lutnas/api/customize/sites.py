@@ -175,9 +175,7 @@ def _common_request(fleet: Fleet) -> dict[str, Any]:
 
 def _saved_request(path: Path) -> dict[str, Any]:
     with checkpoints.opened(path) as (_, facts):
-        msgspec.convert(
-            facts["request"]["images"], Annotated[list[Any], msgspec.Meta(min_length=1)]
-        )
+        msgspec.convert(facts["request"]["images"], _Fingerprints)
         return dict(facts["request"])
 
 

@@ -22,7 +22,7 @@ from lutnas.progress import OnProgress, Progress
 
 def list_tables(options: Options, on_progress: OnProgress) -> list[StoredTable]:
     query = TableQuery.of("", options)
-    entries, unreadable = Store(query.store.folder).listing
+    entries, unreadable = query.store.listing
     for complaint in unreadable:
         on_progress(Progress(complaint))
     return [_described(entry, on_progress) for entry in entries if query.fits(entry.header)]

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from lutnas.api.results import DeviceResult, SearchResult
 from lutnas.api.trial_fields import trial_fields
@@ -127,7 +127,7 @@ class Winner:
             statistic=workload.statistic,
             fps=workload.fps,
             duration_s=workload.duration_s,
-            **_about(first, is_kept),
+            **first.fields(is_kept),
             devices=described,
             limiting_device=self._limiting() if self.own_bests else None,
             notes=[*remarks, *notes],
@@ -135,7 +135,9 @@ class Winner:
         if folder:
             models = {file.name: file.content for file in files.values()}
             write_folder(folder, result, network, models, on_progress)
-        return Delivery(result, [files[each] for each in self.formats], learned)
+        return Delivery(
+            result, [files[each] for each in self.formats[: len(self.targets)]], learned
+        )
 
     def _limiting(self) -> str | None:
         """The device with the least of its allowance to spare, unless all have plenty."""
@@ -175,11 +177,6 @@ class Winner:
         return file
 
 
-def _about(file: Exported, is_kept: bool) -> dict[str, Any]:
-    name = file.name if is_kept else None
-    return {"model": name, "input": file.input, "file_mb": file.megabytes, **file.accuracy_fields}
-
-
 def _describe(
     target: LatencyBudget, winner: Architecture, file: Exported, is_kept: bool
 ) -> DeviceResult:
@@ -202,5 +199,5 @@ def _describe(
         **timed,
         margin=None if margin is None else 100 * margin,
         margin_reason=None if margin is None else target.margin.reason,
-        **_about(file, is_kept),
+        **file.fields(is_kept),
     )

@@ -42,12 +42,18 @@ class Exported:
     def megabytes(self) -> float | None:
         return len(self.content) / 1e6 or None
 
-    @property
-    def accuracy_fields(self) -> dict[str, Any]:
+    def fields(self, is_kept: bool = True) -> dict[str, Any]:
         """Of a `SearchResult` or a `DeviceResult`."""
         card = self.scorecard
-        figures = (card.accuracy, *card.interval) if card else (None,) * 3
-        return dict(zip(("accuracy", "accuracy_low", "accuracy_high"), figures, strict=True))
+        low, high = card.interval if card else (None, None)
+        return {
+            "model": self.name if is_kept else None,
+            "input": self.input,
+            "file_mb": self.megabytes,
+            "accuracy": card.accuracy if card else None,
+            "accuracy_low": low,
+            "accuracy_high": high,
+        }
 
     def tested(self, images: Images, setup: Setup, on_progress: OnProgress) -> "Exported":
         with self.on_disk() as file:

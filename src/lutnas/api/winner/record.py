@@ -48,7 +48,7 @@ def record_search(
     is_shared = sum(target.budget_ms is not None for target in targets) > 1
     searches, created, (result, files, learned) = [], now(), delivery
     whole = _whole_donor(trained, delivery) if trained and trained.run.plan and targets else None
-    for target, device, file in zip(targets, result.devices, files, strict=False):
+    for target, device, file in zip(targets, result.devices, files, strict=True):
         donor = None
         if whole:
             arch, accuracy = whole

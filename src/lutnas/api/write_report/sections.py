@@ -1,7 +1,6 @@
 """What the report says of a table, of several, of a search and of a run."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 from lutnas._util.units import duration, latency, percentage, with_interval
 from lutnas.api.tables.assess import assess
@@ -97,8 +96,7 @@ def search_section(parts: Sequence[tuple[str, Search, Table]]) -> Section:
         ]
     facts["MACs"] = f"{first.winner.macs / 1e6:.1f} M"
     facts["Parameters"] = f"{first.winner.params / 1e6:.2f} M"
-    out = Path(first.out)
-    title = f"Search: {out.name if out.is_absolute() else first.out}"  # the page may be shared
+    title = f"Search: {first.label}"
     subtitle = f"The winner of a search of {first.table.space.name}, {first.created[:10]}"
     return Section("Searches", title, subtitle, plots, facts, first.winner.arch, notes)
 

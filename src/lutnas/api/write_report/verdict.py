@@ -34,9 +34,8 @@ def verdict(parts: Sequence[tuple[str, Search]]) -> Verdict:
         doubts.append("its weights are untrained or untested")
     elif first.accuracy_on != "test" or (first.tested and first.tested.images < _FEW_IMAGES):
         doubts.append("its accuracy needs more test images, as --data")
-    out = Path(first.out)
     answer = f"Not yet: {', and '.join(doubts)}." if doubts else "Yes, if that accuracy serves."
-    return Verdict(out.name if out.is_absolute() else first.out, answer, [*lines, *_donor(parts)])
+    return Verdict(first.label, answer, [*lines, *_donor(parts)])
 
 
 def mistakes_section(tested: Tested, with_photos: bool) -> Section:

@@ -38,7 +38,7 @@ class Phone(RemoteMachine):
             release=first("ro.build.version.release"),
             abi=first("ro.product.cpu.abi"),
             clusters=linux.clusters(cpuinfo, clocks),
-            memory_bytes=min(MEMORY_BYTES, (linux.available_bytes(meminfo) or 2**31) // 3),
+            memory_bytes=linux.room_for_models(meminfo, MEMORY_BYTES),
         )
 
     @property

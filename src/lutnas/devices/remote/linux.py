@@ -47,9 +47,11 @@ def clusters(cpuinfo: str, frequencies: str) -> list[Cluster]:
     return [Cluster(tuple(c), khz.get(c[0])) for c in sorted(groups.values(), key=speed)]
 
 
-def available_bytes(meminfo: str) -> int | None:
+def room_for_models(meminfo: str, most_bytes: int) -> int:
+    """A third of the available memory, which is taken as 2 GB where it is not told."""
     match = re.search(r"^MemAvailable: +(\d+) kB", meminfo, re.MULTILINE)
-    return 1024 * int(match[1]) if match else None
+    available = 1024 * int(match[1]) if match else 0
+    return min(most_bytes, (available or 2**31) // 3)
 
 
 def label(text: str) -> str:

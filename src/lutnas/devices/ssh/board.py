@@ -46,9 +46,7 @@ class Board(RemoteMachine):
             unit=f"{host.strip()} {boot.strip()}",
             abi=abi,
             clusters=linux.clusters(cpuinfo, clocks),
-            memory_bytes=min(
-                Processor.memory_bytes, (linux.available_bytes(meminfo) or 2**31) // 3
-            ),
+            memory_bytes=linux.room_for_models(meminfo, Processor.memory_bytes),
             model=re.sub(r" Rev [0-9.]+$", "", linux.label(model)),
             processor=linux.label(describe_cpuinfo(cpuinfo)) or "unknown processor",
             system=linux.label(system).partition("-")[0],
