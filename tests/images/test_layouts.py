@@ -354,6 +354,20 @@ def test_a_label_in_a_plain_list_may_have_spaces():
     assert read()[1] == [f"Type {kind}" for kind in CLASSES]
 
 
+@pytest.mark.parametrize(
+    ("endings", "classes"),
+    [
+        (["Cessna 172", "Cessna 208", "Boeing 747"], ["Boeing 747", "Cessna 172", "Cessna 208"]),
+        (["cat 0", "cat 1", "dog 0", "dog 1"], ["cat", "dog"]),
+        (["cat 0", "dog 1"], ["cat", "dog"]),
+    ],
+)
+def test_a_number_that_ends_a_row_is_a_label_only_where_it_tells_labels_apart(endings, classes):
+    lay("images/{n}.jpg")
+    put("labels.txt", "".join(f"{n}.jpg {endings[n % len(endings)]}\n" for n, _ in TRAIN))
+    assert read()[1] == classes
+
+
 def test_fiftyones_export():
     lay("train/data/{n}.jpg", "test/data/{n}.jpg")
     for folder, rows in [("train", TRAIN), ("test", TEST)]:

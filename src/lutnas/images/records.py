@@ -80,6 +80,9 @@ def _end_in_phrases(rows: list[list[str]]) -> bool:
     endings = {tuple(cells[1:]) for cells in rows if len(cells) > 1}
     has_words = not all(ending[0].isdigit() for ending in endings)
     is_column = all(ending[-1].isdigit() or read_name(ending[-1]) for ending in endings)
+    # A column's numbers recur across labels, as folds do, or there is one for each, as with ids.
+    starts, numbers = {e[:-1] for e in endings}, {e[-1] for e in endings if e[-1].isdigit()}
+    is_column &= not (len(starts) < len(endings) < 2 * len(numbers))
     is_ragged = len(set(map(len, endings))) > 1
     return has_words and (is_ragged or (not is_column and len(endings) <= len(rows) / 2))
 
