@@ -159,7 +159,8 @@ def _one_split(whole: Catalogue, purpose: Purpose) -> Catalogue:
         str(s or "unsplit"): sum(i.split == s for i in pictures) for s in sorted(splits, key=str)
     }
     sizes = ", ".join(f"{name} {count:,}" for name, count in counts.items())
-    remarks = [f"Its splits are {sizes}. Reading {chosen or 'unsplit'}."] * (len(splits) > 1)
+    read = f"{chosen or 'unsplit'}{' and unsplit' * (chosen == 'train' and None in splits)}"
+    remarks = [f"Its splits are {sizes}. Reading {read}."] * (len(splits) > 1)
     present = {item.label for item in items}
     classes = [name for name in whole.classes if name in present]
     classes += _in_order(present - set(classes), by_number=True)
