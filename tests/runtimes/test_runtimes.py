@@ -23,6 +23,7 @@ from lutnas.devices.local import Processor
 from lutnas.lut_data.store import Store
 from lutnas.profiler import local as local_engine
 from lutnas.profiler.bench import Request, Setup, Subject, open_bench
+from lutnas.profiler.engine import ModelFile
 from lutnas.progress import ignore
 from lutnas.runtimes import RUNTIMES, get_runtime
 from lutnas.runtimes.executorch import writer as executorch_writer
@@ -335,7 +336,7 @@ def test_int8_keeps_a_stems_faint_channels(runtime, activation):
     path = Path(f"model{writer.suffix}")
     path.write_bytes(writer.write(Model(graph, weights, "int8", samples=images)))
     with open_bench(new_setup(TableQuery.of("cpu", options(runtime, "int8"))), ignore) as bench:
-        bench.load(Subject("model", "file", path, images.shape))
+        bench.load(Subject("model", "file", ModelFile("file", images.shape, path)))
         output = bench.compute("model", images.transpose(writer.axes).tobytes())
     expected = textbook_output(blocks, weights, images).transpose(writer.axes).ravel()
     error = np.linalg.norm(np.frombuffer(output, np.float32) - expected) / np.linalg.norm(expected)
@@ -347,6 +348,7 @@ def test_a_dropped_session_is_freed_with_the_collector_off(name):
     runtime, model = get_runtime(name), Model.untrained(Block.from_key(BLOCKS[0]).graph, "fp32")
     Path("model").write_bytes(runtime.write(model))
     settings = CONDITIONS.settings | {"device": "cpu", "kind": "block", "shape": model.input_shape}
+    settings["feeds"] = None
     script = (
         "import gc, runpy, weakref; gc.disable()\n"
         f"names = runpy.run_path({str(runtime.session_script)!r})\n"

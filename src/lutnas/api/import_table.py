@@ -6,14 +6,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
-from lutnas._util.files import write_whole
+from lutnas._util.files import read_text, write_whole
 from lutnas._util.units import check_choice
+from lutnas.api.operators.exchange import import_operators
 from lutnas.api.options import Options, StrPath
 from lutnas.api.results import ImportResult
 from lutnas.api.tables.query import TableQuery, check_table_name, spaces_called
 from lutnas.errors import InputError
 from lutnas.lut_data import journal
 from lutnas.lut_data.importers.importer import Importer
+from lutnas.lut_data.importers.operators import holds_operators
 from lutnas.lut_data.records import now
 from lutnas.lut_data.store import Store
 from lutnas.lut_data.table import Kind, Table
@@ -53,7 +55,10 @@ def import_table(
         query.conditions,
         now(),
     )
-    drafts, tables = importer.read(Path(file)), []
+    text = "" if Path(file).is_dir() else read_text(Path(file))
+    if holds_operators(text):
+        return import_operators(text, Path(file), importer, store, force)
+    drafts, tables = importer.read(Path(file), text), []
     for identity, count in Counter(header.identity for header, _ in drafts).items():
         if count > 1:
             raise InputError(f"{file} holds two tables at {identity[3]} px. Import each apart.")

@@ -1,22 +1,25 @@
 """What is attached, and what is stored."""
 
 from lutnas import devices
+from lutnas.api.operators.manage import stored_operators
 from lutnas.api.options import StrPath
 from lutnas.api.results import AttachedDevice, Inventory, StoredTable
+from lutnas.lut_data.operator_table import operator_tables
 from lutnas.lut_data.store import Entry, Store
 
 
 def list_devices(*, store: StrPath | None = None) -> Inventory:
     """The attached devices and the stored tables."""
     entries, unreadable = Store.at(store).listing
+    of_operators, damaged = operator_tables(Store.at(store))
     ready, complaints = devices.survey()
     return Inventory(
         devices=[
             AttachedDevice(name=d.name, hardware=str(d.hardware), system=d.system, **d.details)
             for d in ready
         ],
-        tables=[*map(stored_table, entries)],
-        notes=[*complaints, *unreadable],
+        tables=[*map(stored_table, entries), *map(stored_operators, of_operators)],
+        notes=[*complaints, *unreadable, *damaged],
     )
 
 

@@ -5,26 +5,33 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal, Unpack
+from typing import Any, Literal, Unpack
 
+from lutnas._util.outputs import check_outputs
 from lutnas.api.gate import Gate
+from lutnas.api.operators.breakdowns import breakdown_fields, in_words, inputs_of, write_breakdowns
+from lutnas.api.operators.remember import remember
 from lutnas.api.options import Options, StrPath, listed
 from lutnas.api.results import Measurement
 from lutnas.api.tables.attach import new_setup, select, setup_for
 from lutnas.api.tables.query import TableQuery
 from lutnas.api.trial_fields import trial_fields
+from lutnas.api.winner.model_format import ModelFormat
+from lutnas.conditions import Conditions
 from lutnas.errors import InputError
 from lutnas.lut_data.history import Occasion, add_to_history
-from lutnas.lut_data.records import DEFAULT_RESOLUTION
 from lutnas.lut_data.store import Entry
 from lutnas.lut_data.table import Kind, Table
 from lutnas.profiler.bench import Subject, open_bench
+from lutnas.profiler.breakdown import time_operators
 from lutnas.profiler.spot_check import TOLERATED_DRIFT, time_now
 from lutnas.profiler.trial import Workload, run_trial
 from lutnas.progress import OnProgress, Progress, ignore
-from lutnas.runtimes import RUNTIMES
-from lutnas.runtimes.pytorch.shape import recorded_shape
-from lutnas.spaces import Architecture, Family
+from lutnas.runtimes import get_runtime
+from lutnas.runtimes.description import Feed
+from lutnas.runtimes.feeds import ShapeOption, Shapes
+from lutnas.runtimes.model_files import FedFile, fed_files, is_model_file, runtime_of_file
+from lutnas.spaces import Architecture, Family, Graph
 
 _FULL_TRIALS = 3  # more models share their time
 
@@ -33,6 +40,9 @@ def measure(
     device: StrPath,
     models: StrPath | Iterable[StrPath],
     *,
+    shape: ShapeOption = None,
+    breakdown: bool = False,
+    csv: StrPath | None = None,
     statistic: Literal["median", "p90", "p99"] = "median",
     fps: float | str | None = None,
     duration: float | str | None = None,
@@ -45,14 +55,21 @@ def measure(
     """Time architectures or model files, under the conditions of the device's table, if any.
 
     Each then runs alone, at `fps` and for `duration` if given. Whichever it misses of the budgets
-    `latency`, `memory` and `size` is in its `missed`.
+    `latency`, `memory` and `size` is in its `missed`. `shape` fills a file's open dimensions, as
+    "1x3x256x256" or by name. With `breakdown` its operators are timed too, and written to `csv`.
     """
     workload, gate = Workload.given(statistic, fps, duration), Gate.given(latency, memory, size)
     items: list[StrPath] = listed(models)
     if not items:
         return []
-    query = _with_runtime_of_files(select(device, options, on_progress), items)
-    narrowed = [query if _is_file(i) else query.narrowed_to(Family.of(str(i))) for i in items]
+    check_outputs(csv)
+    query = select(device, options, on_progress)
+    names = [*dict.fromkeys(os.fspath(item) for item in items if is_model_file(item))]
+    query = _with_runtime_of_files(query, names)
+    narrowed = [query if is_model_file(i) else query.narrowed_to(Family.of(str(i))) for i in items]
+    if (breakdown or csv) and len(names) < len({*map(os.fspath, items)}):
+        raise InputError("Only a model file is broken down here. Use `lutnas predict --breakdown`.")
+    shapes = Shapes.of(shape, options.get("resolution"), options.get("batch"))
     entry = _table_to_follow(query, narrowed)
     if entry:
         setup_for(entry.header, query)  # refuses a table whose hardware is away
@@ -60,12 +77,13 @@ def measure(
     setup = new_setup(query)
     conditions = setup.conditions
     workload.check(setup)
+    runtime = get_runtime(conditions.runtime)
+    files = fed_files([(name, runtime) for name in names], shapes, conditions.batch)
+    for file in files:
+        _say_what_it_decides(file, options, query)
+    by_name = {file.name: Subject(file.name, "file", file) for file in files}
     subjects = [
-        _subject(
-            item,
-            query if _is_file(item) else replace(own, classes=query.classes),
-            conditions.batch,
-        )
+        by_name.get(os.fspath(item)) or _network(str(item), replace(own, classes=query.classes))
         for item, own in zip(items, narrowed, strict=True)
     ]
     table = None
@@ -82,35 +100,62 @@ def measure(
         if table and table.references and table.kind is not Kind.UNFINISHED:
             add_to_history(table, query.store, Occasion.of(table, spot.paces))
         for subject in distinct:
-            trial, is_file = run_trial(bench, subject, workload, share), subject.kind == "file"
+            trial, latency_ms = (
+                run_trial(bench, subject, workload, share),
+                spot.summary[subject.key],
+            )
             measured[subject] = gate.judged(
                 Measurement(
-                    arch=None if is_file else subject.key,
-                    file=subject.key if is_file else None,
-                    latency_ms=spot.summary[subject.key],
+                    latency_ms=latency_ms,
                     calls=len(trial.calls_ms),
                     backend=spot.backend,
-                    conditions=str(conditions),
                     file_mb=bench.file_bytes[subject.key] / 1e6,
+                    **_what_ran(subject, conditions),
                     **trial_fields(trial, trial.startup),
                 )
             )
+            if isinstance(subject.source, FedFile):
+                times = time_operators(bench, subject, latency_ms) if breakdown or csv else None
+                if times:
+                    fields = breakdown_fields([(*each, "measured") for each in times])
+                    measured[subject] = replace(measured[subject], **fields)
+                remember(subject.source, latency_ms, times or (), setup, query.store, on_progress)
+    if csv:
+        write_breakdowns(
+            csv, [(setup.device.name, each) for each in measured.values()], on_progress
+        )
     return [measured[subject] for subject in subjects]
 
 
-def _is_file(item: StrPath) -> bool:
-    suffixes = tuple(runtime.suffix for runtime in RUNTIMES.values())
-    return not isinstance(item, str) or item.lower().endswith(suffixes) or os.path.exists(item)
+def _what_ran(subject: Subject, conditions: Conditions) -> dict[str, Any]:
+    if isinstance(file := subject.source, FedFile):
+        conditions, feeds = file.under(conditions), file.feeds
+    else:
+        assert isinstance(subject.source, Graph)
+        shape = ModelFormat.of(conditions).input(subject.source.input.size).shape
+        feeds = (Feed("input", tuple(shape)),)
+    return {
+        "arch": None if subject.kind == "file" else subject.key,
+        "file": subject.key if subject.kind == "file" else None,
+        "conditions": str(conditions),
+        "inputs": inputs_of(feeds),
+        "precision": conditions.precision,
+    }
 
 
-def _with_runtime_of_files(query: TableQuery, items: Iterable[StrPath]) -> TableQuery:
-    """A file's suffix names its runtime, unless --runtime does."""
-    files = [Path(item) for item in items if _is_file(item)]
-    if missing := [file for file in files if not os.path.isfile(file)]:
-        raise InputError(f"There is no model file {missing[0]}. Check the path.")
-    suffixes = {file.suffix.lower() for file in files}
-    runtimes = [runtime.name for runtime in RUNTIMES.values() if runtime.suffix in suffixes]
-    if len(runtimes) > 1:
+def _say_what_it_decides(file: FedFile, options: Options, query: TableQuery) -> None:
+    """These two options also choose a table, so they are not refused."""
+    precision, side = file.description.precision, options.get("resolution")
+    if options.get("precision") not in (None, precision):
+        query.say(f"{file.name} is {precision}, and --precision does not convert it.")
+    if side and not any(side in feed.shape[1:] for feed in file.feeds):
+        query.say(f"{file.name} takes {in_words(inputs_of(file.feeds))}, whatever --resolution is.")
+
+
+def _with_runtime_of_files(query: TableQuery, names: Iterable[str]) -> TableQuery:
+    """A file names its runtime, unless --runtime does."""
+    runtimes = sorted({runtime_of_file(Path(name)).name for name in names})
+    if len(runtimes) > 1 and "runtime" not in query.conditions:
         raise InputError(f"These files are for {' and '.join(runtimes)}. Measure each kind apart.")
     implied = {"runtime": runtimes[0]} if runtimes else {}
     return replace(query, conditions=implied | query.conditions)
@@ -126,10 +171,6 @@ def _table_to_follow(query: TableQuery, narrowed: Iterable[TableQuery]) -> Entry
     return entries[0] if entries else None
 
 
-def _subject(item: StrPath, query: TableQuery, batch: int) -> Subject:
-    if _is_file(item):
-        side = query.resolution or DEFAULT_RESOLUTION
-        shape = recorded_shape(Path(item)) or (batch, 3, side, side)
-        return Subject(os.fspath(item), "file", Path(item), shape)
+def _network(text: str, query: TableQuery) -> Subject:
     domain = query.new_domain()
-    return Subject.network(Architecture.parse(str(item), domain.space), domain.classes)
+    return Subject.network(Architecture.parse(text, domain.space), domain.classes)

@@ -1,31 +1,77 @@
 """Latencies from a stored table."""
 
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Unpack
 
-from lutnas.api.options import Options, StrPath
-from lutnas.api.results import BlockCost, Prediction
+from lutnas._util.outputs import check_outputs
+from lutnas.api.operators.breakdowns import write_breakdowns
+from lutnas.api.options import Options, StrPath, listed
+from lutnas.api.results import BlockCost, FilePrediction, Prediction
 from lutnas.api.tables.query import TableQuery
+from lutnas.errors import InputError
 from lutnas.predictors.table import TablePredictor
 from lutnas.progress import OnProgress, ignore
+from lutnas.runtimes.feeds import ShapeOption, Shapes
+from lutnas.runtimes.model_files import is_model_file
 from lutnas.spaces import Architecture, Block, Family
 
 
 def predict(
-    device: StrPath,
-    archs: str | Iterable[str],
+    device: StrPath | Sequence[StrPath],
+    archs: StrPath | Iterable[StrPath],
     *,
     breakdown: bool = False,
+    shape: ShapeOption = None,
+    csv: StrPath | None = None,
     on_progress: OnProgress = ignore,
     **options: Unpack[Options],
 ) -> list[Prediction]:
-    """A latency and its 90% interval for each architecture, and with `breakdown` each block's."""
-    query = TableQuery.of(device, options, on_progress)
+    """A latency and its 90% interval for each architecture or model file, device by device.
+
+    With `breakdown`, each block's or operator's too. A file gets a `FilePrediction`, from the
+    device's table of operators; `shape` and `csv` are for files, as in `measure`.
+    """
+    check_outputs(csv)
+    shapes = Shapes.of(shape, options.get("resolution"), options.get("batch"))
+    devices: list[StrPath] = listed(device)
+    base = TableQuery.of("", options, on_progress)
+    queries = [replace(base, name=os.fspath(each), unit=os.fspath(each)) for each in devices]
+    items = [archs] if isinstance(archs, str | os.PathLike) else archs
+    items = [*items] if len(queries) > 1 else items
+    found = [_of_architectures(query, items, breakdown) for query in queries]
+    if not (names := [each for own in found[:1] for each in own if isinstance(each, str)]):
+        shapes.check_used([])
+        if csv:
+            raise InputError("--csv holds the operators of model files. Use --json.")
+        return [each for own in found for each in own if isinstance(each, Prediction)]
+
+    from lutnas.api.operators.predict import FilePredictor
+
+    files = FilePredictor(names, shapes, base.conditions.get("runtime"))
+    results = []
+    for query, own in zip(queries, found, strict=True):
+        of_files = iter(files.on(query, breakdown or bool(csv)))
+        results += [next(of_files) if isinstance(each, str) else each for each in own]
+    if csv:
+        parts = [(each.device or "", each) for each in results if isinstance(each, FilePrediction)]
+        write_breakdowns(csv, parts, on_progress)
+    return results
+
+
+def _of_architectures(
+    query: TableQuery, items: Iterable[StrPath], breakdown: bool
+) -> list[Prediction | str]:
+    """A model file is left as its name."""
     predictors: dict[tuple[str, ...], TablePredictor] = {}
-    predictions = []
-    for text in [archs] if isinstance(archs, str) else archs:
-        start = tuple(text.split("/", 2)[:2])
+    predictions: list[Prediction | str] = []
+    for item in items:
+        start = tuple((text := os.fspath(item)).split("/", 2)[:2])
         if not (predictor := predictors.get(start)):
+            if is_model_file(item):
+                predictions.append(text)
+                continue
             predictor = predictors[start] = _predictor_for(text, query)
         latency_ms = predictor.latency_of(text)
         low_ms, high_ms = predictor.interval(latency_ms)
@@ -38,6 +84,7 @@ def predict(
                 estimated=predictor.is_estimated(text),
                 imported=predictor.table.header.imported,
                 blocks=_breakdown(predictor, text) if breakdown else None,
+                device=predictor.table.header.name,
             )
         )
     return predictions

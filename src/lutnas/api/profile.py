@@ -1,13 +1,17 @@
 """Profiling one device."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Unpack
 
+from lutnas.api.operators.build import plan_operators, run_operator_profile, select_for_operators
 from lutnas.api.options import Options, StrPath
 from lutnas.api.results import ProfileResult
 from lutnas.api.tables.attach import select
 from lutnas.api.tables.build import plan_table, run_profile
 from lutnas.api.tables.plan import ProfilePlan
 from lutnas.api.tables.query import check_table_name
+from lutnas.profiler.bench import Setup
 from lutnas.progress import OnProgress, ignore
 
 
@@ -18,6 +22,7 @@ def profile(
     force: bool = False,
     quick: bool = False,
     blocks: int | None = None,
+    operators: bool = False,
     on_progress: OnProgress = ignore,
     **options: Unpack[Options],
 ) -> ProfileResult:
@@ -25,9 +30,21 @@ def profile(
 
     A rerun measures only what is missing. `force` starts again, and the old table stays in use
     until the new one is whole. `blocks` limits how many are measured, and `quick` measures only
-    twenty whole networks; the rest is then estimated.
+    twenty whole networks; the rest is then estimated. With `operators`, the table is of single
+    operators, for predicting model files. `blocks` then counts probes, and `quick` is a quarter.
     """
     if name is not None:
         check_table_name(name)
-    plan, query = ProfilePlan(force, quick, blocks), select(device, options)
-    return run_profile(query, *plan_table(query, name), plan, on_progress)
+    plan = ProfilePlan(force, quick, blocks, operators)
+    return prepare_profile(device, name, plan, options)[1](on_progress)
+
+
+def prepare_profile(
+    device: StrPath, name: str | None, plan: ProfilePlan, options: Options
+) -> tuple[Setup, Callable[[OnProgress], ProfileResult]]:
+    """Where it will run, and the call that runs it. What cannot run is refused here."""
+    if plan.operators:
+        setup, header = plan_operators(query := select_for_operators(device, options), name)
+        return setup, partial(run_operator_profile, query, setup, header, plan)
+    setup, table = plan_table(query := select(device, options), name)
+    return setup, partial(run_profile, query, setup, table, plan)

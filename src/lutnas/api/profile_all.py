@@ -7,9 +7,8 @@ from threading import Event, Lock
 from typing import Unpack
 
 from lutnas.api.options import Options, StrPath, listed
+from lutnas.api.profile import prepare_profile
 from lutnas.api.results import ProfileResult
-from lutnas.api.tables.attach import select
-from lutnas.api.tables.build import plan_table, run_profile
 from lutnas.api.tables.plan import ProfilePlan
 from lutnas.errors import InputError, LutnasError, RunError
 from lutnas.progress import OnProgress, Progress, ignore
@@ -21,15 +20,15 @@ def profile_all(
     force: bool = False,
     quick: bool = False,
     blocks: int | None = None,
+    operators: bool = False,
     on_progress: OnProgress = ignore,
     **options: Unpack[Options],
 ) -> list[ProfileResult]:
     """Remote devices side by side, then this computer. One failure does not stop the others."""
     devices = listed(devices)
-    plan = ProfilePlan(force, quick, blocks)
-    queries = [select(device, options) for device in devices]
-    tables = [plan_table(query, name=None) for query in queries]
-    hardware = [header.conditions.hardware for _, header in tables]
+    plan = ProfilePlan(force, quick, blocks, operators)
+    tables = [prepare_profile(device, None, plan, options) for device in devices]
+    hardware = [setup.conditions.hardware for setup, _ in tables]
     if twice := [each for each in hardware if hardware.count(each) > 1]:
         raise InputError(f"{twice[0]} is given twice, and one table serves both. Leave one out.")
     stop, reporting = Event(), Lock()
@@ -41,7 +40,7 @@ def profile_all(
             with reporting:
                 on_progress(replace(progress, message=f"{devices[index]}: {progress.message}"))
 
-        return run_profile(queries[index], *tables[index], plan, report)
+        return tables[index][1](report)
 
     futures: dict[int, Future[ProfileResult]] = {}
     remote = [index for index, (setup, _) in enumerate(tables) if setup.device.is_remote]

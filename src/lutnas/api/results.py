@@ -21,13 +21,63 @@ class BlockCost:
 class Prediction:
     """A calibrated latency with its 90% interval. `estimated` marks an unmeasured block in it."""
 
-    arch: str
+    arch: str | None
     latency_ms: float
     low_ms: float | None
     high_ms: float | None
     estimated: bool
     imported: bool
     blocks: list[BlockCost] | None
+    device: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Input:
+    name: str
+    shape: list[int]
+    dtype: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class OperatorCost:
+    """`share` is in percent. `delegated` is None where there is no delegate to fall off.
+
+    `source` is measured, predicted, or uncovered for a guess.
+    """
+
+    name: str
+    kind: str
+    latency_ms: float
+    share: float
+    delegated: bool | None
+    source: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class KindCost:
+    kind: str
+    count: int
+    latency_ms: float
+    share: float
+    delegated: bool | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class FilePrediction(Prediction):
+    """`uncovered` are the kinds of operator that are only guessed. A loop leaves no `high_ms`.
+
+    `calibrated_on` counts the measured models that corrected it.
+    """
+
+    file: str
+    conditions: str
+    inputs: list[Input]
+    precision: str
+    macs: int
+    uncovered: list[str]
+    calibrated_on: int
+    operators: list[OperatorCost] | None = None
+    kinds: list[KindCost] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,6 +112,10 @@ class Measurement:
     file_mb: float | None = None
     timeline: list[Moment] = field(default_factory=list, hash=False)
     missed: list[str] = field(default_factory=list, hash=False)
+    inputs: list[Input] = field(default_factory=list, hash=False)
+    precision: str | None = None
+    operators: list[OperatorCost] | None = field(default=None, hash=False)
+    kinds: list[KindCost] | None = field(default=None, hash=False)
 
 
 @dataclass(frozen=True, kw_only=True)

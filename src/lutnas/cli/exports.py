@@ -16,14 +16,14 @@ from lutnas.progress import OnProgress
 
 _Tables = Annotated[Texts, device_option("A table's name or path; repeat it. Default: all yours.")]
 _All = Annotated[bool, flag("--all", "Every table of each --device, where it has several.")]
-_ROWS = "blocks, networks, samples (timed calls), or candidates of a search."
+_ROWS = "blocks, networks, samples (timed calls), candidates of a search, or operators."
 _FILE = "Our CSV, Once-for-All's YAML or a folder of them, or a CSV of arch,latency_ms."
 
 
 def export(
     on_progress: OnProgress,
     rows: Annotated[
-        Literal["blocks", "networks", "samples", "candidates"], Argument(help=_ROWS)
+        Literal["blocks", "networks", "samples", "candidates", "operators"], Argument(help=_ROWS)
     ] = "blocks",
     device: _Tables = None,
     all_tables: _All = False,
@@ -52,7 +52,8 @@ def export(
     else:
         options |= {"all_tables": all_tables, "on_progress": on_progress}
         found = lutnas.export(device, rows=rows, csv=csv, yaml=yaml, **options)
-        columns = KINDS[rows].columns
+        columns = [*found[0]] if found else KINDS[rows].columns
+        rows = "operators" if "probe" in columns else rows
     if files := " and ".join(filter(None, [csv, yaml])):
         if any(descriptor_of(Path(each)) == 1 for each in (csv, yaml) if each):
             return None  # or the summary would end up in the file

@@ -18,6 +18,8 @@ from lutnas.cli.options import (
     Fps,
     Memory,
     Number,
+    OperatorsCsv,
+    Shape,
     Size,
     Statistic,
     Text,
@@ -83,6 +85,9 @@ def profile(
     quick: Annotated[bool, flag("--quick", "Time only 20 whole networks.")] = False,
     blocks: Annotated[Number, option("N", "Time only N blocks. Default: all, up to 500.")] = None,
     force: Annotated[bool, flag("--force", "Start again. The old table stays until then.")] = False,
+    operators: Annotated[
+        bool, flag("--operators", "Time operators, to predict any model file.")
+    ] = False,
     **options: Any,
 ) -> Outcome:
     """Build or resume a device's table.
@@ -90,21 +95,29 @@ def profile(
     lutnas profile --device s23
     """
     options |= {"force": force, "quick": quick, "blocks": blocks, "on_progress": on_progress}
+    options["operators"], show = (
+        operators,
+        summaries.operator_profile if operators else summaries.profile,
+    )
     if len(device) == 1:
         result = lutnas.profile(device[0], name=name, **options)
-        return Outcome(result, lambda: summaries.profile(result))
+        return Outcome(result, lambda: show(result))
     if name is not None:
         raise InputError("--name names one table. Profile each device by itself to name them.")
     results = lutnas.profile_all(device, **options)
-    return Outcome(results, lambda: "\n\n".join(map(summaries.profile, results)))
+    return Outcome(results, lambda: "\n\n".join(map(show, results)))
 
 
 def predict(
     on_progress: OnProgress,
-    device: Device,
-    arch: Annotated[Texts, Argument(help="Architecture strings.")] = None,
+    device: Annotated[list[str], device_option(f"{DEVICE} Repeat it to compare several.")],
+    arch: Annotated[Texts, Argument(help="Architecture strings, or ONNX and LiteRT files.")] = None,
     archs: Annotated[Text, option("FILE", "One architecture a line; - is stdin.")] = None,
-    breakdown: Annotated[bool, flag("--breakdown", "Show each block's cost.")] = False,
+    breakdown: Annotated[
+        bool, flag("--breakdown", "Show each block's or operator's cost.")
+    ] = False,
+    shape: Shape = None,
+    csv: OperatorsCsv = None,
     **options: Any,
 ) -> Outcome:
     """Predict latencies, with a 90% interval.
@@ -118,7 +131,9 @@ def predict(
         text = decode(sys.stdin.buffer.read()) if archs == "-" else read_text(Path(archs))
         lines = listed_architectures(text)
     if not lines and not arch:
-        raise InputError("There is no architecture to predict. Give one, or a file as --archs.")
+        raise InputError(
+            "There is no architecture to predict. Give one, a model file, or a list as --archs."
+        )
     line = None
 
     def each() -> Iterator[str]:
@@ -126,14 +141,21 @@ def predict(
         yield from arch or ()
         for line in lines:
             yield lines[line]
+        line = None
 
     try:
         results = lutnas.predict(
-            device, each(), breakdown=breakdown, on_progress=on_progress, **options
+            device,
+            each(),
+            breakdown=breakdown,
+            shape=shape,
+            csv=csv,
+            on_progress=on_progress,
+            **options,
         )
     except InputError as error:
         raise InputError(f"{archs}, line {line}: {error}" if line else error) from None
-    return Outcome(results, lambda: summaries.predictions(results))
+    return Outcome(results, lambda: summaries.predictions(results, len(device)))
 
 
 def measure(
@@ -146,6 +168,11 @@ def measure(
     statistic: Statistic = "median",
     fps: Fps = None,
     duration: Duration = None,
+    shape: Shape = None,
+    breakdown: Annotated[
+        bool, flag("--breakdown", "Time each operator too.", "Model files")
+    ] = False,
+    csv: OperatorsCsv = None,
     **options: Any,
 ) -> Outcome:
     """Time whole networks on the device. Exits with 3 if one misses a budget.
@@ -154,6 +181,7 @@ def measure(
     """
     options |= {"latency": latency, "memory": memory, "size": size}
     options |= {"statistic": statistic, "fps": fps, "duration": duration}
+    options |= {"shape": shape, "breakdown": breakdown, "csv": csv}
     results = lutnas.measure(device, models, on_progress=on_progress, **options)
     missed = [f"{each.arch or each.file}: {miss}" for each in results for miss in each.missed]
     return Outcome(

@@ -47,13 +47,17 @@ DEVICE = (
 Device = Annotated[str, device_option(DEVICE)]
 NoVerify = Annotated[bool, flag("--no-verify", "Do not measure the finalists.")]
 
-_AS_RUN = "How it will run"
+_AS_RUN, _FILES = "How it will run", "Model files"
 _STATISTIC = "Which of the calls' times the latency budget is for."
 Statistic = Annotated[
     Literal["median", "p90", "p99"], option("median|p90|p99", _STATISTIC, _AS_RUN)
 ]
 Fps = Annotated[Text, option("N", "Pace the calls, as a camera does.", _AS_RUN)]
 Duration = Annotated[Text, option("TIME", "Such as 2min. The last quarter is judged.", _AS_RUN)]
+Shape = Annotated[
+    Texts, option("[NAME=]1x3xHxW", "For an input with open dimensions. Repeat it.", _FILES)
+]
+OperatorsCsv = Annotated[Text, option("FILE", "Write the breakdown there.", _FILES)]
 Memory = Annotated[Text, option("SIZE", "Most peak memory, such as 40MB.")]
 Size = Annotated[Text, option("SIZE", "The largest model file, such as 5MB.")]
 

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import lutnas
 from lutnas._util.units import duration, latency, percentage, with_interval
+from lutnas.cli.breakdowns import breakdown, comparison
+from lutnas.cli.columns import columns
 
 if TYPE_CHECKING:
     from lutnas.api.demo import Demo
@@ -28,9 +30,17 @@ def diagnosis(checks: Sequence[lutnas.Check]) -> str:
         mark = "FAILED" if not each.ok else "warning" if each.fix else "ok"
         rows += [(mark, each.check, each.detail), *[("", "", each.fix or "")] * bool(each.fix)]
     failed = "Not ready. For a bug report, run this again with --json."
-    return "\n".join(
-        [*_columns(rows), "Ready to profile." if all(c.ok for c in checks) else failed]
-    )
+    return "\n".join([*columns(rows), "Ready to profile." if all(c.ok for c in checks) else failed])
+
+
+def operator_profile(result: lutnas.ProfileResult) -> str:
+    rows = [
+        ("Probes", f"{result.blocks_measured} measured, {result.blocks_reused} reused"),
+        ("Ran on", result.backend),
+        *_errors(result, "held-out"),
+        ("Table", str(result.path)),
+    ]
+    return "\n".join([result.table, *columns(rows), *result.notes])
 
 
 def profile(result: lutnas.ProfileResult) -> str:
@@ -44,23 +54,26 @@ def profile(result: lutnas.ProfileResult) -> str:
         ("Slowest", f"{latency(result.slowest_ms)}  {result.slowest_arch}"),
         ("Table", str(result.path)),
     ]
-    return "\n".join([result.table, *_columns(rows), *result.notes])
+    return "\n".join([result.table, *columns(rows), *result.notes])
 
 
 def imported(result: lutnas.ImportResult) -> str:
     what = f"{result.networks:,} networks" if result.networks else f"{result.blocks} blocks"
-    ends = dict.fromkeys([result.resolutions[0], result.resolutions[-1]])
+    ends = dict.fromkeys([*result.resolutions[:1], *result.resolutions[-1:]])
     errors = [
         ("Error", f"{percentage(result.mape)} on networks left out of the fit"),
         ("MACs line", f"{percentage(result.macs_baseline_mape)} on the same networks"),
     ]
     rows = [
-        ("Imported", f"{what} at {' to '.join(map(str, ends))} px"),
+        (
+            "Imported",
+            f"{what} at {' to '.join(map(str, ends))} px" if ends else f"{result.blocks:,} probes",
+        ),
         *(errors if result.networks else []),
         ("Range", f"{latency(result.fastest_ms)} to {latency(result.slowest_ms)}"),
         ("Table", str(result.path)),
     ]
-    return "\n".join([result.table, *_columns(rows), *result.notes])
+    return "\n".join([result.table, *columns(rows), *result.notes])
 
 
 def validation(result: lutnas.Validation) -> str:
@@ -70,17 +83,22 @@ def validation(result: lutnas.Validation) -> str:
         ("Drift", f"{result.drift:+.1f}% since the profile; {steady}"),
     ]
     verdict = "Verdict: stale." if result.stale else "Verdict: still good."
-    return "\n".join([result.table, *_columns(rows), " ".join([verdict, *result.notes])])
+    return "\n".join([result.table, *columns(rows), " ".join([verdict, *result.notes])])
 
 
-def predictions(results: Sequence[lutnas.Prediction]) -> str:
+def predictions(results: Sequence[lutnas.Prediction], devices: int) -> str:
     lines = []
     for result in results:
         interval = _interval(result.low_ms, result.high_ms)
         marks = ["imported"] * result.imported + ["estimated"] * result.estimated
+        name, more = result.arch, []
+        if isinstance(result, lutnas.FilePrediction):
+            name, more = f"{result.file}: {_inputs(result)}", breakdown(result)
+            marks += [f"{', '.join(result.uncovered)} not covered"] * result.estimated
         mark = f"  ({', '.join(marks)})" if marks else ""
-        lines.append(f"{latency(result.latency_ms)}  {interval}  {result.arch}{mark}")
-        lines += _columns(
+        where = f"{result.device}  " * (devices > 1)
+        lines += [f"{where}{latency(result.latency_ms)}  {interval}  {name}{mark}", *more]
+        lines += columns(
             (
                 cost.position,
                 f"{cost.latency_ms:.4f} ms",
@@ -89,7 +107,7 @@ def predictions(results: Sequence[lutnas.Prediction]) -> str:
             )
             for cost in result.blocks or ()
         )
-    return "\n".join(lines)
+    return "\n".join(lines + (comparison(results, devices) if devices > 1 else []))
 
 
 def measurements(results: Sequence[lutnas.Measurement], over_time: bool) -> str:
@@ -115,9 +133,11 @@ def measurements(results: Sequence[lutnas.Measurement], over_time: bool) -> str:
         )
         for r in results
     ]
-    title = f"{results[0].conditions}, on {results[0].backend}"
+    title = f"{'; '.join(dict.fromkeys(r.conditions for r in results))}, on {results[0].backend}"
+    inputs = [f"{r.file}: {_inputs(r)}" for r in results if r.file]
+    parts = [line for each in results for line in breakdown(each)]
     timelines = [(_over_time(r.timeline), r.arch or r.file or "") for r in results if over_time]
-    return "\n".join([title, *_columns([heads, *rows]), *_columns(timelines)])
+    return "\n".join([title, *columns([heads, *rows]), *columns(timelines), *inputs, *parts])
 
 
 def search(result: lutnas.SearchResult, folder: Path) -> str:
@@ -134,7 +154,7 @@ def search(result: lutnas.SearchResult, folder: Path) -> str:
         ("Files", ", ".join(str(folder / name) for name in [*models_of(result), "result.json"])),
         *[("", "and a README with code to paste")] * result.trained,
     ]
-    return "\n".join([result.arch, *_columns(rows), *result.notes])
+    return "\n".join([result.arch, *columns(rows), *result.notes])
 
 
 def training(result: lutnas.TrainResult) -> str:
@@ -149,7 +169,7 @@ def training(result: lutnas.TrainResult) -> str:
     ]
     title = f"{result.run}: {result.space} at {result.resolution} px"
     tested = [evaluations(result.subnets, "validation images")] if result.subnets else []
-    return "\n".join([title, *_columns(rows), *tested])
+    return "\n".join([title, *columns(rows), *tested])
 
 
 def evaluations(results: Sequence[lutnas.Evaluation], images: str = "images") -> str:
@@ -162,7 +182,7 @@ def evaluations(results: Sequence[lutnas.Evaluation], images: str = "images") ->
         )
         for r in results
     ]
-    lines = [f"Accuracy on {results[0].images:,} {images}, with its 95% interval", *_columns(rows)]
+    lines = [f"Accuracy on {results[0].images:,} {images}, with its 95% interval", *columns(rows)]
     for each in results:
         if each.file or len(results) == 1:
             lines += [f"By class, from {each.file or each.name or each.arch}", *_by_class(each)]
@@ -185,7 +205,7 @@ def _by_class(result: lutnas.Evaluation) -> list[str]:
         else ["the worst", "right", "most often as"]
     )
     shown = rows if is_small else sorted(rows)[:_MOST_CLASSES]
-    return _columns([heads, *(row for _, row in shown)])
+    return columns([heads, *(row for _, row in shown)])
 
 
 def classifications(results: Sequence[lutnas.Classification]) -> str:
@@ -194,7 +214,7 @@ def classifications(results: Sequence[lutnas.Classification]) -> str:
         for each in results
         if each.top
     )
-    return "\n".join(line[2:] for line in _columns(rows))
+    return "\n".join(line[2:] for line in columns(rows))
 
 
 def tables(stored: Sequence[lutnas.StoredTable]) -> str:
@@ -202,7 +222,7 @@ def tables(stored: Sequence[lutnas.StoredTable]) -> str:
     rows = [
         (
             table.name,
-            f"{table.space} at {table.resolution} px",
+            _contents(table),
             f"{table.runtime} {table.runtime_version}, {table.precision}",
             _age(table.created),
             table.kind or "",
@@ -211,7 +231,17 @@ def tables(stored: Sequence[lutnas.StoredTable]) -> str:
         )
         for table in stored
     ]
-    return "\n".join(_columns([heads, *rows]))
+    return "\n".join(columns([heads, *rows]))
+
+
+def _contents(table: lutnas.StoredTable) -> str:
+    return f"{table.space} at {table.resolution} px" if table.resolution else table.space
+
+
+def _inputs(result: lutnas.Measurement | lutnas.FilePrediction) -> str:
+    from lutnas.api.operators.breakdowns import in_words
+
+    return f"{result.precision}, fed {in_words(result.inputs)}"
 
 
 def _age(created: str) -> str:
@@ -224,14 +254,14 @@ def _age(created: str) -> str:
 
 def report(result: lutnas.Report) -> str:
     plots = f", and {len(result.plots)} plots to {result.plots[0].parent}" if result.plots else ""
-    return "\n".join([f"Wrote {result.path}{plots}.", *_columns(zip(result.tables)), *result.notes])
+    return "\n".join([f"Wrote {result.path}{plots}.", *columns(zip(result.tables)), *result.notes])
 
 
 def inventory(result: lutnas.Inventory) -> str:
     tables = [
         (
             table.name,
-            f"{table.space} at {table.resolution} px",
+            _contents(table),
             f"{table.runtime} {table.runtime_version}",
             table.precision,
             f"threads {table.threads}",
@@ -243,9 +273,9 @@ def inventory(result: lutnas.Inventory) -> str:
     return "\n".join(
         [
             "Attached devices",
-            *_columns((device.name, _described(device)) for device in result.devices),
+            *columns((device.name, _described(device)) for device in result.devices),
             "Stored tables",
-            *_columns(tables),
+            *columns(tables),
             *result.notes,
         ]
     )
@@ -325,19 +355,6 @@ def _megabytes(size: float | None) -> str:
 def _interval(low_ms: float | None, high_ms: float | None) -> str:
     if low_ms is None:
         return "(uncalibrated sum, no interval)"
+    if high_ms is None:
+        return f"(at least {latency(low_ms)})"
     return f"(90%: {latency(low_ms).removesuffix(' ms')} to {latency(high_ms)})"
-
-
-def _columns(rows: Iterable[Sequence[str]]) -> list[str]:
-    """Cells are never wrapped, cut or read as markup, so that they can be copied and piped."""
-    if not (rows := list(rows)):
-        return []
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
-
-    table = Table.grid(padding=(0, 2))
-    for row in rows:
-        table.add_row(*map(Text, row))
-    lines = Console(width=10**6).render_lines(table, pad=False)
-    return [f"  {''.join(part.text for part in line)}".rstrip() for line in lines]

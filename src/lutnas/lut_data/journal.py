@@ -4,11 +4,11 @@ import gzip
 import io
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, TypeVar, cast, get_args
 
 import msgspec
 
@@ -22,7 +22,8 @@ FORMAT = "lutnas-table"
 VERSION = 1
 MAX_BYTES = 256 * 2**20  # once expanded
 _MAX_HEADER_BYTES = 2**20
-_RECORD_TYPES = {kind.__name__.lower(): kind for kind in get_args(Record)}
+
+T = TypeVar("T")
 
 
 def create(path: Path, header: Header) -> None:
@@ -31,11 +32,11 @@ def create(path: Path, header: Header) -> None:
 
 def serialised(header: Header, records: Iterable[Record]) -> bytes:
     first = _line({"format": FORMAT, "version": VERSION, **header.to_dict()})
-    return first + b"".join(map(_record_line, records))
+    return first + record_lines(records)
 
 
-def append(path: Path, records: Iterable[Record]) -> None:
-    data = b"".join(map(_record_line, records))
+def append(path: Path, records: Iterable[object]) -> None:
+    data = record_lines(records)
     try:
         with path.open("r+b") as file:
             file.seek(-1, os.SEEK_END)
@@ -50,11 +51,11 @@ def append(path: Path, records: Iterable[Record]) -> None:
         raise write_failure(path, error) from error
 
 
-def append_whole(path: Path, records: Iterable[Record]) -> None:
+def append_whole(path: Path, records: Iterable[object]) -> None:
     """All of them or none, for a plan that would mislead if it were cut short."""
     with _reading(path, line=1):
         before = _whole_lines(path.read_bytes())
-    write_whole({path: before + b"".join(map(_record_line, records))})
+    write_whole({path: before + record_lines(records)})
 
 
 def sync(path: Path) -> None:
@@ -67,20 +68,26 @@ def sync(path: Path) -> None:
 
 
 def read_header(path: Path) -> Header:
+    return read_first_line(path, FORMAT, VERSION, Header)
+
+
+def read_first_line(path: Path, format: str, newest: int, kind: type[T]) -> T:
     with _reading(path, line=1), _open(path) as file:
-        return _header(path, file.readline(_MAX_HEADER_BYTES))
+        line = file.readline(_MAX_HEADER_BYTES)
+        return cast(T, _header(path, line, format, newest, cast(Hashable, kind)))
 
 
 @lru_cache(maxsize=1024)  # a fleet lists the store once for each of its sites
-def _header(path: Path, line: bytes) -> Header:
+def _header(path: Path, line: bytes, format: str, newest: int, kind: Any) -> object:
     fields = json.loads(line)
-    if fields["format"] != FORMAT:
+    if fields["format"] != format:
         raise ValueError("not a table")
-    check_version(path, "table format", fields["version"], VERSION)
-    return read_record(Header, fields)
+    check_version(path, "table format", fields["version"], newest)
+    return read_record(kind, fields)
 
 
-def read_records(path: Path) -> list[Record]:
+def read_records(path: Path, union: object = Record) -> list[Any]:
+    kinds = {kind.__name__.lower(): kind for kind in get_args(union)}
     with _reading(path, line=1), _open(path) as file:
         data = file.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
@@ -92,7 +99,7 @@ def read_records(path: Path) -> list[Record]:
         if line.strip():
             with _reading(path, number):
                 fields = json.loads(line)
-                if kind := _RECORD_TYPES.get(fields["type"]):
+                if kind := kinds.get(fields["type"]):
                     records.append(msgspec.convert(fields, kind))
     return records
 
@@ -111,7 +118,11 @@ def _whole_lines(data: bytes) -> bytes:
     return data + b"\n"
 
 
-def _record_line(record: Record) -> bytes:
+def record_lines(records: Iterable[object]) -> bytes:
+    return b"".join(map(_record_line, records))
+
+
+def _record_line(record: object) -> bytes:
     fields = {key: value for key, value in vars(record).items() if value is not None}
     return _line({"type": type(record).__name__.lower(), **fields})
 

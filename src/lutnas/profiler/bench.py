@@ -6,21 +6,21 @@ import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from filelock import FileLock, Timeout
 
-from lutnas._util.impostors import refuse_impostor
 from lutnas.conditions import Conditions, join_backends
 from lutnas.devices import Device
 from lutnas.devices.base import Health, LostError
-from lutnas.errors import InputError, RunError
+from lutnas.errors import RunError
 from lutnas.profiler.engine import Calls, Engine, Kind, ModelFile, RefusedError, Timer, timeout_s
 from lutnas.progress import OnProgress, Progress
 from lutnas.runtimes import get_runtime
 from lutnas.runtimes.model import Model
+from lutnas.runtimes.model_files import FedFile
 from lutnas.spaces import Architecture, Block, Graph
 
 T = TypeVar("T")
@@ -39,12 +39,11 @@ class Setup(NamedTuple):
 
 @dataclass(frozen=True)
 class Subject:
-    """Something to time: a graph of ours, or the user's own file with its input's shape."""
+    """Something to time: a graph of ours, the user's own file, or a probe's."""
 
     key: str
     kind: Kind
-    source: Graph | Path
-    shape: tuple[int, ...] = ()
+    source: Graph | FedFile | ModelFile = field(hash=False)
 
     @classmethod
     def block(cls, block: Block) -> "Subject":
@@ -146,11 +145,10 @@ class Bench:
                 return action(self._ready())
             except RefusedError as error:
                 key = self._busy_with
-                if key in self._subjects and isinstance(path := self._subjects[key].source, Path):
-                    refuse_impostor(
-                        path, ("zip",) if self._runtime.suffix in (".pt", ".ptl") else ()
-                    )
-                    raise InputError(f"{self._runtime.name} cannot run {key}: {error}") from error
+                if key in self._subjects and isinstance(
+                    file := self._subjects[key].source, FedFile
+                ):
+                    raise file.refused(str(error)) from error
                 raise ModelError(key, str(error)) from error
             except LostError as error:
                 self.close()
@@ -174,13 +172,19 @@ class Bench:
                 self._busy_with = key
                 file = self._file(subject)
                 self._backends[key] = timer.load(self._ids[key], file)
-                self.file_bytes[key] = file.size
+                source = subject.source
+                self.file_bytes[key] = source.size if isinstance(source, FedFile) else file.size
         return timer
 
     def _file(self, subject: Subject) -> ModelFile:
-        if isinstance(subject.source, Path):
-            return ModelFile(subject.kind, subject.shape, subject.source)
-        model = Model.untrained(subject.source, self.conditions.precision, self.conditions.batch)
+        if isinstance(file := subject.source, ModelFile):
+            return file
+        if isinstance(file, FedFile):
+            content = file.whole() if self.device.is_remote else file.path
+            return ModelFile(
+                subject.kind, file.feeds[0].shape if file.feeds else (), content, file.feeds
+            )
+        model = Model.untrained(file, self.conditions.precision, self.conditions.batch)
         return ModelFile(subject.kind, model.input_shape, self._runtime.write(model))
 
 

@@ -11,11 +11,12 @@ from typing import Literal, NamedTuple, Protocol
 from lutnas.conditions import Conditions
 from lutnas.devices import Device
 from lutnas.errors import InputError, RunError
+from lutnas.runtimes.description import Feed
 
 DEFAULT_TIMEOUT_S = 120.0
 MAX_CALLS = 256  # in one request, as in agent.c
 
-Kind = Literal["block", "network", "file"]
+Kind = Literal["block", "network", "file", "probe", "profiled"]
 
 
 @dataclass(frozen=True)
@@ -31,14 +32,11 @@ class ModelFile(NamedTuple):
     kind: Kind
     shape: tuple[int, ...]  # of the input, as NCHW
     content: bytes | Path
+    feeds: tuple[Feed, ...] | None = None  # in place of `shape`, for any other inputs than ours
 
     @property
     def size(self) -> int:
-        """In bytes, with the weights that PyTorch's ONNX exporter puts beside a file."""
-        if not isinstance(path := self.content, Path):
-            return len(path)
-        files = path, path.with_name(f"{path.name}.data")
-        return sum(file.stat().st_size for file in files if file.is_file())
+        return self.content.stat().st_size if isinstance(self.content, Path) else len(self.content)
 
 
 class Calls(NamedTuple):
@@ -78,6 +76,9 @@ class Timer(Protocol):
 
     def compute(self, model: int, values: bytes) -> bytes:
         """The output for an input, both raw float32 in the runtime's own layout."""
+
+    def events(self, model: int) -> bytes:
+        """What the runtime's profiler has seen of a model of the kind `profiled`."""
 
     def drop(self, model: int) -> None: ...
 

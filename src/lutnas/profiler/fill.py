@@ -49,7 +49,7 @@ def fill_table(path: Path, setup: Setup, classes: int | None, on_progress: OnPro
                     number = len(table.sittings) + len(made)
                     recent = [visit for visits in made[-RECENT_SITTINGS:] for visit in visits]
                     earlier = [*table.visits, *recent]
-                    made.append(_record_sitting(path, number, bench, rounds, group, earlier))
+                    made.append(record_sitting(path, number, bench, rounds, group, earlier))
             except ModelError as error:
                 journal.append(path, [Failure(error.key, error.cause)])
                 raise
@@ -68,7 +68,7 @@ def _wanted_blocks(table: Table, classes: int | None) -> list[Block]:
     return list(dict.fromkeys([*blocks, *classifiers]))
 
 
-def _record_sitting(
+def record_sitting(
     path: Path,
     number: int,
     bench: Bench,

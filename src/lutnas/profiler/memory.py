@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from pathlib import Path
 
 from lutnas.conditions import Conditions
 from lutnas.errors import InputError
 from lutnas.profiler.bench import Subject
 from lutnas.runtimes import get_runtime
+from lutnas.spaces import Graph
 
 MAX_PARAMS = 400_000_000  # ONNX and LiteRT files end at 2 GB
 MAX_MODEL_BYTES = 32 * 2**30
@@ -24,8 +24,8 @@ def split_for_memory(
 
 def _footprint(subject: Subject, conditions: Conditions) -> float:
     graph = subject.source
-    if isinstance(graph, Path):
-        return 1 + 2 * graph.stat().st_size
+    if not isinstance(graph, Graph):
+        return 1 + 2 * graph.size
     weights = graph.params * get_runtime(conditions.runtime).copies
     maps = 2 * conditions.batch * max(node.source.elements for node in graph.nodes)
     needed = (weights + maps) * (1.5 if conditions.precision == "int8" else 4)

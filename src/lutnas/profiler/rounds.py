@@ -32,9 +32,11 @@ class Effort:
 # A small network needs a dozen calls to settle into the cache. A block's error averages out
 # over the network that it is part of, so it may be larger.
 EFFORT = {"block": Effort(1.5, 0.6, 0.01, 18), "network": Effort(10, 5, 0.005, 38)}
-EFFORT["file"] = EFFORT["network"]
+EFFORT |= {"file": Effort(20, 5, 0.005, 38), "probe": EFFORT["block"]}
 # Calibration averages over many networks, so slow ones need half the visits.
 PROFILE_EFFORT = EFFORT | {"network": Effort(10, 5, 0.005, 12, MIN_VISITS // 2)}
+# A dozen sittings of probes make a table, and each is long enough to meet a calm moment.
+OPERATOR_EFFORT = {kind: replace(EFFORT[kind], late_s=7, fewest_when_late=6) for kind in EFFORT}
 
 
 def request_for(subject: Subject, call_ms: float, stretch: int) -> Request:

@@ -1,15 +1,17 @@
 """The worker: `python serve.py SESSION_SCRIPT SETTINGS_JSON`.
 
 It may run under another interpreter, so it imports nothing of ours. It reads one request a line,
-and answers each, and its own start, with one line: `ok ...` or `error MESSAGE`. Paths are
-percent-encoded.
+and answers each, and its own start, with one line: `ok ...` or `error MESSAGE`. Its start is
+`ok 2`, where a worker that knows no INPUTS and no events says `ok`. Paths are percent-encoded.
 
-    load ID KIND SHAPE PATH  ok BACKEND         KIND is block, network or file; SHAPE is N,C,H,W
+    load ID KIND SHAPE PATH  ok BACKEND         KIND is block, network, file, probe or profiled;
+         [INPUTS]                               SHAPE is N,C,H,W; INPUTS is as float32:1,3/int64:8
     time ID WARMUP CALLS     ok AT CORE NS ...  AT is its clock in ns; CORE is -1 if unknown
     pace ID WARMUP CALLS NS  the same           timed calls begin NS apart, from request to request
     startup ID               ok NS NS BYTES     the load, the first call, and the peak growth of
                                                 the process since the load began, or -1
     run ID INPUT OUTPUT      ok                 both are files of raw float32
+    events ID OUTPUT         ok                 writes what the profiler saw of a profiled model
     drop ID                  ok
 
 The agent on a phone or a board speaks the same protocol. It also takes `restart`, and then becomes
@@ -34,6 +36,7 @@ class Server:
         if settings["cores"] != "any" and hasattr(os, "sched_setaffinity"):  # else refused earlier
             os.sched_setaffinity(0, map(int, settings["cores"].split(",")))
         self._open = runpy.run_path(session_script)["Session"]
+        self._profiled_script = os.path.join(os.path.dirname(session_script), "profiled.py")
         self._settings = settings
         self._sessions: dict[str, Any] = {}
         self._startups: dict[str, tuple[int, int]] = {}
@@ -42,10 +45,14 @@ class Server:
             file.write("5")  # forget the peak that importing made
         self._idle_bytes = _peak_bytes()
 
-    def load(self, model: str, kind: str, shape: str, path: str) -> str:
-        sides = [int(side) for side in shape.split(",")]
+    def load(self, model: str, kind: str, shape: str, path: str, inputs: str = "") -> str:
+        settings = {**self._settings, "kind": kind, "shape": _sides(shape), "feeds": None}
+        if inputs:
+            settings["feeds"] = [_random(each) for each in inputs.split("/") if each != "-"]
+        is_apart = kind == "profiled" and os.path.exists(self._profiled_script)
+        opener = runpy.run_path(self._profiled_script)["Session"] if is_apart else self._open
         began = perf_counter_ns()
-        session = self._open(_path(path), {**self._settings, "kind": kind, "shape": sides})
+        session = opener(_path(path), settings)
         loaded = perf_counter_ns()
         session.call()  # the first call allocates, and shows whether the model runs at all
         self._startups[model] = loaded - began, perf_counter_ns() - loaded
@@ -85,9 +92,27 @@ class Server:
         np.asarray(output, np.float32).tofile(_path(target))
         return ""
 
+    def events(self, model: str, target: str) -> str:
+        with open(_path(target), "wb") as file:
+            file.write(self._sessions[model].events())
+        return ""
+
     def drop(self, model: str) -> str:
         del self._sessions[model]
         return ""
+
+
+def _random(described: str) -> Any:
+    """From 0 to 1, so integers are 0, which is a valid index."""
+    import numpy as np
+
+    dtype, _, shape = described.partition(":")
+    values = np.random.default_rng(0).random(_sides(shape), np.float32)
+    return np.asarray(values).astype(dtype, copy=False)
+
+
+def _sides(shape: str) -> list[int]:
+    return [int(side) for side in shape.split(",") if side]
 
 
 def _peak_bytes() -> int:
@@ -118,7 +143,7 @@ def main() -> None:
         server = Server(sys.argv[1], json.loads(sys.argv[2]))
     except Exception as error:
         return refuse(error)
-    print("ok", file=replies)
+    print("ok 2", file=replies)
     gc.disable()
     for line in sys.stdin:
         request, *arguments = line.split()

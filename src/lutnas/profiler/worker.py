@@ -38,15 +38,20 @@ class Worker:
     def __init__(self, channel: Channel, scratch: Scratch, suffix: str) -> None:
         self._channel, self._scratch, self._suffix = channel, scratch, suffix
         try:
-            self._reply(max(timeout_s(), DEFAULT_TIMEOUT_S))
+            self._takes_feeds = bool(self._reply(max(timeout_s(), DEFAULT_TIMEOUT_S)))
         except BaseException:
             self.close()
             raise
 
     def load(self, model: int, file: ModelFile) -> str:
-        shape = ",".join(map(str, file.shape))
+        feeds = file.feeds or ()
+        is_plain = len(feeds) < 2 and not any(each.is_chosen for each in feeds)
+        if not self._takes_feeds and (file.kind == "profiled" or not is_plain):
+            raise InputError("This --agent is too old for that. Build it again from this release.")
+        inputs = "/".join(f"{each.dtype}:{_sides(each.shape)}" for each in feeds) or "-"
         with self._scratch.holding(f"{model}{self._suffix}", file.content) as path:
-            return self._ask(f"load {model} {file.kind} {shape} {_word(path)}")
+            line = f"load {model} {file.kind} {_sides(file.shape) or 1} {_word(path)}"
+            return self._ask(line if file.feeds is None else f"{line} {inputs}")
 
     def time(
         self, requests: Sequence[tuple[int, int, int]], period_ms: float = 0
@@ -77,6 +82,11 @@ class Worker:
         holding = self._scratch.holding
         with holding("input", values) as source, holding("output", b"-") as target:
             self._ask(f"run {model} {_word(source)} {_word(target)}")
+            return self._scratch.read(target)
+
+    def events(self, model: int) -> bytes:
+        with self._scratch.holding("events", b"-") as target:
+            self._ask(f"events {model} {_word(target)}")
             return self._scratch.read(target)
 
     def drop(self, model: int) -> None:
@@ -112,6 +122,10 @@ def parse_times(reply: str, calls: int) -> Calls:
         raise LostError(f"the worker answered {reply[:80]!r} in place of {calls} times")
     at, core, *times = map(int, reply.split())
     return Calls(at / 1e9, [float(f"{ns / 1e6:.5g}") for ns in times], None if core < 0 else core)
+
+
+def _sides(shape: tuple[int, ...]) -> str:
+    return ",".join(map(str, shape))
 
 
 def _word(path: str) -> str:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 from lutnas.errors import InputError
@@ -23,6 +24,7 @@ class Runtime:
     install: str
     layout: str = "NCHW"
     copies: float = 2  # of the weights, in the memory of a loaded model
+    is_traced: bool = False  # its package has `probe_writer.py` and `tracer.py` too
 
     @property
     def axes(self) -> list[int]:
@@ -35,10 +37,16 @@ class Runtime:
 
     def write(self, model: "Model") -> bytes:
         try:
-            data: bytes = import_module(f"lutnas.runtimes.{self.package}.writer").write(model)
+            data: bytes = self.module("writer").write(model)
         except ImportError as error:
             raise self.missing(f" ({error})") from error
         return data
+
+    def module(self, name: str) -> ModuleType:
+        try:
+            return import_module(f"lutnas.runtimes.{self.package}.{name}")
+        except ImportError as error:
+            raise self.missing(f" ({error})") from error
 
     def missing(self, detail: str = "") -> InputError:
         return InputError(f"{self.name} is not installed{detail}. Run: {self.install}")
@@ -71,6 +79,7 @@ RUNTIMES = {
             },
             distributions=("onnxruntime-gpu", "onnxruntime"),
             install="pip install onnxruntime",
+            is_traced=True,
             copies=1,
         ),
         Runtime(
@@ -86,6 +95,7 @@ RUNTIMES = {
             distributions=("ai-edge-litert", "tflite-runtime"),
             install="pip install ai-edge-litert",
             layout="NHWC",
+            is_traced=True,
         ),
         Runtime(
             name="torch",

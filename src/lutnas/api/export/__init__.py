@@ -1,6 +1,8 @@
 """Tables and searches as CSV, YAML and dictionaries."""
 
+import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal, Unpack
 
@@ -8,6 +10,9 @@ from lutnas._util.csv_rows import to_csv
 from lutnas._util.outputs import check_outputs, write_outputs
 from lutnas._util.units import check_choice
 from lutnas.api.export.rows import KINDS
+from lutnas.api.operators.exchange import operator_rows
+from lutnas.api.operators.manage import listed_operators
+from lutnas.api.operators.query import fitting_tables, obvious_table
 from lutnas.api.options import Options, StrPath, listed
 from lutnas.api.tables.collect import gather, no_table
 from lutnas.api.tables.query import TableQuery
@@ -17,7 +22,7 @@ from lutnas.progress import OnProgress, Progress, ignore
 from lutnas.spaces import Block
 from lutnas.spaces.donors import DonorSpace
 
-Rows = Literal["blocks", "networks", "samples", "candidates"]
+Rows = Literal["blocks", "networks", "samples", "candidates", "operators"]
 
 _QUARTILES_APART = 1.349  # standard deviations
 _WHY_NONE = {
@@ -40,11 +45,16 @@ def export(
     """Tidy rows of each device's table, or with no device, of all your tables.
 
     They are also written to `csv`, and one table's blocks in Once-for-All's form to `yaml`.
+    Where there is only a table of operators, the rows are its operators.
     """
-    check_choice("rows", rows, list(KINDS))
+    check_choice("rows", rows, [*KINDS, "operators"])
     check_outputs(csv, yaml)
     devices: list[StrPath] = listed(device)
-    query, kind = TableQuery.of("", options, on_progress), KINDS[rows]
+    query = TableQuery.of("", options, on_progress)
+    queries = [replace(query, name=os.fspath(each)) for each in devices] or [query]
+    if rows == "operators" or (rows == "blocks" and all(map(_has_only_operators, queries))):
+        return _export_operators(queries, all_tables or not devices, csv, yaml, on_progress)
+    kind = KINDS[rows]
     parts, notes = gather(devices, all_tables, query, lambda each: (each, kind.rows(each)))
     if not parts:
         raise no_table(query, notes)
@@ -58,6 +68,37 @@ def export(
     files |= {Path(yaml): _as_yaml(parts[0][0].predictor)} if yaml else {}
     contents = {path: text.encode(errors="backslashreplace") for path, text in files.items()}
     write_outputs(contents, on_progress)
+    return found
+
+
+def _has_only_operators(query: TableQuery) -> bool:
+    entries = (
+        query.named if query.name else [e for e in query.store.listing.entries if not e.is_bundled]
+    )
+    return bool(listed_operators(query)) and not any(query.fits(e.header) for e in entries)
+
+
+def _export_operators(
+    queries: Sequence[TableQuery],
+    takes_all: bool,
+    csv: StrPath | None,
+    yaml: StrPath | None,
+    on_progress: OnProgress,
+) -> list[dict[str, object]]:
+    if yaml:
+        raise InputError("Once-for-All's form cannot hold operators. Use --csv.")
+    found = []
+    for query in queries:
+        if not (entries := fitting_tables(query)):
+            raise InputError(
+                f"No table of operators{f' of {query.name}' * bool(query.name)} fits. "
+                "`lutnas profile --operators` makes one."
+            )
+        for entry in entries if takes_all else [obvious_table(query, entries)]:
+            found += operator_rows(entry)
+    write_outputs(
+        {Path(csv): to_csv(found).encode(errors="backslashreplace")} if csv else {}, on_progress
+    )
     return found
 
 

@@ -1,6 +1,7 @@
 """A table's errors on networks that it was not fitted to."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lutnas.api.results import Validation
 from lutnas.lut_data.summary import Floats, Summary
@@ -14,9 +15,23 @@ NOISY_DISTURBED = 67
 
 def assess(test: HeldOut, summary: Summary, retest: Floats, drift: float) -> Validation:
     """The figures, with no verdict yet."""
-    (predictor, networks, measured, predicted), by_macs = test, test.by_macs
+    (predictor, _, measured, predicted), by_macs = test, test.by_macs
     low, high = np.array([predictor.interval(ms) for ms in predicted], float).reshape(-1, 2).T
-    within_interval = percent((low <= measured) & (measured <= high))
+    is_within = None if predictor.half_width is None else (low <= measured) & (measured <= high)
+    name, times = str(predictor.table.header), (measured, predicted, by_macs)
+    return assess_times(name, times, is_within, summary, retest, drift)
+
+
+def assess_times(
+    table: str,
+    times: tuple[Floats, Floats, Floats | None],
+    is_within: NDArray[np.bool_] | None,
+    summary: Summary,
+    retest: Floats,
+    drift: float,
+) -> Validation:
+    """`times` are as measured, as predicted, and by the MACs line."""
+    measured, predicted, by_macs = times
     retest_mape = percent(np.abs(retest))
     disturbed = 100 * summary.disturbed_share
     noisy = (retest_mape or 0) > NOISY_RETEST or disturbed > NOISY_DISTURBED
@@ -28,15 +43,15 @@ def assess(test: HeldOut, summary: Summary, retest: Floats, drift: float) -> Val
             f"{retest_mape or 0:.1f}% between its halves. Close other programs and let it cool."
         )
     return Validation(
-        table=str(predictor.table.header),
-        networks=len(networks),
+        table=table,
+        networks=len(measured),
         mape=mape(predicted, measured),
         within_5=share_within(predicted, measured, 5),
         within_10=share_within(predicted, measured, 10),
         spearman=spearman(predicted, measured),
         macs_baseline_mape=mape(by_macs, measured),
         retest_mape=retest_mape,
-        within_interval=None if predictor.half_width is None else within_interval,
+        within_interval=None if is_within is None else percent(is_within),
         drift=100 * drift,
         steady_mape=mape(predicted * (1 + drift), measured),
         steady_macs_baseline_mape=mape(by_macs, measured / (1 + drift)),

@@ -7,12 +7,19 @@ from itertools import count
 
 from lutnas._util.files import write_whole
 from lutnas.api.list_devices import stored_table
+from lutnas.api.operators.manage import (
+    listed_operators,
+    rename_operators,
+    stored_operators,
+    with_error,
+)
 from lutnas.api.options import Options
 from lutnas.api.results import StoredTable
 from lutnas.api.tables.assess import assess
 from lutnas.api.tables.query import TableQuery, check_table_name
 from lutnas.errors import InputError
 from lutnas.lut_data.history import history_path
+from lutnas.lut_data.operator_table import OperatorEntry, operator_tables
 from lutnas.lut_data.searches import rename_table_in_searches
 from lutnas.lut_data.store import Entry, Store
 from lutnas.lut_data.table import Kind, Table
@@ -23,15 +30,26 @@ from lutnas.progress import OnProgress, Progress
 def list_tables(options: Options, on_progress: OnProgress) -> list[StoredTable]:
     query = TableQuery.of("", options)
     entries, unreadable = query.store.listing
-    for complaint in unreadable:
+    for complaint in [*unreadable, *operator_tables(query.store)[1]]:
         on_progress(Progress(complaint))
-    return [_described(entry, on_progress) for entry in entries if query.fits(entry.header)]
+    fitting = [entry for entry in entries if query.fits(entry.header)]
+    of_operators = [_described(entry, on_progress) for entry in listed_operators(query)]
+    return [*(_described(entry, on_progress) for entry in fitting), *of_operators]
 
 
 def rename_table(old: str, new: str, options: Options, on_progress: OnProgress) -> None:
     """Its history and its searches follow it."""
     check_table_name(new)
-    store, (path, header) = _the_one(old, options)
+    store, entry = _the_one(old, options)
+    if isinstance(entry, OperatorEntry):
+        rename_operators(entry, new, store)
+    else:
+        _rename(entry, new, store)
+    on_progress(Progress(f"{entry.header} is now {new}."))
+
+
+def _rename(entry: Entry, new: str, store: Store) -> None:
+    path, header = entry
     renamed = replace(header, name=new)
     if any(entry.header.identity == renamed.identity for entry in store.listing.entries):
         raise InputError(f"There is already a table {renamed}. Remove it, or take another name.")
@@ -44,7 +62,6 @@ def rename_table(old: str, new: str, options: Options, on_progress: OnProgress) 
             history.replace(history_path(Table.read(target)))
         rename_table_in_searches(store, header, new)
         path.unlink()
-    on_progress(Progress(f"{header} is now {new}."))
 
 
 def remove_table(name: str, options: Options, on_progress: OnProgress) -> None:
@@ -53,28 +70,35 @@ def remove_table(name: str, options: Options, on_progress: OnProgress) -> None:
         (aside := store.folder / "removed").mkdir(exist_ok=True)
         names = (aside / f"{path.stem}{f'-{n}' * (n > 1)}{path.suffix}" for n in count(1))
         path.rename(kept := next(each for each in names if not each.exists()))
-    on_progress(Progress(f"The table is now {kept}. To restore it, move it to {store.folder}."))
+    on_progress(Progress(f"The table is now {kept}. To restore it, move it to {path.parent}."))
 
 
-def _the_one(name: str, options: Options) -> tuple[Store, Entry]:
+def _the_one(name: str, options: Options) -> tuple[Store, Entry | OperatorEntry]:
     """Never the obvious one of several, since the user may mean another."""
     query = TableQuery.of(name, options)
-    entries = [entry for entry in query.named if query.fits(entry.header)]
+    entries: list[Entry | OperatorEntry] = [e for e in query.named if query.fits(e.header)]
+    entries = entries or [*listed_operators(query)]
     if len(entries) > 1:
         raise query.ambiguous(entries, "as its name")
     if not entries:
         raise InputError(f"No table called {name!r} fits. `lutnas tables` lists them.")
-    if entries[0].path.parent.resolve() != query.store.folder.resolve():
+    if entries[0].path.parent.resolve() not in (
+        home := query.store.folder.resolve(),
+        home / "operators",
+    ):
         raise InputError(f"That table is bundled, or outside {query.store.folder}, so it stays.")
     return query.store, entries[0]
 
 
-def _described(entry: Entry, on_progress: OnProgress) -> StoredTable:
+def _described(entry: Entry | OperatorEntry, on_progress: OnProgress) -> StoredTable:
     try:
+        if isinstance(entry, OperatorEntry):
+            return with_error(entry)
         table, mape = Table.read(entry.path), None
         if table.kind is not Kind.UNFINISHED and (test := held_out(table)).networks:
             mape = assess(test, table.summary, table.retest_errors, drift=0.0).mape
         return replace(stored_table(entry), kind=str(table.kind), mape=mape)
     except InputError as error:
         on_progress(Progress(str(error)))
-        return replace(stored_table(entry), kind="damaged")
+        stored = stored_table(entry) if isinstance(entry, Entry) else stored_operators(entry)
+        return replace(stored, kind="damaged")

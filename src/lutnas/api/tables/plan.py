@@ -23,6 +23,7 @@ class ProfilePlan:
     force: bool = False
     quick: bool = False
     blocks: int | None = None
+    operators: bool = False
 
     def __post_init__(self) -> None:
         if self.blocks is not None:

@@ -16,6 +16,7 @@ from lutnas.api.options import Options, StrPath
 from lutnas.conditions import COUNTS, DEFAULTS, MOST_COUNT, Conditions, Hardware
 from lutnas.errors import InputError
 from lutnas.lut_data import journal
+from lutnas.lut_data.operator_table import is_operator_table, operator_tables
 from lutnas.lut_data.records import DEFAULT_CLASSES, DEFAULT_RESOLUTION, DEFAULT_SPACE, Header
 from lutnas.lut_data.store import SUFFIX, Entry, Store
 from lutnas.lut_data.table import Kind, nearest_resolution
@@ -122,8 +123,8 @@ class TableQuery:
     def named(self) -> list[Entry]:
         """The tables that go by this name, or the one that it is the path of."""
         named = [entry for entry in self.store.listing.entries if entry.header.name == self.name]
-        if not named and self.name.endswith(SUFFIX) and os.path.isfile(self.name):
-            return [Entry(Path(self.name), journal.read_header(Path(self.name)))]
+        if not named and self.name.endswith(SUFFIX) and os.path.isfile(path := Path(self.name)):
+            return [] if is_operator_table(path) else [Entry(path, journal.read_header(path))]
         return named or [
             entry
             for entry in self.store.listing.entries
@@ -202,7 +203,7 @@ class TableQuery:
             + _lines(self.store.listing.unreadable)
         )
 
-    def ambiguous(self, candidates: Sequence[Entry], place: str = "as --device") -> InputError:
+    def ambiguous(self, candidates: Sequence[object], place: str = "as --device") -> InputError:
         return InputError(
             f"Several tables of {self.name} fit:{_lines(candidates)}\nChoose one with options "
             f"such as --space, --resolution or --runtime, or give its path {place}."
@@ -265,6 +266,11 @@ class TableQuery:
 
     def unknown_device(self) -> InputError:
         entries, unreadable = self.store.listing
+        if any(self.name in (e.header.name, str(e.path)) for e in operator_tables(self.store)[0]):
+            return InputError(
+                f"{self.name} has only a table of operators, which predicts model files. For "
+                "this, give a device that `lutnas devices` lists."
+            )
         attached = ", ".join(device.name for device in devices.attached())
         stored = ", ".join(sorted({entry.header.name for entry in entries})) or "none"
         return InputError(

@@ -17,7 +17,7 @@ from lutnas.errors import InputError
 from lutnas.images.catalogue import Pixels
 from lutnas.images.collection import Images
 from lutnas.profiler.bench import Setup, Subject, open_bench
-from lutnas.profiler.engine import Tools
+from lutnas.profiler.engine import ModelFile, Tools
 from lutnas.progress import OnProgress, Progress
 from lutnas.runtimes import get_runtime
 from lutnas.runtimes.weights import Array
@@ -53,7 +53,7 @@ def running(
             output = bench.compute(file.name, np.resize(values, shape).transpose(axes).tobytes())
             return np.frombuffer(output, np.float32).reshape(shape[0], -1)[: len(pixels)]
 
-        bench.load(Subject(file.name, "file", file, shape))
+        bench.load(Subject(file.name, "file", ModelFile("file", shape, file)))
         yield logits
 
 

@@ -3,6 +3,7 @@
 import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import compress
 from pathlib import Path
@@ -16,6 +17,7 @@ from lutnas.api.results import Report
 from lutnas.api.tables.collect import Source, gather, no_table
 from lutnas.api.tables.query import TableQuery
 from lutnas.api.write_report import sections
+from lutnas.api.write_report.models import model_writers
 from lutnas.api.write_report.verdict import mistakes_section, verdict
 from lutnas.errors import InputError
 from lutnas.lut_data.records import Header
@@ -61,9 +63,19 @@ def write_report(
     query = TableQuery.of("", options, on_progress)
     query = query.narrowed_to(Family.of(arch)) if arch else query
     devices: list[StrPath] = listed(device)
-    usable, notes = gather(devices, all_tables, query, lambda each: (each, each.predictor))
+    own = [replace(query, name=os.fspath(each)) for each in devices] or [query]
+    of_models = [model_writers(each) for each in own]
+    # A device that has only models or operators to show needs no table of blocks.
+    others = [
+        q.name
+        for q, writers in zip(own, of_models, strict=True)
+        if q.name and (q.candidates() or not writers)
+    ]
+    usable, notes = list[tuple[Source, TablePredictor]](), list[str]()
+    if others or not devices:
+        usable, notes = gather(others, all_tables, query, lambda each: (each, each.predictor))
     sources = [source for source, _ in usable]
-    if not sources and not query.run_folder:
+    if not sources and not query.run_folder and not any(of_models):
         raise no_table(query, notes)
     labelled = _labelled(sources)
     predictors = {label: source.predictor for label, source in labelled.items()}
@@ -73,6 +85,7 @@ def write_report(
     writers: list[Writer] = [
         *([partial(mistakes_section, tested, photos)] if tested else []),
         *(partial(sections.search_section, parts) for parts in searches),
+        *(write for writers in of_models for write in writers),
         *_of_comparisons(predictors),
         *(
             partial(

@@ -17,8 +17,8 @@ from lutnas.spaces import Architecture, Block, Family, Space
 
 FEWEST_NETWORKS = 5
 _YAML = (".yaml", ".yml")
-_PER_DEVICE = ("device", "hardware", *DEFAULTS)
-_PER_TABLE = (*_PER_DEVICE, "space", "resolution")
+PER_DEVICE = ("device", "hardware", *DEFAULTS)
+_PER_TABLE = (*PER_DEVICE, "space", "resolution")
 
 Draft = tuple[Header, list[Record]]
 
@@ -41,31 +41,28 @@ class Importer:
     conditions: Mapping[str, Any]
     created: str
 
-    def read(self, path: Path) -> list[Draft]:
+    def read(self, path: Path, text: str) -> list[Draft]:
+        """A folder has no `text`."""
         if path.is_dir():
             files = sorted(f for f in path.glob("[!.]*") if f.suffix.lower() in _YAML)
             if not files:
                 raise InputError(f"{path} holds no YAML file. Give the file to import.")
             return [self._ofa(read_text(file), file) for file in files]
-        text = read_text(path)
         refuse_impostor(path)
         if path.suffix.lower() in _YAML or "expanded_conv-input:" in text:
             return [self._ofa(text, path)]
         sheet = Sheet.parse(text, path, keys=("arch", "block"), value="latency_ms")
-        if not sheet.rows:
-            raise InputError(f"{path} has a header and no rows. Check that it was saved whole.")
-        if _whole_number(sheet.rows[0], "format_version") > CSV_VERSION:
-            raise InputError(f"{path} has a format newer than {CSV_VERSION}. Upgrade lutnas.")
+        check_sheet(sheet, path)
         if "arch" in sheet.columns and "block" in sheet.columns:
             raise InputError(f"{path} has both an arch and a block column. Remove one.")
         if "block" in sheet.columns:
             return [
                 self._block_table(rows, sheet, path)
-                for rows in self._groups(sheet, _PER_TABLE, path)
+                for rows in self.groups(sheet, _PER_TABLE, path)
             ]
         return [
             draft
-            for rows in self._groups(sheet, _PER_DEVICE, path)
+            for rows in self.groups(sheet, PER_DEVICE, path)
             for draft in self._networks(rows, path)
         ]
 
@@ -76,12 +73,12 @@ class Importer:
         space, records = _placed(timings, ofa.name_of, self.spaces(None), resolution, classes)
         return self._header(space, resolution, classes), records
 
-    def _groups(
-        self, sheet: Sheet, columns: Sequence[str], path: Path
+    def groups(
+        self, sheet: Sheet, columns: Sequence[str], path: Path, value: str = "latency_ms"
     ) -> list[list[tuple[Row, float]]]:
         """Rows under different conditions never mix."""
         groups = defaultdict(list)
-        for row, ms in zip(sheet.rows, sheet.positive_numbers("latency_ms"), strict=True):
+        for row, ms in zip(sheet.rows, sheet.positive_numbers(value), strict=True):
             groups[tuple(row.cells.get(column) for column in columns)].append((row, ms))
         names = {identity[0] for identity in groups}
         if len(names) > 1 and self.name not in names:
@@ -145,6 +142,10 @@ class Importer:
     def _header(
         self, space: Space, resolution: int, classes: int, row: Row | None = None
     ) -> Header:
+        conditions = self.conditions_in(row)
+        return Header(self.name, conditions, space, resolution, classes, self.created, True)
+
+    def conditions_in(self, row: Row | None) -> Conditions:
         conditions = Conditions(Hardware(IMPORTED, self.name, "imported"))
         stated: dict[str, Any] = {}
         if row:
@@ -163,10 +164,14 @@ class Importer:
                 platform = row.cells.get("platform", "")
                 model = row.cells.get("hardware", "").removesuffix(f", {platform}")
                 stated["hardware"] = Hardware(kind, model, platform)
-        conditions = replace(conditions, **stated | dict(self.conditions))
-        return Header(
-            self.name, conditions, space, resolution, classes, self.created, imported=True
-        )
+        return replace(conditions, **stated | dict(self.conditions))
+
+
+def check_sheet(sheet: Sheet, path: Path) -> None:
+    if not sheet.rows:
+        raise InputError(f"{path} has a header and no rows. Check that it was saved whole.")
+    if _whole_number(sheet.rows[0], "format_version") > CSV_VERSION:
+        raise InputError(f"{path} has a format newer than {CSV_VERSION}. Upgrade lutnas.")
 
 
 def _placed(

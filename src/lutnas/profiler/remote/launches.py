@@ -12,7 +12,7 @@ from lutnas.conditions import Conditions
 from lutnas.devices.base import LostError
 from lutnas.devices.remote.machine import RemoteMachine
 from lutnas.errors import RunError
-from lutnas.profiler.engine import Calls, ModelFile, Startup, timeout_s
+from lutnas.profiler.engine import Calls, ModelFile, RefusedError, Startup, timeout_s
 from lutnas.profiler.remote.runners import Job, Runner, read_printed_tensor, refuse_namesake
 from lutnas.profiler.remote.scratch import RemoteFolder
 from lutnas.runtimes import get_runtime
@@ -48,7 +48,8 @@ class Launches:
     def load(self, model: int, file: ModelFile) -> str:
         suffix = get_runtime(self._conditions.runtime).suffix
         path = self._folder.put(f"{model}{suffix}", file.content)
-        self._jobs[model] = Job(self._folder.program, path, file.shape, 1, 1, self._conditions)
+        job = Job(self._folder.program, path, file.shape, 1, 1, self._conditions)
+        self._jobs[model] = job._replace(feeds=file.feeds or ())
         return self._runner.backend
 
     def time(
@@ -81,6 +82,9 @@ class Launches:
         if "{output}" in self._runner.output_flags:
             return folder.read(output + self._runner.output_suffix)
         return np.array(read_printed_tensor(text), np.float32).tobytes()
+
+    def events(self, model: int) -> bytes:
+        raise RefusedError(f"{self._runner.name} tells no operator's time")
 
     def drop(self, model: int) -> None:
         self._phone.run(f"rm -f {self._jobs.pop(model).path}")

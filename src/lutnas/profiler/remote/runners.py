@@ -2,6 +2,7 @@
 
 import math
 import re
+import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,11 +11,13 @@ from lutnas.conditions import Conditions
 from lutnas.devices.base import LostError
 from lutnas.errors import InputError
 from lutnas.profiler.engine import RefusedError
+from lutnas.runtimes.description import Feed
 
 _BENCHMARK_MODEL = (
     "https://storage.googleapis.com/tensorflow-nightly-public/prod/tensorflow/release/lite/tools/"
     "nightly/latest/android_aarch64_benchmark_model"
 )
+_TORCH_TYPES = {"float32": "float", "uint8": "uint8_t"}
 _NUMBER = r"[0-9]+(?:\.[0-9]*)?(?:[eE][+-]?[0-9]+)?"
 
 
@@ -27,6 +30,7 @@ class Job(NamedTuple):
     conditions: Conditions
     period_ms: float = 0
     warmup_s: float = 0  # for a runner that can warm up by the clock
+    feeds: tuple[Feed, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -43,9 +47,17 @@ class Runner:
 
 
 def _speed_benchmark_torch(job: Job) -> str:
+    feeds = job.feeds or [Feed("input", job.shape)]
+    lists = {
+        "dims": (",".join(map(str, each.shape)) for each in feeds),
+        "type": (_TORCH_TYPES.get(each.dtype, each.dtype) for each in feeds),
+        "memory_format": (
+            "channels_last" if len(each.shape) == 4 else "contiguous_format" for each in feeds
+        ),
+    }
+    inputs = (f"--input_{name}={shlex.quote(';'.join(each))}" for name, each in lists.items())
     return (
-        f"{job.program} --model={job.path} --input_dims={','.join(map(str, job.shape))} "
-        "--input_type=float --input_memory_format=channels_last "
+        f"{job.program} --model={job.path} {' '.join(inputs)} "
         f"--warmup={job.warmup} --iter={job.calls} --report_pep=true "
         f"--pthreadpool_size={job.conditions.threads}"  # or it would take four
     )
@@ -87,8 +99,13 @@ def read_executor_runner(text: str, job: Job) -> list[float]:
 
 
 def _benchmark_model(job: Job) -> str:
+    inputs = ""
+    if any(each.is_chosen for each in job.feeds):
+        names = shlex.quote(",".join(each.name for each in job.feeds))
+        shapes = ":".join(",".join(map(str, each.shape)) for each in job.feeds)
+        inputs = f" --input_layer={names} --input_layer_shape={shapes}"
     return (
-        f"{job.program} --graph={job.path} --num_threads={job.conditions.threads} "
+        f"{job.program} --graph={job.path}{inputs} --num_threads={job.conditions.threads} "
         f"--warmup_runs={job.warmup} --warmup_min_secs={job.warmup_s:.3f} "
         f"--num_runs={job.calls} --min_secs=0 "
         "--use_gpu=true --use_xnnpack=false --gpu_precision_loss_allowed=false"

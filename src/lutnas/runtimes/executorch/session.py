@@ -20,15 +20,13 @@ class Session:
         torch.set_num_threads(1)
         data = Path(path).read_bytes()
         self.backend = "XNNPACK" if b"XnnpackBackend" in data else "portable"
-        if settings["kind"] != "file" and self.backend == "portable":
+        if settings["feeds"] is None and self.backend == "portable":
             raise RuntimeError("XNNPACK did not take the model, and the portable kernels are slow")
         self._program = Runtime.get().load_program(data)
         self._method = self._program.load_method("forward")
-        described = self._method.metadata
-        self._inputs = [
-            torch.rand(described.input_tensor_meta(index).sizes())
-            for index in range(described.num_inputs())
-        ]
+        self._inputs = [*map(torch.from_numpy, settings["feeds"] or ())]
+        if settings["feeds"] is None:
+            self._inputs = [torch.rand(settings["shape"])]
 
     def call(self) -> Any:
         return self._method.execute(self._inputs)

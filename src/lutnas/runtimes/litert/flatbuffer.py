@@ -10,37 +10,111 @@ import numpy as np
 from numpy.typing import NDArray
 
 _SCHEMA_VERSION = 3
-_TENSOR_TYPES = {"float32": 0, "int32": 2, "int8": 9}
+TENSOR_TYPES = {
+    "float32": 0,
+    "float16": 1,
+    "int32": 2,
+    "uint8": 3,
+    "int64": 4,
+    "text": 5,
+    "bool": 6,
+    "int16": 7,
+    "int8": 9,
+    "float64": 10,
+    "uint64": 12,
+    "uint32": 15,
+    "uint16": 16,
+    "int4": 17,
+}
 
 # A table's fields in slot order: a scalar as (flatbuffers type, value), or None to leave it out.
-Field = tuple[str, int]
+Field = tuple[str, float]
 Fields = Sequence[Field | None]
 
 
 class Code(IntEnum):
     ADD = 0
+    AVERAGE_POOL_2D = 1
+    CONCATENATION = 2
     CONV_2D = 3
     DEPTHWISE_CONV_2D = 4
+    DEPTH_TO_SPACE = 5
     DEQUANTIZE = 6
+    FLOOR = 8
     FULLY_CONNECTED = 9
+    L2_NORMALIZATION = 11
+    LOCAL_RESPONSE_NORMALIZATION = 13
     LOGISTIC = 14
     MAX_POOL_2D = 17
     MUL = 18
+    RELU = 19
+    RELU6 = 21
+    RESHAPE = 22
+    RESIZE_BILINEAR = 23
+    SOFTMAX = 25
+    TANH = 28
     PAD = 34
+    GATHER = 36
+    TRANSPOSE = 39
     MEAN = 40
+    SUB = 41
+    DIV = 42
+    STRIDED_SLICE = 45
+    EXP = 47
+    SPLIT = 49
+    CAST = 53
+    PRELU = 54
+    MAXIMUM = 55
+    ARG_MAX = 56
+    NEG = 59
+    SIN = 66
+    TRANSPOSE_CONV = 67
+    TILE = 69
+    LOG = 73
+    SUM = 74
+    SQRT = 75
+    RSQRT = 76
+    POW = 78
+    REDUCE_MAX = 82
+    RESIZE_NEAREST_NEIGHBOR = 97
+    LEAKY_RELU = 98
+    SQUARED_DIFFERENCE = 99
+    ELU = 111
     QUANTIZE = 114
     HARD_SWISH = 117
+    BATCH_MATMUL = 126
+    GELU = 150
 
 
 _OPTION_TYPES = {
     Code.CONV_2D: 1,
     Code.DEPTHWISE_CONV_2D: 2,
+    Code.AVERAGE_POOL_2D: 5,
     Code.MAX_POOL_2D: 5,
     Code.FULLY_CONNECTED: 8,
+    Code.SOFTMAX: 9,
+    Code.CONCATENATION: 10,
     Code.ADD: 11,
+    Code.L2_NORMALIZATION: 12,
+    Code.LOCAL_RESPONSE_NORMALIZATION: 13,
+    Code.RESIZE_BILINEAR: 15,
     Code.MUL: 21,
     Code.PAD: 22,
+    Code.GATHER: 23,
     Code.MEAN: 27,
+    Code.REDUCE_MAX: 27,
+    Code.SUM: 27,
+    Code.SUB: 28,
+    Code.DIV: 29,
+    Code.STRIDED_SLICE: 32,
+    Code.SPLIT: 35,
+    Code.ARG_MAX: 40,
+    Code.TRANSPOSE_CONV: 49,
+    Code.RESIZE_NEAREST_NEIGHBOR: 74,
+    Code.LEAKY_RELU: 75,
+    Code.DEPTH_TO_SPACE: 94,
+    Code.BATCH_MATMUL: 101,
+    Code.GELU: 116,
 }
 
 
@@ -61,7 +135,8 @@ class Tables:
         self._builder.StartObject(len(fields))
         for slot, field in enumerate(fields):
             if field:
-                getattr(self._builder, f"Prepend{field[0]}Slot")(slot, int(field[1]), 0)
+                value = field[1] if field[0] == "Float32" else int(field[1])
+                getattr(self._builder, f"Prepend{field[0]}Slot")(slot, value, 0)
         return int(self._builder.EndObject())
 
     def children(self, tables: Sequence[int]) -> Field:
@@ -104,7 +179,7 @@ class File(Tables):
     ) -> int:
         fields = [
             self.vector(shape, np.int32),
-            ("Int8", _TENSOR_TYPES[dtype]),
+            ("Int8", TENSOR_TYPES[dtype]),
             ("Uint32", buffer),
             self.string(name),
             self._quantisation(quantisation) if quantisation else None,
@@ -118,37 +193,43 @@ class File(Tables):
         buffer = self._buffer(array.tobytes())
         return self.tensor(name, array.shape, array.dtype.name, quantisation, buffer)
 
-    def operator(self, code: Code, inputs: Sequence[int], output: int, options: Fields = ()) -> int:
+    def operator(
+        self, code: Code, inputs: Sequence[int], output: int | list[int], options: Fields = ()
+    ) -> int:
+        outputs = [output] if isinstance(output, int) else output
         if code not in self._codes:
             self._codes.append(code)
         fields = [
             ("Uint32", self._codes.index(code)),
             self.vector(inputs, np.int32),
-            self.vector([output], np.int32),
+            self.vector(outputs, np.int32),
         ]
         if code in _OPTION_TYPES:
             fields += [("Uint8", _OPTION_TYPES[code]), self.child(options)]
         self._operators.append(self.table(fields))
-        return output
+        return outputs[0]
 
-    def finish(self, source: int, result: int, metadata: Mapping[str, bytes]) -> bytes:
+    def finish(
+        self, sources: list[int], results: list[int], metadata: Mapping[str, bytes]
+    ) -> bytes:
         notes = [
             self.table([self.string(name), ("Uint32", self._buffer(data))])
             for name, data in metadata.items()
         ]
         graph = [
             self.children(self._tensors),
-            self.vector([source], np.int32),
-            self.vector([result], np.int32),
+            self.vector(sources, np.int32),
+            self.vector(results, np.int32),
             self.children(self._operators),
             self.string("main"),
         ]
         signature = [
-            self.children([self.table([self.string("input"), ("Uint32", source)])]),
-            self.children([self.table([self.string("output"), ("Uint32", result)])]),
+            self.children([self.table([self.string("input"), ("Uint32", sources[0])])]),
+            self.children([self.table([self.string("output"), ("Uint32", results[0])])]),
             self.string("serving_default"),
         ]
-        codes = [self.table([("Int8", code), None, None, ("Int32", code)]) for code in self._codes]
+        # The older field for a code ends at 127.
+        codes = [self.table([("Int8", min(c, 127)), None, None, ("Int32", c)]) for c in self._codes]
         model = [
             ("Uint32", _SCHEMA_VERSION),
             self.children(codes),

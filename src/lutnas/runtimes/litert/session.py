@@ -15,16 +15,18 @@ except ModuleNotFoundError:
 class Session:
     def __init__(self, path: str, settings: dict[str, Any]) -> None:
         self._interpreter = Interpreter(model_path=path, num_threads=settings["threads"])
-        self._interpreter.allocate_tensors()
         self._inputs = self._interpreter.get_input_details()
-        for spec in self._inputs:
-            values = (
-                default_rng(0).random(spec["shape"], "float32").astype(spec["dtype"], copy=False)
-            )
+        if (feeds := settings["feeds"]) is None:
+            feeds = [default_rng(0).random(self._inputs[0]["shape"], "float32")]
+        for spec, values in zip(self._inputs, feeds, strict=True):
+            if tuple(spec["shape"]) != values.shape:
+                self._interpreter.resize_tensor_input(spec["index"], values.shape)
+        self._interpreter.allocate_tensors()
+        for spec, values in zip(self._inputs, feeds, strict=True):
             self._interpreter.set_tensor(spec["index"], values)
         self.call = self._interpreter.invoke
         self.backend = self._backend()
-        if settings["kind"] != "file" and self.backend == "builtin":
+        if settings["feeds"] is None and self.backend == "builtin":
             raise RuntimeError(
                 "XNNPACK did not take the model, and LiteRT is far slower without it"
             )

@@ -42,8 +42,8 @@ class _Writer:
             floats = file.tensor("output", self.dimensions_of(graph.output), "float32")
             result = file.operator(Code.DEQUANTIZE, [result], floats)
         if not (card := self.model.card):
-            return file.finish(source, result, {})
-        described = file.finish(source, result, {metadata.NAME: metadata.metadata(card)})
+            return file.finish([source], [result], {})
+        described = file.finish([source], [result], {metadata.NAME: metadata.metadata(card)})
         return metadata.with_labels(described, card)
 
     def operation(self, node: Node, inputs: list[int]) -> int:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import tempfile
 from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -11,8 +13,9 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import onnxruntime as ort
 from numpy.random import default_rng
 
+__all__ = ["Session", "ort"]  # whoever takes it from here has its telemetry off
+
 _PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
-_DTYPES = {"float": "float32", "double": "float64"}
 
 # One arena for all sessions: many models stay loaded, and only one runs at a time.
 ort.create_and_register_allocator(
@@ -45,15 +48,21 @@ class Session:
         options.add_session_config_entry("session.use_env_allocators", "1")
         # Or the last model's threads would spin through the next model's visit.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        if kind == "cuda" and settings["kind"] != "file":
+        if settings["kind"] == "profiled":
+            self._folder = tempfile.TemporaryDirectory(prefix="lutnas-")
+            options.enable_profiling = True
+            options.profile_file_prefix = os.path.join(self._folder.name, "profile")
+        if kind == "cuda" and settings["feeds"] is None:
             options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
         provider = (self.backend, {"device_id": index, "use_tf32": "0"} if index else {})
         self._session = ort.InferenceSession(path, options, [provider], enable_fallback=False)
         if (chosen := self._session.get_providers()[0]) != self.backend:
             raise RuntimeError(f"{self.backend} did not load, and {chosen} would have run instead")
-        self._feed = {
-            spec.name: _random_input(spec, settings["batch"]) for spec in self._session.get_inputs()
-        }
+        if (feeds := settings["feeds"]) is None:
+            feeds = [default_rng(0).random(settings["shape"], "float32")]
+        self._feed = dict(
+            zip((spec.name for spec in self._session.get_inputs()), feeds, strict=True)
+        )
         self.call = partial(self._session.run, None, self._feed)
         if kind == "cuda":
             self._keep_on_gpu(int(index))
@@ -62,6 +71,10 @@ class Session:
     def compute(self, values: Any) -> Any:
         [(name, example)] = self._feed.items()
         return self._session.run(None, {name: values.reshape(example.shape)})[0]
+
+    def events(self) -> bytes:
+        with self._folder:
+            return Path(self._session.end_profiling()).read_bytes()
 
     def _keep_on_gpu(self, index: int) -> None:
         """So that copies are not timed. The run itself waits for the GPU to finish."""
@@ -73,15 +86,3 @@ class Session:
         for spec in self._session.get_outputs():
             binding.bind_output(spec.name, "cuda", index)
         self.call = partial(self._session.run_with_iobinding, binding)
-
-
-def _random_input(spec: Any, batch: int) -> Any:
-    shape = list(spec.shape)
-    if shape and not isinstance(shape[0], int):
-        shape[0] = batch
-    if not all(isinstance(side, int) for side in shape):
-        raise ValueError(
-            f"input {spec.name!r} has the open shape {spec.shape}; export it with a fixed size"
-        )
-    element = spec.type.removeprefix("tensor(").removesuffix(")")
-    return default_rng(0).random(shape, "float32").astype(_DTYPES.get(element, element), copy=False)

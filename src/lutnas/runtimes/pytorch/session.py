@@ -1,10 +1,11 @@
-"""Loading and calling a TorchScript file. Runs in the worker, so it imports nothing of ours."""
+"""Loading and calling a PyTorch file. Runs in the worker, so it imports nothing of ours."""
 
 from __future__ import annotations
 
 import ctypes
 import os
 import platform
+import zipfile
 from typing import Any
 
 # On a Mac, an operator that the GPU lacks must be an error rather than a quiet trip to the CPU.
@@ -12,7 +13,7 @@ os.environ["PYTORCH_ENABLE_MPS_FALLBACK"] = "0"
 
 import torch
 
-_GRAPH_REPEATS = 20
+_GRAPH_REPEATS, _PROFILED_CALLS = 20, 9
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
 
 # Torch allocates every map anew. By default glibc may hand that memory back after each call and
@@ -34,16 +35,18 @@ class Session:
         self._device = torch.device(settings["device"])
         if self._device.type == "cuda":
             torch.cuda.set_device(self._device)
-        self._module = torch.jit.load(path, self._device).eval()  # type: ignore[no-untyped-call]
-        self._input = torch.rand(settings["shape"], device=self._device)
+        self._module = _load(path, self._device)
+        self._inputs = [torch.from_numpy(each).to(self._device) for each in settings["feeds"] or ()]
+        if settings["feeds"] is None:
+            self._inputs = [torch.rand(settings["shape"], device=self._device)]
         self._is_block, self.backend = settings["kind"] == "block", self._device.type
         self.backend += " (no TF32)" * (self._device.type == "cuda")
         if self._is_block:  # as its neighbour in a network would hand it over
-            self._input = self._input.contiguous(memory_format=torch.channels_last)
+            self._inputs = [self._inputs[0].contiguous(memory_format=torch.channels_last)]
 
     def settle(self) -> None:
         for _ in range(3):  # TorchScript profiles its first calls, then optimises
-            output = self._forward(self._input)
+            output = self._forward(*self._inputs)
         if isinstance(output, torch.Tensor) and output.device.type != self._device.type:
             raise RuntimeError(f"it ran on {output.device}, not on {self._device}")
         if self._device.type == "cuda" and self._is_block:
@@ -57,17 +60,29 @@ class Session:
         if self._graph:
             self._graph.replay()
         else:
-            self._forward(self._input)
+            self._forward(*self._inputs)
         if self._device.type != "cpu":
             getattr(torch, self._device.type).synchronize()
 
     def compute(self, values: Any) -> Any:
-        images = torch.from_numpy(values).reshape(self._input.shape).to(self._device)
+        images = torch.from_numpy(values).reshape(self._inputs[0].shape).to(self._device)
         return self._forward(images).cpu().contiguous().numpy()
 
-    def _forward(self, images: torch.Tensor) -> Any:
+    def events(self) -> bytes:
+        """Of a few more calls. An operator's time takes in those that it calls."""
+        lines = []
+        for _ in range(_PROFILED_CALLS):
+            with torch.profiler.profile() as profiler:
+                self.call()
+            for event in filter(_is_outermost_operator, profiler.events()):
+                micros = event.device_time_total or event.cpu_time_total
+                lines.append(f"{1000 * micros:.0f}\t-\t0\t-1\t{event.name}")
+            lines.append("")
+        return "\n".join(lines).encode()
+
+    def _forward(self, *inputs: torch.Tensor) -> Any:
         with torch.inference_mode():
-            return self._module(images)
+            return self._module(*inputs)
 
     def _capture_kernels(self) -> None:
         """Time a block's kernels alone, by replaying many copies as one CUDA graph.
@@ -78,10 +93,28 @@ class Session:
         side = torch.cuda.Stream()  # type: ignore[no-untyped-call]
         side.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(side):
-            self._forward(self._input)
+            self._forward(*self._inputs)
         torch.cuda.synchronize()
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph, stream=side):
             for _ in range(_GRAPH_REPEATS):
-                self._forward(self._input)
+                self._forward(*self._inputs)
         self._graph, self.repeats = graph, _GRAPH_REPEATS
+
+
+def _load(path: str, device: torch.device) -> Any:
+    with zipfile.ZipFile(path) as archive:
+        is_exported = any(name.endswith("models/model.json") for name in archive.namelist())
+    if not is_exported:
+        return torch.jit.load(path, device).eval()  # type: ignore[no-untyped-call]
+    from torch.export.passes import move_to_device_pass
+
+    with open(path, "rb") as file:  # by its name, it would have to end in .pt2
+        return move_to_device_pass(torch.export.load(file), device).module()
+
+
+def _is_outermost_operator(event: Any) -> bool:
+    parent = event.cpu_parent
+    while parent and "::" not in parent.name:
+        parent = parent.cpu_parent
+    return "::" in event.name and not parent and event.device_type.name == "CPU"

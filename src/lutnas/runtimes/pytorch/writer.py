@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from lutnas.runtimes.model import Model
 from lutnas.runtimes.pytorch.module import to_module
-from lutnas.runtimes.pytorch.shape import EXTRA_FILE
+from lutnas.runtimes.pytorch.reader import EXTRA_FILE
 
 
 class _Half(nn.Module):

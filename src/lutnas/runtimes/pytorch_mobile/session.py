@@ -16,7 +16,13 @@ class Session:
         torch.set_num_threads(settings["threads"])
         torch.set_grad_enabled(False)
         self._module = _load_for_lite_interpreter(path)  # type: ignore[no-untyped-call]
-        self._input = torch.rand(settings["shape"]).contiguous(memory_format=torch.channels_last)
+        inputs = [*map(torch.from_numpy, settings["feeds"] or ())] or [
+            torch.rand(settings["shape"])
+        ]
+        self._inputs = [
+            each.contiguous(memory_format=torch.channels_last) if each.ndim == 4 else each
+            for each in inputs
+        ]
         with zipfile.ZipFile(path) as archive:
             [name] = [name for name in archive.namelist() if name.endswith("/bytecode.pkl")]
             bytecode = archive.read(name)
@@ -27,8 +33,8 @@ class Session:
             )
 
     def call(self) -> Any:
-        return self._module(self._input)
+        return self._module(*self._inputs)
 
     def compute(self, values: Any) -> Any:
-        images = torch.from_numpy(values).reshape(self._input.shape)
+        images = torch.from_numpy(values).reshape(self._inputs[0].shape)
         return self._module(images).contiguous().numpy()

@@ -8,7 +8,7 @@ import json
 from collections import Counter
 
 from lutnas.runtimes.model import Model
-from lutnas.runtimes.pytorch.shape import EXTRA_FILE
+from lutnas.runtimes.pytorch.reader import EXTRA_FILE
 from lutnas.runtimes.pytorch_mobile.archive import Archive, Global, Instance
 from lutnas.spaces.primitives import INPUT, Add, Conv, Linear, MaxPool, Node, Pool, Scale
 

@@ -16,7 +16,7 @@ static char **command;
 static char answer[32 * (MAX_CALLS + 2)];
 static int replies;
 
-static long long now(void) {
+long long now(void) {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
     return time.seconds * 1000000000LL + time.nanoseconds;
@@ -61,16 +61,28 @@ static const char *word(void) {
     return next ? next : "";
 }
 
-static const char *load(Model *model) {
-    Shape shape = {0};
-    word(); /* the kind matters only on a GPU */
-    for (char *side = (char *)word(); *side && shape.rank < 8; side += *side != 0)
+static Shape read_shape(const char *sides, int is_float) {
+    Shape shape = {.is_float = is_float};
+    for (char *side = (char *)sides; *side && *side != '/' && shape.rank < MAX_RANK; side += *side == ',')
         shape.sides[shape.rank++] = strtol(side, &side, 10);
+    return shape;
+}
+
+/* 0.186 as a float, which makes no denormals, and 0 as an integer, which is a valid index. */
+void fill(Buffer input, const Shape *shape) { memset(input.data, shape->is_float ? 0x3e : 0, input.bytes); }
+
+static const char *load(Model *model) {
+    Request request = {.is_profiled = !strcmp(word(), "profiled")};
+    request.shapes[0] = read_shape(word(), 1);
+    request.path = word();
+    for (const char *type = word(), *colon; type && (colon = strstr(type, ":")); type = strstr(colon, "/")) {
+        if (request.inputs == MAX_INPUTS) return "it has too many inputs";
+        request.shapes[request.inputs++] = read_shape(colon + 1, type[*type == '/'] == 'f');
+    }
     model->idle_bytes = resident_bytes("VmRSS:");
     long long began = now();
-    TRY(runtime->load(word(), &shape, &model->handle, &model->input));
+    TRY(runtime->load(&request, &model->handle, &model->input));
     model->load_ns = now() - began;
-    memset(model->input.data, 0x3e, model->input.bytes); /* 0.186 as a float: no denormals */
     began = now();
     TRY(runtime->call(model->handle));
     model->first_call_ns = now() - began;
@@ -128,12 +140,14 @@ static int copy(const char *path, int flags, Buffer buffer) {
     return moved == (long)buffer.bytes;
 }
 
+int save(const char *path, Buffer buffer) { return copy(path, OVERWRITE, buffer); }
+
 static const char *run(Model *model) {
     Buffer output;
     if (!copy(word(), READ_ONLY, model->input)) return "cannot read the input";
     TRY(runtime->call(model->handle));
     TRY(runtime->output(model->handle, &output));
-    return copy(word(), OVERWRITE, output) ? NULL : "cannot write the output";
+    return save(word(), output) ? NULL : "cannot write the output";
 }
 
 /* The new process answers in our place. */
@@ -156,6 +170,7 @@ static const char *serve(char *line) {
     if (!strcmp(request, "time") || !strcmp(request, "pace")) return time_calls(model);
     if (!strcmp(request, "startup")) return startup(model);
     if (!strcmp(request, "run")) return run(model);
+    if (!strcmp(request, "events")) return runtime->events(model->handle, word());
     if (strcmp(request, "drop")) return "bad request";
     runtime->drop(model->handle);
     model->handle = NULL;
@@ -195,6 +210,7 @@ int main(int count, char **arguments) {
     replies = dup(1); /* apart from whatever a runtime prints */
     dup2(2, 1);
     const char *failure = start(count, arguments);
+    snprintf(answer, sizeof answer, "2"); /* the protocol's version */
     reply(failure);
     if (failure) return 1;
     while (read_line(line, sizeof line)) reply(serve(line));

@@ -2,18 +2,26 @@
 #include "libc.h"
 
 typedef struct { void *data; size_t bytes; } Buffer;
-typedef struct { long long sides[8]; int rank; } Shape;
+enum { MAX_INPUTS = 64, MAX_RANK = 8 };
+typedef struct { long long sides[MAX_RANK]; int rank, is_float; } Shape;
+/* With no inputs given, `shapes[0]` is the NCHW of one of our own models. */
+typedef struct { const char *path; Shape shapes[MAX_INPUTS]; int inputs, is_profiled; } Request;
 
 /* Each call returns NULL, or else a message that says what went wrong. */
 typedef struct {
     const char *backend;
     const char *(*start)(void *library, int threads);
-    const char *(*load)(const char *path, const Shape *shape, void **model, Buffer *input);
+    const char *(*load)(const Request *request, void **model, Buffer *first_input);
     const char *(*call)(void *model);
     const char *(*output)(void *model, Buffer *output);
+    const char *(*events)(void *model, const char *path);
     void (*drop)(void *model);
 } Runtime;
 
 extern const Runtime litert, onnxruntime;
+
+long long now(void);
+void fill(Buffer input, const Shape *shape);
+int save(const char *path, Buffer buffer);
 
 #define TRY(step) do { const char *failure = (step); if (failure) return failure; } while (0)

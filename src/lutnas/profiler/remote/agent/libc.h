@@ -10,6 +10,7 @@ struct timespec { long seconds, nanoseconds; };
 IMPORT long read(int file, void *data, size_t size);
 IMPORT long write(int file, const void *data, size_t size);
 IMPORT int open(const char *path, int flags, ...);
+IMPORT int rename(const char *from, const char *to);
 IMPORT int close(int file);
 IMPORT int dup(int file);
 IMPORT int dup2(int from, int to);

@@ -1,10 +1,16 @@
 /* ONNX Runtime through its C API: a table of functions, to which releases only append. */
 #include "agent.h"
 
-enum { API_VERSION = 14, LOG_ERRORS = 3, ARENA = 1, FLOAT32 = 1 };
+enum { API_VERSION = 14, LOG_ERRORS = 3, ARENA = 1 };
 
 typedef struct { void *const *(*get)(unsigned version); } Base;
-typedef struct { void *session, *input, *result; char *input_name, *output_name; float *values; } Model;
+typedef struct {
+    void *session, *inputs[MAX_INPUTS], *values[MAX_INPUTS], *result;
+    char *input_names[MAX_INPUTS], *output_name;
+    int count;
+} Model;
+
+static const unsigned char ELEMENT_BYTES[] = {0, 4, 1, 1, 2, 2, 4, 8, 0, 1, 2, 8, 4, 8};
 
 /* A function's place in the table, its name and its parameters. Most return a status. */
 #define CALLS(X) \
@@ -14,6 +20,8 @@ typedef struct { void *session, *input, *result; char *input_name, *output_name;
     X(7, CreateSession, (void *, const char *, void *, void **)) \
     X(9, Run, (void *, void *, char **, void **, size_t, char **, size_t, void **)) \
     X(10, CreateSessionOptions, (void **)) \
+    X(12, CloneSessionOptions, (void *, void **)) \
+    X(14, EnableProfiling, (void *, const char *)) \
     X(24, SetIntraOpNumThreads, (void *, int)) \
     X(33, SessionGetInputTypeInfo, (void *, size_t, void **)) \
     X(36, SessionGetInputName, (void *, size_t, void *, char **)) \
@@ -21,14 +29,14 @@ typedef struct { void *session, *input, *result; char *input_name, *output_name;
     X(49, CreateTensorWithDataAsOrtValue, (void *, void *, size_t, long long *, size_t, int, void **)) \
     X(51, GetTensorMutableData, (void *, void **)) \
     X(55, CastTypeInfoToTensorInfo, (void *, void **)) \
-    X(61, GetDimensionsCount, (void *, size_t *)) \
-    X(62, GetDimensions, (void *, long long *, size_t)) \
+    X(60, GetTensorElementType, (void *, unsigned *)) \
     X(64, GetTensorShapeElementCount, (void *, size_t *)) \
     X(65, GetTensorTypeAndShape, (void *, void **)) \
     X(69, CreateCpuMemoryInfo, (int, int, void **)) \
     X(78, GetAllocatorWithDefaultOptions, (void **)) \
     X(95, ReleaseSession, (void *)) \
     X(96, ReleaseValue, (void *)) \
+    X(110, SessionEndProfiling, (void *, void *, char **)) \
     X(130, AddSessionConfigEntry, (void *, const char *, const char *)) \
     X(144, CreateAndRegisterAllocator, (void *, void *, void *))
 
@@ -57,34 +65,41 @@ static const char *start(void *library, int threads) {
     return NULL;
 }
 
-static const char *load(const char *path, const Shape *asked, void **handle, Buffer *input) {
-    Model *model = calloc(1, sizeof *model);
+static const char *add_input(Model *model, int place, Shape shape, Buffer *input) {
     void *type, *tensor;
-    long long sides[8];
-    size_t rank, count = 1;
-    CHECK(CreateSession(environment, path, options, &model->session));
-    CHECK(SessionGetInputName(model->session, 0, allocator, &model->input_name));
-    CHECK(SessionGetOutputName(model->session, 0, allocator, &model->output_name));
-    CHECK(SessionGetInputTypeInfo(model->session, 0, &type));
+    unsigned element;
+    CHECK(SessionGetInputName(model->session, place, allocator, &model->input_names[place]));
+    CHECK(SessionGetInputTypeInfo(model->session, place, &type));
     CHECK(CastTypeInfoToTensorInfo(type, &tensor));
     if (!tensor) return "its input is not a tensor";
-    CHECK(GetDimensionsCount(tensor, &rank));
-    if (rank > 8) return "its input has too many dimensions";
-    CHECK(GetDimensions(tensor, sides, rank));
-    for (size_t i = 0; i < rank; count *= sides[i++]) {
-        if (sides[i] < 0 && i > 0) return "its input has an open shape; export it with a fixed size";
-        if (sides[i] < 0) sides[i] = asked->sides[0];
+    CHECK(GetTensorElementType(tensor, &element));
+    input->bytes = element < sizeof ELEMENT_BYTES ? ELEMENT_BYTES[element] : 0;
+    for (int axis = 0; axis < shape.rank; axis++) input->bytes *= shape.sides[axis];
+    if (!(input->data = model->values[place] = calloc(1, input->bytes))) return "out of memory";
+    fill(*input, &shape);
+    CHECK(CreateTensorWithDataAsOrtValue(memory, input->data, input->bytes, shape.sides, shape.rank, element,
+                                         &model->inputs[place]));
+    return NULL;
+}
+
+static const char *load(const Request *request, void **handle, Buffer *input) {
+    Model *model = calloc(1, sizeof *model);
+    void *own = options;
+    if (request->is_profiled) {
+        CHECK(CloneSessionOptions(options, &own));
+        CHECK(EnableProfiling(own, request->path));
     }
-    if (!(model->values = calloc(count, sizeof(float)))) return "out of memory";
-    *input = (Buffer){model->values, count * sizeof(float)};
-    CHECK(CreateTensorWithDataAsOrtValue(memory, input->data, input->bytes, sides, rank, FLOAT32, &model->input));
+    CHECK(CreateSession(environment, request->path, own, &model->session));
+    CHECK(SessionGetOutputName(model->session, 0, allocator, &model->output_name));
+    model->count = request->inputs ? request->inputs : 1;
+    for (int i = model->count; i--; ) TRY(add_input(model, i, request->shapes[i], input));
     *handle = model;
     return NULL;
 }
 
 static const char *call(void *handle) {
     Model *model = handle; /* the first run makes the result, and later runs write into it */
-    CHECK(Run(model->session, NULL, &model->input_name, &model->input, 1, &model->output_name, 1, &model->result));
+    CHECK(Run(model->session, NULL, model->input_names, model->inputs, model->count, &model->output_name, 1, &model->result));
     return NULL;
 }
 
@@ -98,13 +113,18 @@ static const char *output(void *handle, Buffer *result) {
     return NULL;
 }
 
+static const char *events(void *model, const char *path) {
+    char *written;
+    CHECK(SessionEndProfiling(((Model *)model)->session, allocator, &written));
+    return rename(written, path) ? "cannot write the events" : NULL;
+}
+
 static void drop(void *handle) {
     Model *model = handle;
     ReleaseValue(model->result);
-    ReleaseValue(model->input);
+    for (int i = 0; i < model->count; i++) ReleaseValue(model->inputs[i]), free(model->values[i]);
     ReleaseSession(model->session);
-    free(model->values);
     free(model);
 }
 
-const Runtime onnxruntime = {"CPUExecutionProvider", start, load, call, output, drop};
+const Runtime onnxruntime = {"CPUExecutionProvider", start, load, call, output, events, drop};

@@ -1,0 +1,1 @@
+"""Tables of operators, and the model files that they predict."""

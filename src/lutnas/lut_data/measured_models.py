@@ -1,0 +1,67 @@
+"""The user's own models, as measured: to calibrate a table of operators, and for the report."""
+
+import json
+from dataclasses import asdict, dataclass, replace
+
+from lutnas._util.files import read_text, safe_name, write_whole
+from lutnas._util.format_version import check_version, undamaged
+from lutnas.conditions import Conditions
+from lutnas.errors import InputError
+from lutnas.lut_data.store import Store, digest
+from lutnas.operators.operator import Operator
+from lutnas.spaces.definition import read_record
+
+FORMAT = "lutnas-model"
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class MeasuredModel:
+    """`breakdown` holds each operator's name, kind, whether a delegate ran it, and time in ms."""
+
+    file: str  # without its folder, since a report may be shared
+    digest: str  # of its content and its inputs' shapes
+    inputs: str
+    device: str
+    conditions: Conditions
+    created: str
+    latency_ms: float
+    operators: list[Operator]
+    breakdown: list[tuple[str, str, bool | None, float]]
+
+    def __post_init__(self) -> None:
+        if not 1e-7 < self.latency_ms < 1e8 or not all(0 <= ms < 1e8 for *_, ms in self.breakdown):
+            raise ValueError("`latency_ms` and `breakdown` must be times of up to a day")
+        if not all(each.is_sound for each in self.operators):
+            raise ValueError("`operators` must have counts from 0 to a trillion")
+
+
+def setting_of(conditions: Conditions) -> Conditions:
+    """Without what a model's file decides."""
+    return replace(conditions, precision="fp32", batch=1)
+
+
+def write_measured_model(store: Store, model: MeasuredModel) -> None:
+    """It replaces an earlier measurement, but keeps that one's breakdown if it has none."""
+    key = model.digest, setting_of(model.conditions)
+    for earlier in read_measured_models(store)[0] if not model.breakdown else ():
+        if (earlier.digest, setting_of(earlier.conditions)) == key:
+            model = replace(model, breakdown=earlier.breakdown)
+    fields = {"format": FORMAT, "version": VERSION, **asdict(model)}
+    path = store.folder / "models" / f"{safe_name(model.file)}_{digest(key)}.json"
+    write_whole({path: json.dumps(fields).encode() + b"\n"})
+
+
+def read_measured_models(store: Store) -> tuple[list[MeasuredModel], list[str]]:
+    """Newest first, and a complaint for each file that cannot be read."""
+    models, complaints = [], []
+    for path in sorted(store.folder.glob("models/[!.]*.json")):
+        try:
+            text = read_text(path)
+            with undamaged(path, "Delete it, or measure the model again."):
+                fields = json.loads(text)
+                check_version(path, "model format", fields["version"], VERSION)
+                models.append(read_record(MeasuredModel, fields))
+        except InputError as error:
+            complaints.append(str(error))
+    return sorted(models, key=lambda model: model.created, reverse=True), complaints

@@ -1,0 +1,1 @@
+"""From a table of operators to the latency of anyone's model."""

@@ -1,0 +1,160 @@
+"""Fitting operators' costs to probes, of which only the whole times are known."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xgboost
+from numpy.typing import NDArray
+from scipy.optimize import nnls
+
+from lutnas.lut_data.operator_table import Traced
+from lutnas.lut_data.summary import Floats
+from lutnas.operators.operator import CALL
+from lutnas.predictors.operators.costs import Costs, Tree
+from lutnas.predictors.operators.work import Term, traits, weight_bytes, work
+
+Timed = Sequence[tuple[Traced, float]]
+
+_NETWORK_WEIGHT = 2.5  # whole networks are what is predicted, and they vary less
+_RIDGE = 0.02
+_OUTLIER = 0.15
+_FEWEST_TO_BOOST = 12  # probes' worth of a family's time
+_LEAST_GAIN = 0.05
+_FOLDS, _ROUNDS = 3, 40
+_BOOSTING = {
+    "max_depth": 4,
+    "eta": 0.15,
+    "lambda": 1.5,
+    "min_child_weight": 1,
+    "max_bin": 32,
+    "nthread": 1,
+}
+
+
+def fit_costs(timed: Timed, is_boosted: bool = True) -> Costs:
+    linear = _linear(timed)
+    return replace(linear, trees=_boosted(timed, linear)) if is_boosted else linear
+
+
+def _weights(timed: Timed) -> Floats:
+    return np.array([1 if probe.role == "single" else _NETWORK_WEIGHT for probe, _ in timed], float)
+
+
+def _linear(timed: Timed) -> Costs:
+    """By relative error. A second pass weighs down the probes that the first fitted worst."""
+    sums = [Counter[Term]() for _ in timed]
+    for (probe, _), own in zip(timed, sums, strict=True):
+        model_bytes = weight_bytes(probe.operators)
+        for op in probe.operators:
+            own.update(work(op, model_bytes))
+    terms = {term: n for n, term in enumerate(dict.fromkeys(term for own in sums for term in own))}
+    amounts = np.zeros((len(timed), len(terms)))
+    for row, ((_, ms), own) in enumerate(zip(timed, sums, strict=True)):
+        amounts[row, [terms[term] for term in own]] = np.array([*own.values()]) / ms
+    scales = np.maximum(amounts.max(axis=0), 1e-12)
+    amounts, weights = amounts / scales, _weights(timed)
+    first = amounts @ (found := _solved(amounts, weights))
+    # Dividing by the measured time favours low estimates, so meet it halfway.
+    weights /= np.sqrt(
+        first.clip(0.3, 3) * np.maximum(np.abs(np.log(first.clip(1e-3))) / _OUTLIER, 1)
+    )
+    rates: dict[str, dict[str, float]] = defaultdict(dict)
+    found[found > 0] = _solved(amounts[:, found > 0], weights)
+    for (family, name), rate in zip(terms, found / scales, strict=True):
+        rates[family] |= {name: float(rate)} if rate else {}
+    return _with_guesses(Costs(dict(rates), {}, 0, (0, 0)), timed)
+
+
+def _solved(amounts: Floats, weights: Floats) -> Floats:
+    weighted = amounts * weights[:, None]
+    root = np.linalg.cholesky(weighted.T @ weighted + _RIDGE**2 * np.eye(amounts.shape[1]))
+    target = np.linalg.solve(root, weighted.T @ weights)
+    return np.asarray(nnls(root.T, target, maxiter=30 * len(target))[0])
+
+
+def _with_guesses(costs: Costs, timed: Timed) -> Costs:
+    by_family = defaultdict(list)
+    for probe, _ in timed:
+        for op, ms in zip(probe.operators, costs.each_ms(probe.operators), strict=True):
+            if not op.macs and op.written > 1000 and op.family != CALL:
+                by_family[op.family].append(ms / max(op.read, op.written))
+    usual, dear = np.percentile(
+        [float(np.median(each)) for each in by_family.values()] or [1e-6], [60, 97]
+    )
+    starts = [
+        each["start"] for family, each in costs.rates.items() if "start" in each and family != CALL
+    ]
+    return replace(
+        costs, start_ms=float(np.median(starts or [1e-3])), guesses=(float(usual), float(dear))
+    )
+
+
+def _boosted(timed: Timed, linear: Costs) -> dict[str, list[Tree]]:
+    """Family by family, dearest first. Each keeps its trees if cross-validation shows a gain."""
+    measured, weights = np.array([ms for _, ms in timed]), _weights(timed) ** 2
+    rows: dict[str, list[tuple[int, float, list[float]]]] = defaultdict(list)
+    predicted = np.full(len(timed), 1e-9)
+    for number, (probe, _) in enumerate(timed):
+        model_bytes = weight_bytes(probe.operators)
+        for op, ms in zip(probe.operators, linear.each_ms(probe.operators), strict=True):
+            rows[op.family].append((number, ms, traits(op, model_bytes)))
+            predicted[number] += ms
+    worth = {family: sum(ms / predicted[n] for n, ms, _ in own) for family, own in rows.items()}
+    trees = {}
+    for family in sorted(worth.keys() - {CALL}, key=lambda family: -worth[family]):
+        if worth[family] < _FEWEST_TO_BOOST:
+            break
+        probes, costs, features = map(np.array, zip(*rows[family], strict=True))
+        booster = _Booster(probes, costs, features, predicted, measured, weights)
+        unseen, folds = np.zeros(len(probes)), np.unique(probes, return_inverse=True)[1] % _FOLDS
+        for fold in range(_FOLDS):
+            unseen[folds == fold] = booster.trained(folds != fold)[1][folds == fold]
+        if booster.error(unseen) < (1 - _LEAST_GAIN) * booster.error(0 * unseen):
+            trees[family], factors = booster.trained(folds >= 0)
+            predicted = booster.totals(factors)
+    return trees
+
+
+class _Booster:
+    """Learns the log of a factor for each operator, from the errors of the probes' sums."""
+
+    def __init__(
+        self,
+        probes: NDArray[np.int64],
+        costs: Floats,
+        features: Floats,
+        predicted: Floats,
+        measured: Floats,
+        weights: Floats,
+    ) -> None:
+        self._probes, self._costs = probes, costs
+        self._data = xgboost.DMatrix(features, nthread=1)
+        self._predicted, self._measured = predicted, measured
+        self._shares = costs / predicted[probes]
+        self._own = np.bincount(probes, self._shares, len(predicted))
+        self._weights = weights
+
+    def totals(self, factors: Floats) -> Floats:
+        more = np.bincount(self._probes, self._costs * np.expm1(factors), len(self._predicted))
+        return np.asarray(self._predicted + more)
+
+    def error(self, factors: Floats) -> float:
+        errors = np.abs(np.log(self.totals(factors) / self._measured))
+        return float(np.average(errors, weights=self._own * self._weights))
+
+    def trained(self, is_used: NDArray[np.bool_]) -> tuple[list[Tree], Floats]:
+        weights = self._shares * self._weights[self._probes] * is_used
+
+        def gradients(factors: Floats, _: Any) -> tuple[Floats, Floats]:
+            errors = np.log(self.totals(factors) / self._measured).clip(-2 * _OUTLIER, 2 * _OUTLIER)
+            return weights * errors[self._probes], weights * self._own[self._probes]
+
+        model = xgboost.train(_BOOSTING | {"base_score": 0}, self._data, _ROUNDS, obj=gradients)
+        saved = json.loads(model.save_raw("json"))["learner"]["gradient_booster"]["model"]["trees"]
+        parts = ("left_children", "right_children", "split_indices", "split_conditions")
+        trees = [[*zip(*(tree[part] for part in parts), strict=True)] for tree in saved]
+        return trees, model.predict(self._data, output_margin=True).astype(float)

@@ -1,0 +1,142 @@
+"""A table's fit, with its error, corrected by the models that the user has measured."""
+
+import hashlib
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from lutnas._util import home
+from lutnas.errors import InputError
+from lutnas.lut_data.history import Occasion, paces_of
+from lutnas.lut_data.measured_models import MeasuredModel
+from lutnas.lut_data.operator_table import OperatorEntry, OperatorTable, profile_command
+from lutnas.lut_data.records import Visit
+from lutnas.operators.operator import Operator
+from lutnas.predictors.accuracy import MacsLine
+from lutnas.predictors.operators.costs import Costs
+from lutnas.predictors.pace import PaceRange
+
+# Real models are less like the probes than the probes are like each other.
+_UNLIKENESS = 0.06
+# Before any model is measured, as standard deviations of a log.
+_DEVICE_DOUBT, _FAMILY_DOUBT, _MODEL_DOUBT = 0.04, 0.1, 0.04
+_LARGEST_CORRECTION = 0.7
+_OPAQUE = ("WHILE", "IF", "LSTM", "GRU", "RNN", "Einsum", "Attention", "NonMaxSuppression")
+
+
+@dataclass(frozen=True)
+class Fit:
+    """`held_out` has the predicted time, the measured one and the MACs of each test network."""
+
+    costs: Costs
+    held_out: list[tuple[float, float, float]]
+    macs_line: MacsLine
+    half_width: float
+    pace: PaceRange
+
+
+class Estimate(NamedTuple):
+    """`high_ms` is None where an uncovered operator's shapes do not tell its work."""
+
+    each_ms: list[float]
+    low_ms: float
+    high_ms: float | None
+    uncovered: list[str]
+
+
+def fit_of(entry: OperatorEntry) -> Fit:
+    """Fitting takes seconds, so it is kept for as long as the table and this code stay the same."""
+    recipe = [entry.path, *sorted(Path(__file__).parent.glob("*.py"))]
+    name = hashlib.sha256(b"".join(path.read_bytes() for path in recipe)).hexdigest()[:32]
+
+    def make() -> bytes:
+        return msgspec.json.encode(fitted(OperatorTable.read(entry.path)))
+
+    try:
+        return msgspec.json.decode(home.cached("operator-fits", name, make), type=Fit)
+    except msgspec.DecodeError:
+        return msgspec.json.decode(make(), type=Fit)
+
+
+def fitted(table: OperatorTable, is_boosted: bool = True) -> Fit:
+    from lutnas.predictors.operators.fit import fit_costs
+
+    tests = [(probe, ms) for probe, ms in table.timed if probe.role == "test"]
+    others = [(probe, ms) for probe, ms in table.timed if probe.role != "test"]
+    networks = [(_macs(probe.operators), ms) for probe, ms in others if probe.role != "single"]
+    if not (table.is_whole and tests and networks):
+        advice = (
+            "Export it again" if table.header.imported else f"Run: {profile_command(table.header)}"
+        )
+        raise InputError(f"The table {table.header} is unfinished. {advice}")
+    costs = fit_costs(others, is_boosted)
+    held_out = [(sum(costs.each_ms(p.operators)), ms, _macs(p.operators)) for p, ms in tests]
+    errors = sorted(abs(math.log(max(predicted, 1e-9) / ms)) for predicted, ms, _ in held_out)
+    seen = errors[min(math.ceil(0.9 * (len(errors) + 1)), len(errors)) - 1]
+    line = MacsLine.fit(*np.array(networks).T)
+    return Fit(costs, held_out, line, math.hypot(seen, _UNLIKENESS), _pace(table))
+
+
+class OperatorPredictor:
+    def __init__(self, fit: Fit, measured: Sequence[MeasuredModel] = ()) -> None:
+        self.fit, costs = fit, fit.costs
+        usable = [
+            each for each in measured if each.operators and all(map(costs.covers, each.operators))
+        ]
+        self.calibrated_on = len(usable)
+        self._device, self._families = 0.0, dict[str, float]()
+        if usable:
+            self._calibrate(usable)
+
+    def estimate(self, operators: Sequence[Operator]) -> Estimate:
+        costs, pace, reach = self.fit.costs, self.fit.pace, math.exp(self.fit.half_width)
+        each_ms = [
+            ms * math.exp(self._device + self._families.get(op.family, 0))
+            for op, ms in zip(operators, costs.each_ms(operators), strict=True)
+        ]
+        known_ms = sum(ms for op, ms in zip(operators, each_ms, strict=True) if costs.covers(op))
+        uncovered = [op for op in operators if not costs.covers(op)]
+        most_ms = known_ms + sum(costs.guess_ms(op, is_dear=True) for op in uncovered)
+        is_open = any(word in op.kind for op in uncovered for word in _OPAQUE)
+        return Estimate(
+            each_ms,
+            known_ms / reach * pace.fastest,
+            None if is_open else max(most_ms, sum(each_ms)) * reach * pace.slowest,
+            [*dict.fromkeys(op.kind for op in uncovered)],
+        )
+
+    def _calibrate(self, models: Sequence[MeasuredModel]) -> None:
+        """A factor for the device and one for each family: Bayesian regression on their shares."""
+        parts = [Counter[str]() for _ in models]
+        for model, own in zip(models, parts, strict=True):
+            for op, ms in zip(
+                model.operators, self.fit.costs.each_ms(model.operators), strict=True
+            ):
+                own.update({op.family: ms})
+        families = sorted({family for own in parts for family in own})
+        times = np.array([[own[family] for family in families] for own in parts], float) + 1e-12
+        shares = times / times.sum(axis=1, keepdims=True)
+        errors = np.log([model.latency_ms for model in models] / times.sum(axis=1))
+        covariance = _DEVICE_DOUBT**2 + _FAMILY_DOUBT**2 * shares @ shares.T
+        covariance += _MODEL_DOUBT**2 * np.eye(len(models))
+        pulls = np.linalg.solve(covariance, errors.clip(-_LARGEST_CORRECTION, _LARGEST_CORRECTION))
+        self._device = float(_DEVICE_DOUBT**2 * pulls.sum())
+        self._families = dict(
+            zip(families, (_FAMILY_DOUBT**2 * pulls @ shares).tolist(), strict=True)
+        )
+
+
+def _macs(operators: Sequence[Operator]) -> float:
+    return float(sum(each.macs for each in operators))
+
+
+def _pace(table: OperatorTable) -> PaceRange:
+    undisturbed_ms = {model: each.latency_ms for model, each in table.summary.timings.items()}
+    paces = paces_of(table.all(Visit), undisturbed_ms)
+    return PaceRange.of([Occasion(table.header.created, 1, paces)] if paces else [])

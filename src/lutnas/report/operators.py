@@ -1,0 +1,62 @@
+"""Where the time of a user's model goes, and how well a table of operators predicts."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from lutnas.predictors.operators.predictor import Fit
+from lutnas.report.figures import (
+    BLUE,
+    GREY,
+    ORANGE,
+    Plot,
+    legend_above,
+    new_axes,
+    plain_log_ticks,
+    shortened,
+)
+
+Bar = tuple[str, bool | None, float]  # a label, whether a delegate ran it, and its share
+
+_MOST_BARS = 14
+
+
+def time_by_kind(bars: Sequence[Bar]) -> Plot:
+    label, _, share = max(bars, key=lambda bar: bar[2])
+    return _shares("kinds", "Time by kind", f"{label} takes {share:.0f}% of the time.", bars)
+
+
+def dearest_operators(bars: Sequence[Bar]) -> Plot:
+    shown = min(len(bars), _MOST_BARS)
+    share = sum(sorted(bar[2] for bar in bars)[-shown:])
+    caption = f"These {shown} of its {len(bars)} operators take {share:.0f}% of the time."
+    return _shares("operators", "The dearest operators", caption, bars)
+
+
+def held_out_networks(fit: Fit) -> Plot:
+    predicted, measured, macs = np.array(fit.held_out).T
+    figure, axes = new_axes(
+        xscale="log", yscale="log", xlabel="measured (ms)", ylabel="predicted (ms)"
+    )
+    axes.plot(ends := [measured.min(), measured.max()], ends, color=GREY, linewidth=1)
+    axes.plot(measured, fit.macs_line(macs).clip(1e-3), "x", color=ORANGE, ms=4, label="MACs line")
+    axes.plot(measured, predicted, "o", color=BLUE, ms=4, label="operators")
+    for axis in (axes.xaxis, axes.yaxis):
+        plain_log_ticks(axis)
+    legend_above(figure)
+    caption = f"{len(measured)} random networks that were left out of the fit."
+    return Plot("errors", "Predicted against measured", caption, figure)
+
+
+def _shares(name: str, title: str, caption: str, bars: Sequence[Bar]) -> Plot:
+    shown = sorted(bars, key=lambda bar: -bar[2])[:_MOST_BARS]
+    labels, delegated, shares = zip(*shown, strict=True)
+    figure, axes = new_axes(1 + 0.2 * len(shown), xlabel="share of the model (%)")
+    axes.barh(
+        range(len(shown)), shares, color=[ORANGE if each is False else BLUE for each in delegated]
+    )
+    axes.set_yticks(range(len(shown)), [*map(shortened, labels)], size=8.5)
+    axes.invert_yaxis()
+    return Plot(
+        name, title, caption + " Orange fell off the delegate." * (False in delegated), figure
+    )

@@ -1,0 +1,81 @@
+"""Each operator's time, from what a runtime's own profiler wrote.
+
+ONNX Runtime writes JSON. For the others, a worker writes a line for each operator and an empty line
+after each call: nanoseconds, whether a delegate ran it (1, 0 or -), subgraph, index and kind.
+"""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from statistics import median
+from typing import NamedTuple
+
+from lutnas.runtimes.model_files import FedFile
+
+_CONTAINERS = ("WHILE", "IF", "CALL_ONCE", "STABLEHLO_COMPOSITE", "TfLiteXNNPackDelegate")
+_SETTLING_CALLS = 2
+
+
+class OperatorTime(NamedTuple):
+    """`is_delegated` is None where there is no delegate to fall off."""
+
+    name: str
+    kind: str
+    is_delegated: bool | None
+    ms: float
+
+
+Call = Counter[tuple[str, str, bool | None]]  # nanoseconds. A loop's turns add up
+
+
+def read_breakdown(events: bytes, file: FedFile, has_provider: bool) -> list[OperatorTime]:
+    """In running order, each the median of the calls."""
+    is_onnx = file.runtime.name == "onnxruntime"
+    calls = [*(_onnx_calls(events, has_provider) if is_onnx else _line_calls(events, file))]
+    times = defaultdict(list)
+    for call in calls[_SETTLING_CALLS:] or calls:
+        for operator, ns in call.items():
+            times[operator].append(ns / 1e6)
+    return [OperatorTime(*operator, median(ms)) for operator, ms in times.items()]
+
+
+def _onnx_calls(events: bytes, has_provider: bool) -> Iterator[Call]:
+    call = Call()
+    for event in json.loads(events):
+        facts = event.get("args", {})
+        if event["name"] == "model_run":
+            yield call
+            call = Call()
+        elif event["name"].endswith("_kernel_time") and facts["op_name"] not in (
+            "If",
+            "Loop",
+            "Scan",
+        ):
+            is_delegated = facts["provider"] != "CPUExecutionProvider" if has_provider else None
+            name = event["name"].removesuffix("_kernel_time")
+            call[name, facts["op_name"], is_delegated] += 1000 * event["dur"]
+
+
+def _line_calls(events: bytes, file: FedFile) -> Iterator[Call]:
+    names: dict[tuple[str, str], str] = {}
+    if file.runtime.name == "litert":
+        from lutnas.runtimes.litert.reader import subgraphs
+
+        for number, graph in enumerate(subgraphs(file.path.read_bytes())):
+            for place, node in enumerate(graph.nodes):
+                names |= {
+                    (str(number), str(place)): graph.tensors[x].name for x in node.outputs[:1]
+                }
+    # The last is cut short if the buffer was full, and empty if it was not.
+    for text in events.decode(errors="replace").split("\n\n")[:-1]:
+        call, places = Call(), dict[object, int]()
+        for ns, delegated, subgraph, index, kind in (
+            line.split("\t", 4) for line in text.splitlines()
+        ):
+            if kind not in _CONTAINERS:
+                place = places.setdefault(
+                    len(places) if subgraph == "0" else (subgraph, index, kind), len(places)
+                )
+                name = names.get((subgraph, index)) if delegated == "0" else None
+                call[name or f"#{place}", kind, {"1": True, "0": False}.get(delegated)] += int(ns)
+        yield call

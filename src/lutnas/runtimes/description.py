@@ -1,0 +1,62 @@
+"""What anyone's model file says of itself, read without running it."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from lutnas.errors import InputError
+
+MOST_OPERATORS = 100_000
+MOST_ELEMENTS = 2**29  # in one tensor: 2 GB of float32
+DTYPES = (
+    *("float32", "float16", "float64", "bool"),
+    *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
+)
+
+
+class Declared(NamedTuple):
+    """An input. An open dimension is its name, or "". `shape` is None where the file has none."""
+
+    name: str
+    shape: tuple[int | str, ...] | None
+    dtype: str
+
+    @property
+    def open_axes(self) -> list[int]:
+        return [axis for axis, side in enumerate(self.shape or ()) if isinstance(side, str)]
+
+    def __str__(self) -> str:
+        sides = "x".join(str(side or "?") for side in self.shape or ())
+        return f"{self.name!r} ({sides})" if sides else repr(self.name)
+
+
+class Feed(NamedTuple):
+    """An input as it is timed."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str = "float32"
+    is_chosen: bool = False  # the file left its shape open
+
+
+@dataclass(frozen=True)
+class Description:
+    inputs: list[Declared]
+    precision: str
+    weight_files: tuple[Path, ...] = ()
+
+
+def check_size(what: str, shape: tuple[int, ...]) -> None:
+    if math.prod(shape) > MOST_ELEMENTS:
+        raise InputError(
+            f"{what} would be {'x'.join(map(str, shape))}, and a tensor may have "
+            f"{MOST_ELEMENTS:,} values. Use a smaller input, or a smaller model."
+        )
+
+
+def check_count(operators: int) -> None:
+    if operators > MOST_OPERATORS:
+        raise InputError(
+            f"it has over {MOST_OPERATORS:,} operators, which is the limit. Time a part of it."
+        )

@@ -1,0 +1,39 @@
+"""The inputs and the precision of anyone's .pte file."""
+
+import re
+from pathlib import Path
+
+from lutnas.errors import InputError
+from lutnas.runtimes.description import Declared, Description
+from lutnas.runtimes.flat_table import FlatTable
+
+_DTYPES = ["uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"]
+_TENSOR, _BOOL = 5, 11
+_XNN_QUANTISED, _XNN_HALF = 2, 2
+
+
+def read(path: Path) -> Description:
+    if (data := path.read_bytes())[4:6] != b"ET":
+        raise InputError("it is not an ExecuTorch model. Check the path, and --runtime.")
+    if not (plans := [plan for plan in FlatTable(data).children(1) if plan.text(0) == "forward"]):
+        raise InputError("it has no method called forward. Export the one to time by that name.")
+    values, inputs = plans[0].children(2), list[Declared]()
+    dtypes = dict(enumerate(_DTYPES)) | {_BOOL: "bool"}
+    for value in (values[index] for index in plans[0].numbers(3)):
+        name, tensor = f"input{len(inputs)}", value.child(1)
+        if value.number(0, "B") != _TENSOR or not tensor:
+            raise InputError(f"its {name} is not a tensor. Export it with tensors alone.")
+        dtype = dtypes.get(tensor.number(0, "b"), "an unusual type")
+        inputs.append(Declared(name, tensor.numbers(2), dtype))
+    return Description(inputs, _precision(data, inputs))
+
+
+def _precision(data: bytes, inputs: list[Declared]) -> str:
+    """XNNPACK's parts are flatbuffers of their own, and hold the weights."""
+    starts = (match.start() - 4 for match in re.finditer(b"XN0[01]", data))
+    parts = [FlatTable(data, at) for at in starts if b"XH00" in data[max(at - 64, 0) : at]]
+    values = [value for part in parts for value in part.children(2)]
+    if any(value.number(0, "B") == _XNN_QUANTISED for value in values):
+        return "int8"
+    types = {tensor.number(0, "h") for value in values if (tensor := value.child(1))}
+    return "fp16" if _XNN_HALF in types or any(e.dtype == "float16" for e in inputs) else "fp32"

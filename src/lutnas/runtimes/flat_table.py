@@ -1,0 +1,54 @@
+"""Reading a flatbuffer's tables by slot, so that no runtime is needed to look into its files."""
+
+import struct
+from typing import Any
+
+import numpy as np
+from flatbuffers.table import Table
+
+# What reading a damaged one may raise.
+DAMAGE = (struct.error, ValueError, TypeError, IndexError, OverflowError)
+
+
+class FlatTable:
+    def __init__(self, data: Any, pointer: int = 0) -> None:
+        self._data = data
+        self._table = Table(data, pointer + struct.unpack_from("<I", data, pointer)[0])
+
+    def number(self, slot: int, code: str, default: int = 0) -> int:
+        """`code` is the type, as `struct` spells it."""
+        at = self._place(slot)
+        return int(struct.unpack_from(f"<{code}", self._data, at)[0]) if at else default
+
+    def numbers(self, slot: int) -> tuple[int, ...]:
+        start, length = self._vector(slot)
+        return tuple(np.frombuffer(self._data, "<i4", length, start).tolist())
+
+    def length(self, slot: int) -> int:
+        return self._vector(slot)[1]
+
+    def contents(self, slot: int) -> bytes:
+        start, length = self._vector(slot)
+        return bytes(self._data[start : start + length])
+
+    def text(self, slot: int) -> str:
+        return self.contents(slot).decode(errors="replace")
+
+    def child(self, slot: int) -> "FlatTable | None":
+        return FlatTable(self._data, at) if (at := self._place(slot)) else None
+
+    def children(self, slot: int) -> list["FlatTable"]:
+        start, length = self._vector(slot)
+        return [FlatTable(self._data, start + 4 * index) for index in range(length)]
+
+    def _place(self, slot: int) -> int:
+        offset = self._table.Offset(4 + 2 * slot)
+        return int(offset and offset + self._table.Pos)
+
+    def _vector(self, slot: int) -> tuple[int, int]:
+        if not (offset := self._table.Offset(4 + 2 * slot)):
+            return 0, 0
+        start, length = self._table.Vector(offset), self._table.VectorLen(offset)
+        if start + length > len(self._data):
+            raise ValueError("it ends too soon")
+        return start, length

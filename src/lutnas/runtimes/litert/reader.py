@@ -1,0 +1,85 @@
+"""The tensors and operators of anyone's .tflite file."""
+
+import math
+from collections import Counter
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from lutnas.errors import InputError
+from lutnas.runtimes.description import Declared, Description, check_count, check_size
+from lutnas.runtimes.flat_table import FlatTable
+from lutnas.runtimes.litert.flatbuffer import TENSOR_TYPES
+
+_DTYPES = {number: name for name, number in TENSOR_TYPES.items()}
+_PRECISIONS = {"float16": "fp16", "int8": "int8", "uint8": "int8", "int4": "int4"}
+
+
+class Tensor(NamedTuple):
+    name: str
+    shape: tuple[int, ...]
+    signature: tuple[int, ...]  # -1 where it is open
+    dtype: str
+    is_constant: bool
+    values: tuple[int, ...] = ()  # of a few constant integers
+
+
+class Node(NamedTuple):
+    inputs: tuple[int, ...]  # -1 for one that is left out
+    outputs: tuple[int, ...]
+    options: FlatTable | None
+
+
+class Subgraph(NamedTuple):
+    tensors: list[Tensor]
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    nodes: list[Node]
+
+
+def read(path: Path) -> Description:
+    graphs = subgraphs(path.read_bytes())
+    inputs = [
+        Declared(name, tuple(side if side >= 0 else "" for side in signature or shape), dtype)
+        for name, shape, signature, dtype, *_ in (graphs[0].tensors[n] for n in graphs[0].inputs)
+    ]
+    weights = Counter({"fp32": 0})
+    for tensor in (tensor for graph in graphs for tensor in graph.tensors):
+        check_size(f"its tensor {tensor.name!r}", tensor.shape)
+        if tensor.is_constant and tensor.dtype not in ("int32", "int64"):
+            weights[_PRECISIONS.get(tensor.dtype, "fp32")] += math.prod(tensor.shape)
+    if not weights.total():
+        weights.update(_PRECISIONS.get(each.dtype, "fp32") for each in inputs)
+    return Description(inputs, weights.most_common(1)[0][0])
+
+
+def subgraphs(data: bytes) -> list[Subgraph]:
+    if data[4:8] != b"TFL3":
+        raise InputError("it is not a LiteRT model. Check the path, and --runtime.")
+    model = FlatTable(data)
+    check_count(model.length(2))
+    graphs = model.children(2)
+    check_count(sum(max(graph.length(3), graph.length(0) // 8) for graph in graphs))
+    # A file of over 2 GB keeps its buffers after the tables, and gives their sizes.
+    buffers = model.children(4)
+    is_filled = [bool(each.length(0) or each.number(2, "Q")) for each in buffers]
+
+    def tensor(table: FlatTable) -> Tensor:
+        dtype = _DTYPES.get(table.number(1, "b"), "an unusual type")
+        is_constant = bool(is_filled) and is_filled[table.number(2, "I")]
+        found = Tensor(table.text(3), table.numbers(0), table.numbers(7), dtype, is_constant)
+        if is_constant and dtype == "int32" and math.prod(found.shape) <= 8:
+            values = np.frombuffer(buffers[table.number(2, "I")].contents(0), "<i4")
+            return found._replace(values=tuple(values.tolist()))
+        return found
+
+    return [
+        Subgraph(
+            [*map(tensor, graph.children(0))],
+            graph.numbers(1),
+            graph.numbers(2),
+            [Node(node.numbers(1), node.numbers(2), node.child(4)) for node in graph.children(3)],
+        )
+        for graph in graphs
+    ]

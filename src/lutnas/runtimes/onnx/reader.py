@@ -1,0 +1,196 @@
+"""The inputs and the precision of anyone's ONNX file, which is checked before a runtime sees it."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto
+
+from lutnas.errors import InputError
+from lutnas.runtimes.description import Declared, Description, Feed, check_count, check_size
+
+_INTEGER_KERNELS = ["QLinear", "QGemm", "QAttention", "DynamicQuantize", "ConvInteger"]
+_INTEGER_KERNELS += ["MatMulInteger", "DequantizeLinear"]
+_PRECISIONS: dict[int, str] = {
+    TensorProto.FLOAT: "fp32",
+    TensorProto.FLOAT16: "fp16",
+    TensorProto.DOUBLE: "fp64",
+}
+_LONGEST_SHAPE = 64  # a constant with more values is a weight
+
+
+def read(path: Path) -> Description:
+    if _is_ort_format(path):
+        return _asked_of_the_runtime(path)
+    model = _parsed(path)
+    _check_expansion(model)
+    nodes = [*_within(model.graph.node), *(n for f in model.functions for n in _within(f.node))]
+    tensors = [*_tensors(model, nodes)]
+    for tensor in tensors:
+        check_size(f"its weight {tensor.name!r}", tuple(tensor.dims))
+    files = dict.fromkeys(
+        _weight_file(path, entry.value)
+        for tensor in tensors
+        for entry in tensor.external_data
+        if entry.key == "location"
+    )
+    inputs = [*map(_declared, _inputs(model))]
+    return Description(inputs, _precision(nodes, tensors, inputs), tuple(files))
+
+
+def check_fed(path: Path, feeds: Sequence[Feed]) -> None:
+    """A file of a hundred bytes can ask for a terabyte."""
+    if _is_ort_format(path):
+        return
+    model = _parsed(path)
+    for tensor in model.graph.initializer:
+        if math.prod(tensor.dims) > _LONGEST_SHAPE:
+            tensor.CopyFrom(
+                TensorProto(name=tensor.name, dims=tensor.dims, data_type=tensor.data_type)
+            )
+    for value, feed in zip(_inputs(model), feeds, strict=True):
+        element = value.type.tensor_type.elem_type
+        value.CopyFrom(onnx.helper.make_tensor_value_info(value.name, element, feed.shape))
+    with suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+        model = onnx.shape_inference.infer_shapes(model)  # the runtime says what else is wrong
+    for value in [*model.graph.value_info, *model.graph.output]:
+        sides = (max(side.dim_value, 1) for side in value.type.tensor_type.shape.dim)
+        check_size(f"its tensor {value.name!r}", tuple(sides))
+
+
+def in_one_file(path: Path) -> bytes:
+    """For a device that is sent nothing else. `read` has checked where the weights lie."""
+    try:
+        return bytes(onnx.load(path, format="protobuf").SerializeToString())
+    except (ValueError, onnx.checker.ValidationError) as error:
+        raise InputError(f"{path}: {error}. Save it as one file, of under 2 GB.") from None
+
+
+def _parsed(path: Path) -> ModelProto:
+    try:
+        model: ModelProto = ModelProto.FromString(path.read_bytes())
+    except DecodeError:
+        raise ValueError("it is cut short, nested too deeply, or not ONNX") from None
+    if not model.graph.output:
+        raise ValueError("it holds no graph")
+    return model
+
+
+def _is_ort_format(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(8)[4:] == b"ORTM"
+
+
+def _asked_of_the_runtime(path: Path) -> Description:
+    from lutnas.runtimes.onnx.session import ort
+
+    try:
+        specs = ort.InferenceSession(path, providers=["CPUExecutionProvider"]).get_inputs()
+    except Exception as error:  # its errors share no other base
+        raise ValueError(error) from None
+    types = {"float": "float32", "double": "float64"}
+    inputs = [
+        Declared(
+            spec.name,
+            tuple(side or "" for side in spec.shape),
+            types.get(element := spec.type.removeprefix("tensor(").removesuffix(")"), element),
+        )
+        for spec in specs
+    ]
+    data = path.read_bytes()
+    is_int8 = any(kind.encode() in data for kind in _INTEGER_KERNELS)
+    return Description(inputs, "int8" if is_int8 else _precision([], [], inputs))
+
+
+def _inputs(model: ModelProto) -> list[ValueInfoProto]:
+    weights = {tensor.name for tensor in model.graph.initializer}  # older exporters list them too
+    return [value for value in model.graph.input if value.name not in weights]
+
+
+def _declared(value: ValueInfoProto) -> Declared:
+    tensor, dtype = value.type.tensor_type, "something other than a tensor"
+    with suppress(KeyError):
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name.replace(
+            "object", "text"
+        )
+    shape = tuple(
+        side.dim_value if side.dim_value > 0 else side.dim_param * side.dim_param.isidentifier()
+        for side in tensor.shape.dim
+    )
+    return Declared(value.name, shape if tensor.HasField("shape") else None, dtype)
+
+
+def _subgraphs(node: NodeProto) -> Iterator[Any]:
+    for attribute in node.attribute:
+        yield from [*attribute.graphs, *[attribute.g] * attribute.HasField("g")]
+
+
+def _within(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
+    for node in nodes:
+        yield node
+        for graph in _subgraphs(node):
+            yield from _within(graph.node)
+
+
+def _tensors(model: ModelProto, nodes: Sequence[NodeProto]) -> Iterator[TensorProto]:
+    sparse = []
+    for graph in [model.graph, *(graph for node in nodes for graph in _subgraphs(node))]:
+        yield from graph.initializer
+        sparse += graph.sparse_initializer
+    defaults = (each for function in model.functions for each in function.attribute_proto)
+    for attribute in [*defaults, *(attribute for node in nodes for attribute in node.attribute)]:
+        yield from [*attribute.tensors, *[attribute.t] * attribute.HasField("t")]
+        sparse += attribute.sparse_tensors
+        sparse += [attribute.sparse_tensor] * attribute.HasField("sparse_tensor")
+    yield from (part for each in sparse for part in (each.values, each.indices))
+
+
+def _check_expansion(model: ModelProto) -> None:
+    """Thirty functions that each call the next twice are a billion operators."""
+    bodies = {(each.domain, each.name, each.overload): each.node for each in model.functions}
+
+    @cache
+    def size(function: tuple[str, str, str] | None) -> int:
+        nodes = _within(bodies[function] if function else model.graph.node)
+        calls = ((node.domain, node.op_type, node.overload) for node in nodes)
+        return sum(size(call) if call in bodies else 1 for call in calls)
+
+    try:
+        check_count(size(None))
+    except RecursionError:
+        raise InputError("its functions are nested too deeply. Export it without them.") from None
+
+
+def _weight_file(model: Path, location: str) -> Path:
+    file = model.parent / location
+    # A hub's cache links both the model and its weights into one other folder.
+    folders = (model.parent.resolve(), model.resolve().parent)
+    if Path(location).is_absolute() or not any(map(file.resolve().is_relative_to, folders)):
+        raise InputError(
+            f"it takes weights from {location!r}, which is outside its folder. Save it again, "
+            "with its weights beside it."
+        )
+    if not file.is_file():
+        raise InputError(f"its weights are in {location!r}, which is missing. Put that beside it.")
+    return file
+
+
+def _precision(
+    nodes: Sequence[NodeProto], tensors: Sequence[TensorProto], inputs: Sequence[Declared]
+) -> str:
+    kinds, types = {node.op_type for node in nodes}, {tensor.data_type for tensor in tensors}
+    if "MatMulNBits" in kinds or types & {TensorProto.INT4, TensorProto.UINT4}:
+        return "int4"
+    if any(kind.startswith(tuple(_INTEGER_KERNELS)) for kind in kinds):
+        return "int8"
+    weights = Counter({"fp32": 0})
+    for tensor in (each for each in tensors if each.data_type in _PRECISIONS):
+        weights[_PRECISIONS[tensor.data_type]] += math.prod(tensor.dims)
+    weights["fp16"] += any(each.dtype == "float16" for each in inputs)
+    return weights.most_common(1)[0][0]

@@ -1,0 +1,214 @@
+"""The operators that ONNX Runtime really runs for a model, after its fusions and changes of layout.
+
+It optimises the model here and runs it once. Its profiler then gives each operator's shapes.
+"""
+
+import json
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from math import prod
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from onnx import GraphProto, ModelProto, NodeProto, helper
+
+from lutnas.operators import operator
+from lutnas.operators.operator import Operator, Shape, Window
+from lutnas.runtimes.description import Feed
+from lutnas.runtimes.onnx.session import ort
+
+CONTAINERS = ("If", "Loop", "Scan")  # the operators within them are listed too
+_BLOCKED = "com.microsoft.nchwc"
+_DTYPES = {"float": "float32", "double": "float64"}
+_CONVOLUTIONS = {"Conv": 1, "FusedConv": 1, "NhwcFusedConv": 1, "ConvInteger": 1, "QLinearConv": 3}
+_PRODUCTS = {  # by the place of their second operand
+    **dict.fromkeys(["MatMul", "FusedMatMul", "Gemm", "FusedGemm", "MatMulInteger"], 1),
+    "DynamicQuantizeMatMul": 1,
+    "MatMulIntegerToFloat": 1,
+    "QLinearMatMul": 3,
+    "QGemm": 3,
+}
+_BINARY = {
+    **dict.fromkeys(["Add", "Sub", "Mul", "Sum"], "arithmetic"),
+    "Div": "division",
+    "Min": "extreme",
+    "Max": "extreme",
+    "Pow": "power",
+    "PRelu": "PReLU",
+}
+_COPIES = {"Concat": "concatenation", "Slice": "slice", "Split": "split", "Pad": "padding"}
+_COPIES |= {"Gather": "gather", "Expand": "expansion", "Tile": "expansion"}
+_REDUCTIONS = {
+    "ReduceMean": "sum",
+    "ReduceSum": "sum",
+    "ReduceMax": "maximum",
+    "ReduceMin": "maximum",
+}
+_REDUCTIONS |= {"ArgMax": "argmax", "ArgMin": "argmax"}
+_ALIKE = {
+    **dict.fromkeys(
+        ["Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Dropout"], "reshape"
+    ),
+    "Abs": "Neg",
+    "Ceil": "Floor",
+    "Cos": "Sin",
+    "BiasGelu": "Gelu",
+    "LogSoftmax": "Softmax",
+    "SkipLayerNormalization": "LayerNormalization",
+    "SpaceToDepth": "DepthToSpace",
+}
+
+
+class _Ran(NamedTuple):
+    node: NodeProto
+    inputs: list[Shape]
+    dtypes: list[str]
+    is_constant: list[bool]
+    outputs: list[Shape]
+    result_dtype: str
+
+    def attribute(self, name: str, default: Any = None) -> Any:
+        found = (helper.get_attribute_value(a) for a in self.node.attribute if a.name == name)
+        value = next(found, default)
+        return value.decode() if isinstance(value, bytes) else value
+
+
+def trace(model: bytes | Path, feeds: Sequence[Feed], is_blocked: bool) -> list[Operator]:
+    """`is_blocked` is whether the device keeps channels in blocks, as x86 processors do."""
+    with tempfile.TemporaryDirectory(prefix="lutnas-") as folder:
+        options = ort.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = 1, 4
+        options.enable_profiling, options.profile_file_prefix = True, f"{folder}/profile"
+        options.optimized_model_filepath = f"{folder}/model.onnx"
+        setting = options.add_session_config_entry
+        setting("session.optimized_model_external_initializers_file_name", "weights")
+        setting("session.disable_prepacking", "1")  # or the weights' shapes would be missing
+        skipped = set() if is_blocked else {"NchwcTransformer"}
+        providers = ["CPUExecutionProvider"]
+        session = ort.InferenceSession(model, options, providers, disabled_optimizers=skipped)
+        results = session.run(None, {feed.name: np.zeros(feed.shape, feed.dtype) for feed in feeds})
+        events = json.loads(Path(session.end_profiling()).read_bytes())
+        graph = ModelProto.FromString(Path(folder, "model.onnx").read_bytes()).graph
+    ends = [feed.shape for feed in feeds], [getattr(each, "shape", ()) for each in results]
+    return [operator.call(*ends), *map(_described, _matched(events, graph))]
+
+
+def kernel_events(events: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    for event in events:
+        if event["name"].endswith("_kernel_time") and event["args"]["op_name"] not in CONTAINERS:
+            yield event | {"name": event["name"].removesuffix("_kernel_time")}
+
+
+def _graphs(graph: GraphProto) -> Iterator[GraphProto]:
+    yield graph
+    for attribute in (attribute for node in graph.node for attribute in node.attribute):
+        if attribute.HasField("g"):
+            yield from _graphs(attribute.g)
+
+
+def _matched(events: list[dict[str, Any]], graph: GraphProto) -> Iterator[_Ran]:
+    """The profiler makes up a name for a node that has none, so those go by their order."""
+    constants = {tensor.name for each in _graphs(graph) for tensor in each.initializer}
+    named, unnamed = {}, defaultdict(list)
+    for node in (node for each in _graphs(graph) for node in each.node):
+        if node.name:
+            named[node.name] = node
+        else:
+            unnamed[node.op_type].append(node)
+    for event in kernel_events(events):
+        facts = event["args"]
+        if event["name"] not in named:
+            named[event["name"]] = (unnamed[facts["op_name"]] or [NodeProto()]).pop(0)
+        node = named[event["name"]]
+        node.name, node.op_type = event["name"], facts["op_name"]
+        inputs, outputs = (
+            [(_DTYPES.get(t, t), tuple(shape)) for each in facts[end] for t, shape in each.items()]
+            or [("int64", ())]
+            for end in ("input_type_shape", "output_type_shape")
+        )
+        is_constant = [name in constants for name in node.input if name] + [False] * len(inputs)
+        shapes, results = ([shape for _, shape in each] for each in (inputs, outputs))
+        yield _Ran(node, shapes, [t for t, _ in inputs], is_constant, results, outputs[0][0])
+
+
+def _described(ran: _Ran) -> Operator:
+    kind, dtype = ran.node.op_type, ran.dtypes[0]
+    moving = [s for s, is_fixed in zip(ran.inputs, ran.is_constant, strict=False) if not is_fixed]
+    base = operator.plain(kind, dtype, moving, ran.outputs)._replace(name=ran.node.name)
+    if operator.is_bookkeeping(ran.result_dtype, ran.outputs) and not kind.startswith("Arg"):
+        return base._replace(family="bookkeeping", read=0)
+    if not base.written:
+        return base._replace(family="bookkeeping")
+    found = _convolution(ran, base) if kind in _CONVOLUTIONS else _other(ran, base)
+    if found.family in ("reshape", "Cast"):
+        return found
+    return found.of(dtype.removeprefix("u"), "blocked" * (ran.node.domain == _BLOCKED))
+
+
+def _image_shapes(ran: _Ran) -> tuple[Shape, Shape]:
+    is_last = ran.attribute("channels_last") or ran.node.op_type.startswith("Nhwc")
+    source, result = (
+        (shape[0], shape[-1], *shape[1:-1]) if is_last else shape
+        for shape in (ran.inputs[0], ran.outputs[0])
+    )
+    return source, result
+
+
+def _window(ran: _Ran, kernel: Sequence[int]) -> Window:
+    return Window(
+        tuple(kernel), max(ran.attribute("strides", [1])), max(ran.attribute("dilations", [1]))
+    )
+
+
+def _convolution(ran: _Ran, base: Operator) -> Operator:
+    place = _CONVOLUTIONS[base.kind]
+    window = _window(ran, ran.inputs[place][2:])
+    found = operator.convolution(base, *_image_shapes(ran), window, ran.attribute("group", 1))
+    found = found._replace(fused=ran.attribute("activation", ""))
+    if base.kind == "QLinearConv":
+        return found.of("unsigned" * (ran.dtypes[place] == "uint8"))
+    return found.of("dynamic" * (base.kind == "ConvInteger"))
+
+
+def _other(ran: _Ran, base: Operator) -> Operator:
+    kind, source, result = base.kind, ran.inputs[0], ran.outputs[0]
+    bare = kind.removeprefix("QLinear").removeprefix("Nhwc")
+    if kind in _PRODUCTS:
+        depth = source[-2 if ran.attribute("transA") else -1]
+        is_fixed = ran.is_constant[_PRODUCTS[kind]] and len(ran.inputs[_PRODUCTS[kind]]) == 2
+        found = operator.product(base, result, depth, is_fixed)
+        return found.of("dynamic" * kind.startswith("Dynamic"))
+    if kind == "ConvTranspose":
+        window = _window(ran, ran.inputs[1][2:])
+        return operator.deconvolution(base, source, result, window, ran.attribute("group", 1))
+    if bare in ("MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool"):
+        source, result = _image_shapes(ran)
+        window = _window(ran, ran.attribute("kernel_shape", source[2:]))
+        is_global = window.kernel == source[2:] and prod(result[2:]) == 1
+        family = "global pool" if is_global else bare
+        return operator.pooling(base, family, source, result, window)
+    if bare in _BINARY:
+        operands = ran.inputs[0:4:3] if kind != bare else ran.inputs
+        return operator.binary(base, _BINARY[bare], operands, result)
+    if bare in _COPIES:
+        first = ran.inputs[2] if kind == "QLinearConcat" else source
+        return operator.movement(base, _COPIES[bare], first, result)
+    if bare in _REDUCTIONS:
+        return operator.reduction(base, _REDUCTIONS[bare], source, result)
+    if kind == "Transpose":
+        return operator.transposition(base, source, ran.attribute("perm", range(len(source))[::-1]))
+    if kind in ("Resize", "Upsample"):
+        layout = ", channels last" * (source[1:2] != result[1:2])
+        return base._replace(family=f"{ran.attribute('mode', 'nearest')} resize{layout}")
+    family = _ALIKE.get(bare, bare)
+    if family == "Softmax" and (axis := ran.attribute("axis", -1) % len(source)) < len(source) - 1:
+        is_inner = prod(source[axis + 1 :]) == 1
+        return base._replace(family=family + ", across rows" * (not is_inner), run=source[axis])
+    if kind in ("BatchNormalization", "InstanceNormalization", "ReorderInput", "ReorderOutput"):
+        layout = ", channels last" * bool(ran.attribute("channels_last"))
+        return base._replace(family=kind + layout, run=prod(source[2:]))
+    if kind != bare and family != "Softmax":
+        family = "table lookup"
+    return base._replace(family=family)
