@@ -10,6 +10,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from graphs import conv_onnx, conv_tflite, text_onnx
 from standins import CONDITIONS, FEW, TINY, wait_until
 
 from lutnas.devices.pipe import Pipe
@@ -148,3 +149,34 @@ def test_the_aarch64_agent_computes_under_qemu(board, runtime, precision):
     pipe = Pipe([*qemu, "agent", runtime, "./runtime.so", "1", "0"])
     with closing(Worker(pipe, local._Folder(), "")) as agent:
         self_test(agent, replace(CONDITIONS, runtime=runtime, precision=precision), "qemu")
+
+
+def test_anyones_files_are_fed_and_broken_down(cli, board):
+    text_onnx("text.onnx")
+    conv_onnx("apart.onnx", [1, 3, "h", "w"], save_as_external_data=True)
+    conv_tflite("open.tflite", [-1, -1, -1, 3], with_argmax=True)
+    measure = ("measure", "--device", ADDRESS, "--breakdown", "--json", "--resolution", 512)
+    ran = cli(*measure, "text.onnx", "apart.onnx", "--shape", "ids=1x9")
+    assert "no breakdown" not in ran.err
+    text, apart = ran.json
+    [lite] = cli(*measure, "open.tflite").json
+    assert [each["kind"] for each in text["operators"]] == ["Add", "Gather"]
+    assert [(e["name"], e["delegated"]) for e in lite["operators"]] == [
+        ("#0", True),
+        ("best", False),
+    ]
+    assert min(apart["peak_memory_mb"], lite["peak_memory_mb"]) > 512 * 512 * 32 * 4 / 1e6
+    assert board.is_clean()
+
+
+@pytest.mark.parametrize(("runtime", "precision"), [("onnxruntime", "fp32"), ("litert", "int8")])
+def test_its_table_of_operators_predicts_with_the_board_off(cli, board, runtime, precision):
+    conditions = ("--device", ADDRESS, "--runtime", runtime, "--precision", precision)
+    made = cli("profile", *conditions, "--operators", "--blocks", 100, "--json").json
+    assert (made["blocks_measured"], "refused" in str(made["notes"])) == (100, False)
+    board.power("stop")
+    is_onnx = runtime == "onnxruntime"
+    model = (
+        conv_onnx("a.onnx", [1, 3, 64, 64]) if is_onnx else conv_tflite("a.tflite", [1, 64, 64, 3])
+    )
+    assert cli("predict", *conditions, model, "--json").json[0]["uncovered"] == []

@@ -67,7 +67,7 @@ def measure(
     names = [*dict.fromkeys(os.fspath(item) for item in items if is_model_file(item))]
     query = _with_runtime_of_files(query, names)
     narrowed = [query if is_model_file(i) else query.narrowed_to(Family.of(str(i))) for i in items]
-    if (breakdown or csv) and len(names) < len({*map(os.fspath, items)}):
+    if (breakdown or csv) and not all(map(is_model_file, items)):
         raise InputError("Only a model file is broken down here. Use `lutnas predict --breakdown`.")
     shapes = Shapes.of(shape, options.get("resolution"), options.get("batch"))
     entry = _table_to_follow(query, narrowed)

@@ -99,10 +99,6 @@ def fed_files(
     for (name, runtime), description in zip(files, descriptions, strict=True):
         with about(name):
             feeds = shapes.feeds(description.inputs, usual_batch)
-            if runtime.package == "onnx":
-                from lutnas.runtimes.onnx.reader import check_fed
-
-                check_fed(Path(name), feeds)
         fed.append(FedFile(name, runtime, description, feeds))
     return fed
 

@@ -37,7 +37,7 @@ class Costs:
         ms = sum(
             self.rates.get(family, {}).get(name, 0) * amount for (family, name), amount in amounts
         )
-        own = traits(op, model_bytes)
+        own = traits(op)
         return ms * math.exp(sum(_leaf(tree, own) for tree in self.trees.get(op.family, ())))
 
 

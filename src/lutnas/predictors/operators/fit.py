@@ -20,16 +20,16 @@ from lutnas.predictors.operators.work import Term, traits, weight_bytes, work
 Timed = Sequence[tuple[Traced, float]]
 
 _NETWORK_WEIGHT = 2.5  # whole networks are what is predicted, and they vary less
-_RIDGE = 0.02
+_RIDGE = 0.2
 _OUTLIER = 0.15
 _FEWEST_TO_BOOST = 12  # probes' worth of a family's time
 _LEAST_GAIN = 0.05
 _FOLDS, _ROUNDS = 3, 40
 _BOOSTING = {
-    "max_depth": 4,
+    "max_depth": 3,
     "eta": 0.15,
-    "lambda": 1.5,
-    "min_child_weight": 1,
+    "lambda": 5,
+    "min_child_weight": 5,
     "max_bin": 32,
     "nthread": 1,
 }
@@ -99,9 +99,8 @@ def _boosted(timed: Timed, linear: Costs) -> dict[str, list[Tree]]:
     rows: dict[str, list[tuple[int, float, list[float]]]] = defaultdict(list)
     predicted = np.full(len(timed), 1e-9)
     for number, (probe, _) in enumerate(timed):
-        model_bytes = weight_bytes(probe.operators)
         for op, ms in zip(probe.operators, linear.each_ms(probe.operators), strict=True):
-            rows[op.family].append((number, ms, traits(op, model_bytes)))
+            rows[op.family].append((number, ms, traits(op)))
             predicted[number] += ms
     worth = {family: sum(ms / predicted[n] for n, ms, _ in own) for family, own in rows.items()}
     trees = {}

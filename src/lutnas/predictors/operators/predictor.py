@@ -95,7 +95,10 @@ class OperatorPredictor:
             self._calibrate(usable)
 
     def estimate(self, operators: Sequence[Operator]) -> Estimate:
-        costs, pace, reach = self.fit.costs, self.fit.pace, math.exp(self.fit.half_width)
+        costs, pace, width = self.fit.costs, self.fit.pace, math.expm1(self.fit.half_width)
+        below, above = (
+            1 + math.hypot(width, each - 1) for each in (1 / pace.fastest, pace.slowest)
+        )
         each_ms = [
             ms * math.exp(self._device + self._families.get(op.family, 0))
             for op, ms in zip(operators, costs.each_ms(operators), strict=True)
@@ -106,8 +109,8 @@ class OperatorPredictor:
         is_open = any(word in op.kind for op in uncovered for word in _OPAQUE)
         return Estimate(
             each_ms,
-            known_ms / reach * pace.fastest,
-            None if is_open else max(most_ms, sum(each_ms)) * reach * pace.slowest,
+            known_ms / below,
+            None if is_open else max(most_ms, sum(each_ms)) * above,
             [*dict.fromkeys(op.kind for op in uncovered)],
         )
 

@@ -27,11 +27,7 @@ def work(op: Operator, model_bytes: int) -> dict[Term, float]:
         amounts |= _products(op)
     else:
         runs = max(op.read, op.written) / max(op.run, 1)
-        amounts |= {
-            "runs": runs,
-            "padded runs": runs * _up(op.run, 16),
-            "odd ends": runs * (op.run % 8),
-        }
+        amounts |= {"runs": runs, "padded runs": runs * _up(op.run, 16)}
     terms = {(op.family, name): amount for name, amount in amounts.items()}
     # Memory is as slow for one family as for another, so these are fitted to all of them.
     terms[_MEMORY, "maps"] = max(touched - _LAST_CACHE, 0)
@@ -44,10 +40,10 @@ def work(op: Operator, model_bytes: int) -> dict[Term, float]:
     return terms
 
 
-def traits(op: Operator, model_bytes: int) -> list[float]:
+def traits(op: Operator) -> list[float]:
     """What the boosted trees may split on."""
-    sizes = [op.read, op.written, op.run, op.weights, op.groups, op.rows, op.columns, op.depth]
-    sizes += [op.taps, op.stride, op.width, op.edge, op.macs, model_bytes]
+    sizes = [op.read, op.written, op.run, op.groups, op.rows, op.columns, op.depth]
+    sizes += [op.taps, op.stride, op.width, op.edge]
     tiled = [(op.columns, 16), (op.columns, 32), (op.groups, 16), (op.rows, 6), (op.width, 3)]
     return [
         *map(float, sizes),

@@ -12,7 +12,7 @@ from lutnas.devices.remote.machine import RemoteMachine
 from lutnas.errors import RunError
 from lutnas.profiler.engine import timeout_s
 
-_LARGE_BYTES = 2**19
+_LARGE_BYTES = _PART_BYTES = 2**19
 
 
 class RemoteFolder:
@@ -64,8 +64,14 @@ class RemoteFolder:
         self.remove(path)
 
     def read(self, path: str) -> bytes:
+        """In parts, since a command may print only so much."""
+        parts: list[bytes] = []
         try:
-            return base64.b64decode(self._do(f"base64 {path}"))
+            while not parts or len(parts[-1]) == _PART_BYTES:
+                rest = f"tail -c +{len(parts) * _PART_BYTES + 1} {path} 2>/dev/null"
+                part = f"{rest} | head -c {_PART_BYTES}"
+                parts.append(base64.b64decode(self._do(f"test -f {path} && {part} | base64")))
+            return b"".join(parts)
         except binascii.Error as error:
             raise LostError(f"a file came back damaged ({error})") from error
 

@@ -176,6 +176,7 @@ class File(Tables):
         dtype: str,
         quantisation: Quantisation | None = None,
         buffer: int = 0,
+        signature: Sequence[int] = (),
     ) -> int:
         fields = [
             self.vector(shape, np.int32),
@@ -183,6 +184,7 @@ class File(Tables):
             ("Uint32", buffer),
             self.string(name),
             self._quantisation(quantisation) if quantisation else None,
+            *([None, None, self.vector(signature, np.int32)] if signature else []),
         ]
         self._tensors.append(self.table(fields))
         return len(self._tensors) - 1

@@ -83,6 +83,8 @@ class _Writer:
         self.more_outputs: list[int] = []
 
     def step(self, step: Step, inputs: list[int]) -> int:
+        if step.op == "Cast" and self.dtype != "float32":  # from one grid to another
+            return self.file.operator(Code.QUANTIZE, inputs, self.tensor(step.shape, scale=0.07))
         is_lacking = (step.op, self.dtype) in [("MatMul", "uint8"), ("ConvTranspose", "uint8")]
         if self.dtype == "float32" or not (step.op in _FLOAT_ONLY or is_lacking):
             return self.operation(step, inputs)

@@ -121,17 +121,18 @@ def _described(kind: str, node: Node, tensors: list[Tensor], is_delegated: bool)
         (each for each in moving if each.dtype != "int32"), (moving or inputs or outputs)[0]
     )
     base = operator.plain(kind, first.dtype, [each.shape for each in moving], results)
+    place = "" if is_delegated else "built-in"
     if not outputs or not base.written:
-        return base._replace(family=kind)
+        return base._replace(family=kind).of(place)
     base = base._replace(name=outputs[0].name)
     is_arithmetic = kind not in ("WHILE", "IF", "ARG_MAX") and kind.isupper()
     if is_arithmetic and operator.is_bookkeeping(outputs[0].dtype, results):
-        return base._replace(family="bookkeeping", read=0)
+        return base._replace(family="bookkeeping", read=0).of(place)
     found = _with_family(base, node, inputs, first.shape, results[0])
     is_dynamic = found.weights and first.dtype == "float32" and inputs[1].dtype.endswith("int8")
     # Only the kernels that multiply differ much between the two types of 8 bits.
     dtype = first.dtype if found.weights else first.dtype.removeprefix("u")
-    return found.of("" if is_delegated else "built-in", dtype, "dynamic" * bool(is_dynamic))
+    return found.of(place, dtype, "dynamic" * bool(is_dynamic))
 
 
 def _with_family(
@@ -162,7 +163,8 @@ def _with_family(
         found = operator.binary(base, _BINARY[kind], [each.shape for each in inputs], result)
         return found._replace(fused="clamp" * bool(option(0, "b")))
     if kind in _COPIES:
-        return operator.movement(base, _COPIES[kind], source, result)
+        largest = max((e.shape for e in inputs), key=prod) if kind == "CONCATENATION" else source
+        return operator.movement(base, _COPIES[kind], largest, result)
     if kind in _REDUCTIONS:
         return operator.reduction(base, _REDUCTIONS[kind], source, result)
     if kind == "TRANSPOSE":

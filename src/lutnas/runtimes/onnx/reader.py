@@ -3,17 +3,16 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-import onnx
+import numpy as np
 from google.protobuf.message import DecodeError
-from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto
 
 from lutnas.errors import InputError
-from lutnas.runtimes.description import Declared, Description, Feed, check_count, check_size
+from lutnas.runtimes.description import Declared, Description, check_count, check_size
+from lutnas.runtimes.onnx.schema import ModelProto, NodeProto, TensorProto, ValueInfoProto
 
 _INTEGER_KERNELS = ["QLinear", "QGemm", "QAttention", "DynamicQuantize", "ConvInteger"]
 _INTEGER_KERNELS += ["MatMulInteger", "DequantizeLinear"]
@@ -22,7 +21,9 @@ _PRECISIONS: dict[int, str] = {
     TensorProto.FLOAT16: "fp16",
     TensorProto.DOUBLE: "fp64",
 }
-_LONGEST_SHAPE = 64  # a constant with more values is a weight
+_DTYPES = {1: "float32", 2: "uint8", 3: "int8", 4: "uint16", 5: "int16", 6: "int32", 7: "int64"}
+_DTYPES |= {8: "text", 9: "bool", 10: "float16", 11: "float64", 12: "uint32", 13: "uint64"}
+_SIZED_BY = {"ConstantOfShape": 0, "Expand": 1, "Tile": 1, "Resize": 3}  # this input
 
 
 def read(path: Path) -> Description:
@@ -34,6 +35,7 @@ def read(path: Path) -> Description:
     tensors = [*_tensors(model, nodes)]
     for tensor in tensors:
         check_size(f"its weight {tensor.name!r}", tuple(tensor.dims))
+    _check_made_tensors(nodes, tensors)
     files = dict.fromkeys(
         _weight_file(path, entry.value)
         for tensor in tensors
@@ -44,28 +46,10 @@ def read(path: Path) -> Description:
     return Description(inputs, _precision(nodes, tensors, inputs), tuple(files))
 
 
-def check_fed(path: Path, feeds: Sequence[Feed]) -> None:
-    """A file of a hundred bytes can ask for a terabyte."""
-    if _is_ort_format(path):
-        return
-    model = _parsed(path)
-    for tensor in model.graph.initializer:
-        if math.prod(tensor.dims) > _LONGEST_SHAPE:
-            tensor.CopyFrom(
-                TensorProto(name=tensor.name, dims=tensor.dims, data_type=tensor.data_type)
-            )
-    for value, feed in zip(_inputs(model), feeds, strict=True):
-        element = value.type.tensor_type.elem_type
-        value.CopyFrom(onnx.helper.make_tensor_value_info(value.name, element, feed.shape))
-    with suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
-        model = onnx.shape_inference.infer_shapes(model)  # the runtime says what else is wrong
-    for value in [*model.graph.value_info, *model.graph.output]:
-        sides = (max(side.dim_value, 1) for side in value.type.tensor_type.shape.dim)
-        check_size(f"its tensor {value.name!r}", tuple(sides))
-
-
 def in_one_file(path: Path) -> bytes:
     """For a device that is sent nothing else. `read` has checked where the weights lie."""
+    import onnx
+
     try:
         return bytes(onnx.load(path, format="protobuf").SerializeToString())
     except (ValueError, onnx.checker.ValidationError) as error:
@@ -114,11 +98,8 @@ def _inputs(model: ModelProto) -> list[ValueInfoProto]:
 
 
 def _declared(value: ValueInfoProto) -> Declared:
-    tensor, dtype = value.type.tensor_type, "something other than a tensor"
-    with suppress(KeyError):
-        dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name.replace(
-            "object", "text"
-        )
+    tensor = value.type.tensor_type
+    dtype = _DTYPES.get(tensor.elem_type, "an unusual type")
     shape = tuple(
         side.dim_value if side.dim_value > 0 else side.dim_param * side.dim_param.isidentifier()
         for side in tensor.shape.dim
@@ -165,6 +146,18 @@ def _check_expansion(model: ModelProto) -> None:
         check_count(size(None))
     except RecursionError:
         raise InputError("its functions are nested too deeply. Export it without them.") from None
+
+
+def _check_made_tensors(nodes: Sequence[NodeProto], tensors: Sequence[TensorProto]) -> None:
+    """A file of a hundred bytes can ask for a terabyte."""
+    constants = {tensor.name: tensor for tensor in tensors}
+    for node in nodes:
+        if node.op_type == "Constant" and node.attribute:
+            constants[node.output[0]] = node.attribute[0].t
+        place = _SIZED_BY.get(node.op_type, len(node.input))
+        if sides := next(map(constants.get, filter(None, node.input[place : place + 1])), None):
+            shape = sides.int64_data or np.frombuffer(sides.raw_data, "<i8").tolist()
+            check_size(f"its tensor {node.output[0]!r}", tuple(shape[:8]))
 
 
 def _weight_file(model: Path, location: str) -> Path:

@@ -12,14 +12,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from onnx import GraphProto, ModelProto, NodeProto, helper
 
 from lutnas.operators import operator
 from lutnas.operators.operator import Operator, Shape, Window
 from lutnas.runtimes.description import Feed
+from lutnas.runtimes.onnx.schema import GraphProto, ModelProto, NodeProto
 from lutnas.runtimes.onnx.session import ort
 
-CONTAINERS = ("If", "Loop", "Scan")  # the operators within them are listed too
+_CONTAINERS = ("If", "Loop", "Scan")  # the operators within them are listed too
 _BLOCKED = "com.microsoft.nchwc"
 _DTYPES = {"float": "float32", "double": "float64"}
 _CONVOLUTIONS = {"Conv": 1, "FusedConv": 1, "NhwcFusedConv": 1, "ConvInteger": 1, "QLinearConv": 3}
@@ -70,9 +70,8 @@ class _Ran(NamedTuple):
     result_dtype: str
 
     def attribute(self, name: str, default: Any = None) -> Any:
-        found = (helper.get_attribute_value(a) for a in self.node.attribute if a.name == name)
-        value = next(found, default)
-        return value.decode() if isinstance(value, bytes) else value
+        found = (each for each in self.node.attribute if each.name == name)
+        return next(([*a.ints] or a.s.decode() or a.i for a in found), default)
 
 
 def trace(model: bytes | Path, feeds: Sequence[Feed], is_blocked: bool) -> list[Operator]:
@@ -95,9 +94,9 @@ def trace(model: bytes | Path, feeds: Sequence[Feed], is_blocked: bool) -> list[
     return [operator.call(*ends), *map(_described, _matched(events, graph))]
 
 
-def kernel_events(events: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+def _kernel_events(events: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
     for event in events:
-        if event["name"].endswith("_kernel_time") and event["args"]["op_name"] not in CONTAINERS:
+        if event["name"].endswith("_kernel_time") and event["args"]["op_name"] not in _CONTAINERS:
             yield event | {"name": event["name"].removesuffix("_kernel_time")}
 
 
@@ -117,7 +116,7 @@ def _matched(events: list[dict[str, Any]], graph: GraphProto) -> Iterator[_Ran]:
             named[node.name] = node
         else:
             unnamed[node.op_type].append(node)
-    for event in kernel_events(events):
+    for event in _kernel_events(events):
         facts = event["args"]
         if event["name"] not in named:
             named[event["name"]] = (unnamed[facts["op_name"]] or [NodeProto()]).pop(0)
@@ -193,8 +192,8 @@ def _other(ran: _Ran, base: Operator) -> Operator:
         operands = ran.inputs[0:4:3] if kind != bare else ran.inputs
         return operator.binary(base, _BINARY[bare], operands, result)
     if bare in _COPIES:
-        first = ran.inputs[2] if kind == "QLinearConcat" else source
-        return operator.movement(base, _COPIES[bare], first, result)
+        largest = max(ran.inputs, key=prod) if bare == "Concat" else source
+        return operator.movement(base, _COPIES[bare], largest, result)
     if bare in _REDUCTIONS:
         return operator.reduction(base, _REDUCTIONS[bare], source, result)
     if kind == "Transpose":

@@ -5,7 +5,7 @@
 enum { MAX_MODELS = 65536, MAX_CALLS = 256, CLOCK_MONOTONIC = 1, RTLD_NOW = 2 };
 enum { READ_ONLY = 0, OVERWRITE = 01001, MAX_CORES = 1024, SETTLING_NS = 500000000 };
 
-typedef struct { void *handle; Buffer input; long long load_ns, first_call_ns, idle_bytes; } Model;
+typedef struct { void *handle; Buffer input; long long load_ns, first_call_ns, idle_bytes; int is_profiled; } Model;
 
 static const Runtime *runtime;
 static Model models[MAX_MODELS];
@@ -79,6 +79,7 @@ static const char *load(Model *model) {
         if (request.inputs == MAX_INPUTS) return "it has too many inputs";
         request.shapes[request.inputs++] = read_shape(colon + 1, type[*type == '/'] == 'f');
     }
+    model->is_profiled = request.is_profiled;
     model->idle_bytes = resident_bytes("VmRSS:");
     long long began = now();
     TRY(runtime->load(&request, &model->handle, &model->input));
@@ -98,7 +99,7 @@ static const char *startup(Model *model) {
 
 /* Clocks fall while a core idles, so work for as long as it rested, up to half a second. */
 static const char *warm_up(Model *model, long calls, int is_paced) {
-    long long rested = is_paced ? 0 : now() - idle_since;
+    long long rested = is_paced || model->is_profiled ? 0 : now() - idle_since;
     long long until = now() + (rested < SETTLING_NS ? rested : SETTLING_NS);
     /* Visits that follow each other at once get the calls that they ask for, and no more. */
     for (long i = 0; i < calls || now() + SETTLING_NS / 500 < until; i++)

@@ -1,0 +1,163 @@
+"""Tables of operators, really timed, and the model files that they predict."""
+
+import json
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas
+import pytest
+from graphs import conv_onnx, conv_tflite, write_onnx
+from onnx import TensorProto, helper
+from onnxruntime.quantization import quantize_dynamic
+
+import lutnas
+from lutnas import InputError
+from lutnas.lut_data.operator_table import OperatorTable
+from lutnas.profiler import fill_operators
+
+PROBES = 240
+
+
+@pytest.fixture(scope="module", autouse=True)
+def fewest_visits():
+    efforts = {
+        kind: replace(each, late_s=0) for kind, each in fill_operators.OPERATOR_EFFORT.items()
+    }
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(fill_operators, "OPERATOR_EFFORT", efforts)
+        yield
+
+
+@pytest.fixture(scope="module")
+def made(fewest_visits, tmp_path_factory):
+    options = {"operators": True, "blocks": PROBES, "store": tmp_path_factory.mktemp("operators")}
+    return [lutnas.profile("cpu", runtime=each, **options) for each in ("onnxruntime", "litert")]
+
+
+@pytest.fixture
+def tables(made, store):
+    return sorted(shutil.copytree(made[0].path.parent, store / "operators").iterdir(), reverse=True)
+
+
+def test_files_of_both_runtimes_are_predicted_with_no_device(cli, made, tables, monkeypatch):
+    assert all(each.blocks_measured == PROBES and each.networks and each.mape for each in made)
+    monkeypatch.setattr("lutnas.profiler.local.LocalEngine.start", None)
+    conv_onnx("a.onnx", [1, 3, "h", "w"], then=["Relu"])
+    conv_tflite("b.tflite", [1, -1, -1, 3], with_argmax=True)
+    words = ("predict", "--device", "cpu", "a.onnx", "b.tflite", "--breakdown", "--json")
+    for small, large in zip(*(cli(*words, "--resolution", n).json for n in (32, 128)), strict=True):
+        assert large["macs"] == 16 * small["macs"] == 128 * 128 * 32 * 27
+        assert 0 < large["low_ms"] < large["latency_ms"] < large["high_ms"]
+        assert large["latency_ms"] > 2 * small["latency_ms"]
+        assert sum(e["latency_ms"] for e in large["operators"]) == pytest.approx(
+            large["latency_ms"]
+        )
+    assert [e["kind"] for e in large["kinds"] if e["delegated"] is False] == ["ARG_MAX"]
+
+
+def test_an_operator_that_the_table_lacks_is_named_and_costs_something(cli, tables):
+    conv_onnx("a.onnx", [1, 3, 32, 32], then=["Atan"])
+    [found] = lutnas.predict("cpu", Path("a.onnx"), breakdown=True)
+    assert (found.uncovered, found.estimated) == (["Atan"], True)
+    assert next(e.latency_ms for e in found.operators if e.source == "uncovered") > 0
+    assert "Atan not covered" in cli("predict", "--device", "cpu", "a.onnx").out
+
+    weights = dict.fromkeys("wr", np.ones((1, 8, 2), np.float32))
+    write_onnx(
+        "b.onnx",
+        [helper.make_node("LSTM", ["x", "w", "r"], ["y"], hidden_size=2)],
+        {"x": [9, 1, 2]},
+        weights,
+    )
+    assert lutnas.predict("cpu", "b.onnx")[0].high_ms is None
+
+
+def test_an_endless_loop_is_given_up(tables, monkeypatch):
+    monkeypatch.setenv("LUTNAS_TIMEOUT", "2")
+    value = helper.make_tensor_value_info
+    ends = [value("go", TensorProto.BOOL, []), value("a", TensorProto.FLOAT, [1])]
+    nodes = [helper.make_node("Identity", ["go"], ["on"]), helper.make_node("Neg", ["a"], ["b"])]
+    results = [value("on", TensorProto.BOOL, []), value("b", TensorProto.FLOAT, [1])]
+    body = helper.make_graph(nodes, "body", [value("n", TensorProto.INT64, []), *ends], results)
+    write_onnx(
+        "a.onnx",
+        [helper.make_node("Loop", ["", "yes", "x"], ["y"], body=body)],
+        {"x": [1]},
+        {"yes": True},
+    )
+    with pytest.raises(InputError, match="did not finish one call in 2 s"):
+        lutnas.predict("cpu", "a.onnx")
+
+
+def test_the_advice_for_a_missing_table_makes_it(cli, tables):
+    quantize_dynamic(conv_onnx("a.onnx", [1, 3, 32, 32]), "int8.onnx")
+    ran = cli("predict", "--device", "cpu", "int8.onnx")
+    assert ran.status == 2
+    assert cli(*ran.err.partition("run: lutnas ")[2].split(), "--blocks", 100).status == 0
+    assert cli("predict", "--device", "cpu", "int8.onnx", "--json").json[0]["precision"] == "int8"
+
+
+def test_an_interrupted_table_predicts_nothing_and_resumes(tables):
+    lines = tables[0].read_text().splitlines(keepends=True)
+    last = max(n for n, line in enumerate(lines) if '"type":"sitting"' in line)
+    tables[0].write_text("".join(lines[: last + 9])[:-5])
+    with pytest.raises(InputError, match=r"unfinished. Run: lutnas profile .* --operators"):
+        lutnas.predict("cpu", conv_onnx("a.onnx", [1, 3, 8, 8]))
+    again = lutnas.profile("cpu", operators=True, blocks=PROBES)
+    assert 0 < again.blocks_measured < again.blocks_reused
+    assert len(OperatorTable.read(tables[0]).timed) == PROBES
+
+
+def test_an_export_imports_as_a_table_that_predicts_the_same(cli, tables):
+    assert (
+        "operators to all.csv" in cli("export", "--device", "cpu", "--all", "--csv", "all.csv").out
+    )
+    rows = pandas.read_csv("all.csv").assign(probe_ms=lambda rows: 3 * rows.probe_ms)
+    rows.to_csv("slower.csv", sep=";", decimal=",", index=False, encoding="utf-16")
+    assert len(lutnas.import_table("slower.csv", "slower")) == 2
+    with pytest.raises(InputError, match="--force"):
+        lutnas.import_table("all.csv", "slower")
+    model = conv_onnx("a.onnx", [1, 3, 64, 64])
+    ours, theirs = lutnas.predict(["cpu", "slower"], model)
+    assert (theirs.device, theirs.imported) == ("slower", True)
+    assert theirs.latency_ms == pytest.approx(3 * ours.latency_ms, rel=0.02)
+    assert "(1.00x)" in cli("predict", "--device", "cpu", "--device", "slower", model).out
+
+
+def test_a_measured_model_corrects_the_predictions(tables, store):
+    like, other = (conv_onnx(f"{side}.onnx", [1, 3, side, side]) for side in (64, 72))
+    before = lutnas.predict("cpu", [like, other])
+    lutnas.measure("cpu", like)
+    [path] = store.glob("models/*.json")
+    for factor in (1.5, 0.7):
+        path.write_text(
+            json.dumps(json.loads(path.read_text()) | {"latency_ms": factor * before[0].latency_ms})
+        )
+        [after] = lutnas.predict("cpu", other)
+        assert after.calibrated_on == 1
+        assert 0.5 < np.log(after.latency_ms / before[1].latency_ms) / np.log(factor) < 1
+    path.write_text("{")
+    assert lutnas.predict("cpu", other)[0].latency_ms == before[1].latency_ms
+
+
+def test_they_are_listed_renamed_reported_and_guarded_like_any_table(cli, tables):
+    renamed = cli("tables", "rename", "cpu", "desk", "--runtime", "litert", "--json").json
+    own = {each["name"]: each for each in renamed if each["space"] == "operators"}
+    assert (own["desk"]["runtime"], own["cpu"]["kind"]) == ("litert", "measured")
+    assert lutnas.profile("desk", operators=True, blocks=PROBES).blocks_reused == PROBES
+    lutnas.write_report("desk")
+    assert "desk litert fp32 operators" in Path("report.html").read_text()
+    assert "would be lost" in cli("export", "--csv", tables[0]).err
+    assert cli("tables", "remove", "desk").status == 0
+    tables[0].write_text(tables[0].read_text().replace('"role":"test"', '"role":3', 1))
+    ran = cli("predict", "--device", "cpu", conv_onnx("a.onnx", [1, 3, 8, 8]))
+    assert (ran.status, "is damaged at line" in ran.err, "role" in ran.err) == (2, True, True)
+
+
+@pytest.mark.parametrize("options", [{"runtime": "torch"}, {"resolution": 32}, {"batch": 2}])
+def test_what_no_table_of_operators_can_be_is_refused(options, store):
+    with pytest.raises(InputError):
+        lutnas.profile("cpu", operators=True, **options)
+    assert not store.exists()
