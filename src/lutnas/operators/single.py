@@ -132,7 +132,7 @@ def binary(sketch: Sketch, rng: Random) -> None:
 
 def prelu(sketch: Sketch, rng: Random) -> None:
     x = sketch.depthwise(image(sketch, rng)) if rng.random() < 0.5 else image(sketch, rng)
-    sketch.add("PRelu", sketch.add("Sub", x, sketch.input(sketch.shape(x))))
+    sketch.add("PRelu", sketch.add("Sub", x, sketch.constant()))
 
 
 def copying(sketch: Sketch, rng: Random) -> None:

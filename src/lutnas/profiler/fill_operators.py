@@ -1,6 +1,7 @@
 """Timing the probes that a table of operators plans and lacks."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 
 from lutnas.lut_data import journal
@@ -16,6 +17,7 @@ from lutnas.runtimes import get_runtime
 
 _SINGLES_A_SITTING, _NETWORKS_A_SITTING = 256, 40
 _NETWORK_COST = 7  # in single probes, for the time left
+_RETAKES = 2  # sittings
 _WRITING_SHARE = 0.25
 _MOST_FAILURES = 0.25  # more, and the fault is the device's
 
@@ -33,9 +35,11 @@ def fill_operators(path: Path, setup: Setup, on_progress: OnProgress) -> int:
     with open_bench(setup, on_progress) as bench:
         made = [_written(probe, table, "network") for probe in probes if probe.role == "reference"]
         references, earlier = [subject for subject, _ in made], table.all(Visit)
-        for number, group in enumerate(groups, start=len(table.all(Sitting))):
+        sittings = chain(groups, _retakes(path, networks))
+        for number, group in enumerate(sittings, start=len(table.all(Sitting))):
             is_single = group[0].role == "single"
-            share, subjects = len(group) * (1 if is_single else _NETWORK_COST) / total, {}
+            cost = len(group) * (1 if is_single else _NETWORK_COST) * (group in groups)
+            share, subjects = cost / total, {}
             for probe in group:
                 subject, traced = _written(probe, table, "probe" if is_single else "network")
                 subjects[subject] = traced
@@ -53,6 +57,17 @@ def fill_operators(path: Path, setup: Setup, on_progress: OnProgress) -> int:
             )
     journal.sync(path)
     return len(wanted)
+
+
+def _retakes(path: Path, networks: list[Probe]) -> Iterator[list[Probe]]:
+    """Those that met no calm moment. The references correct for that badly, since a disturbance
+    slows their light layers more than a heavy one."""
+    for _ in range(_RETAKES):
+        timings = OperatorTable.read(path).summary.timings
+        missed = [p for p in networks if p.key in timings and not timings[p.key].calm_visits]
+        if len(missed) <= _NETWORKS_A_SITTING // 4:
+            return
+        yield _split(missed, _NETWORKS_A_SITTING)[0]
 
 
 def _split(probes: list[Probe], most: int) -> list[list[Probe]]:

@@ -68,8 +68,13 @@ static Shape read_shape(const char *sides, int is_float) {
     return shape;
 }
 
-/* 0.186 as a float, which makes no denormals, and 0 as an integer, which is a valid index. */
-void fill(Buffer input, const Shape *shape) { memset(input.data, shape->is_float ? 0x3e : 0, input.bytes); }
+/* Floats are 0.186, which makes no denormals, with random signs, since some kernels branch on those.
+   Integers are 0, which is a valid index. */
+void fill(Buffer input, const Shape *shape) {
+    memset(input.data, shape->is_float ? 0x3e : 0, input.bytes);
+    for (size_t last = 3; shape->is_float && last < input.bytes; last += 4)
+        ((unsigned char *)input.data)[last] |= rand() & 0x80;
+}
 
 static const char *load(Model *model) {
     Request request = {.is_profiled = !strcmp(word(), "profiled")};

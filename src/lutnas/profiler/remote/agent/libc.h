@@ -19,6 +19,7 @@ IMPORT void *calloc(size_t count, size_t size);
 IMPORT void free(void *memory);
 IMPORT void *memcpy(void *to, const void *from, size_t size);
 IMPORT void *memset(void *to, int value, size_t size);
+IMPORT int rand(void);
 IMPORT int strcmp(const char *first, const char *second);
 IMPORT size_t strlen(const char *text);
 IMPORT char *strstr(const char *text, const char *part);
