@@ -134,3 +134,26 @@ def write_resnet(path):
     net.layer2 = nn.Sequential(Residual(8, 16, 2), Residual(16, 16, 1))
     save_file(randomised(net).state_dict(), path)
     return net.eval()
+
+
+STAGES = [
+    [(16, 16, 3, 2, 8, R)],
+    [(32, 16, 3, 2, 0, R), (48, 16, 3, 1, 0, R)],
+    [(48, 24, 5, 2, 8, H), (64, 24, 5, 1, 16, H)],
+    [(48, 24, 5, 1, 16, H)],
+    [(64, 32, 5, 2, 16, H)],
+]
+
+
+def write_donor_and_teacher(folder):
+    """Tiny and random: tiny.safetensors and teacher/."""
+    from transformers import Dinov2Config, Dinov2Model
+
+    torch.manual_seed(0)
+    donor = mobilenet(STAGES, 32, 10)
+    for _ in range(40):  # so that its statistics fit such images, as a pretrained one's do
+        donor(torch.randn(16, 3, 1, 1) + 0.5 * torch.randn(16, 3, 64, 64))
+    save_file(donor.state_dict(), folder / "tiny.safetensors")
+    config = Dinov2Config(hidden_size=16, num_hidden_layers=1, num_attention_heads=2, image_size=56)
+    Dinov2Model(config).save_pretrained(folder / "teacher")
+    return folder

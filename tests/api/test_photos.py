@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 import torch
-from pictures import H, R, mobilenet, write_classes
-from safetensors.torch import load_file, save_file
+from pictures import write_classes, write_donor_and_teacher
+from safetensors.torch import load_file
 from standins import network_ms, write_table
 
 import lutnas
@@ -21,29 +21,13 @@ from lutnas.nas.supernet.subnets import probabilities
 from lutnas.progress import ignore
 from lutnas.spaces import Architecture
 
-STAGES = [
-    [(16, 16, 3, 2, 8, R)],
-    [(32, 16, 3, 2, 0, R), (48, 16, 3, 1, 0, R)],
-    [(48, 24, 5, 2, 8, H), (64, 24, 5, 1, 16, H)],
-    [(48, 24, 5, 1, 16, H)],
-    [(64, 32, 5, 2, 16, H)],
-]
-
 
 @pytest.fixture(scope="module")
 def given(tmp_path_factory):
-    from transformers import Dinov2Config, Dinov2Model
-
     folder = tmp_path_factory.mktemp("given")
     for seed, (name, each) in enumerate({"labelled": 10, "rest": 20, "test": 10}.items()):
         write_classes(folder / name, each, seed, side=96)
-    torch.manual_seed(0)
-    donor = mobilenet(STAGES, 32, 10)
-    for _ in range(40):  # so that its statistics fit such images, as a pretrained one's do
-        donor(torch.randn(16, 3, 1, 1) + 0.5 * torch.randn(16, 3, 64, 64))
-    save_file(donor.state_dict(), folder / "tiny.safetensors")
-    config = Dinov2Config(hidden_size=16, num_hidden_layers=1, num_attention_heads=2, image_size=56)
-    Dinov2Model(config).save_pretrained(folder / "teacher")
+    write_donor_and_teacher(folder)
     paths = {"data": "labelled", "unlabelled": "rest", "init": "tiny.safetensors"}
     return {key: folder / name for key, name in (paths | {"teacher": "teacher"}).items()}
 

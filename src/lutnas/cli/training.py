@@ -127,6 +127,9 @@ def customize(
     on_progress: OnProgress,
     fleet: Annotated[str, Argument(help="A TOML file of sites: device, latency and data.")],
     out: Annotated[str, option("DIR", "The same command resumes.")],
+    join: Annotated[
+        Text, option("DIR", "A finished fleet, which the file's new sites join.")
+    ] = None,
     no_verify: NoVerify = False,
 ) -> Outcome | None:
     """Find a network for each device and its own images.
@@ -135,7 +138,7 @@ def customize(
     """
     from lutnas.api.customize import customize_by_folder
 
-    found = customize_by_folder(Path(fleet), Path(out), not no_verify, None, on_progress)
+    found = customize_by_folder(Path(fleet), Path(out), join, not no_verify, None, on_progress)
     results = [*found.values()]
     outcome = Outcome(results, lambda: "\n\n".join(map(summaries.search, results, found)))
     return outcome if _speaks() else None

@@ -14,17 +14,20 @@ def selection_plot(
     steps: Sequence[int], chances: NDArray[np.float32], options: Mapping[str, Sequence[str]]
 ) -> bytes:
     """An SVG. `chances` is by step, decision and option."""
-    rows = -(-len(options) // _COLUMNS)
-    figure = Figure(figsize=(3.6 * _COLUMNS, 2 * rows))
-    figure.subplots_adjust(0.05, 0.4 / rows, 0.94, 1 - 0.2 / rows, wspace=0.55, hspace=0.5)
+    rows, columns = -(-len(options) // _COLUMNS), min(len(options), _COLUMNS)
+    if is_one := len(options) == 1:
+        figure = Figure(figsize=(7, 4), layout="constrained")
+    else:
+        figure = Figure(figsize=(3.6 * columns, 2 * rows))
+        figure.subplots_adjust(0.05, 0.4 / rows, 0.94, 1 - 0.2 / rows, wspace=0.55, hspace=0.5)
     for number, (decision, names) in enumerate(options.items()):
-        axes = figure.add_subplot(rows, _COLUMNS, number + 1)
+        axes = figure.add_subplot(rows, columns, number + 1)
         axes.stackplot(steps, chances[:, number, : len(names)].T, labels=names)
         axes.set(title=decision, ylim=(0, 1), yticks=[0, 1], xmargin=0)
         axes.legend(
             loc="center left", bbox_to_anchor=(1, 0.5), fontsize=6, frameon=False, reverse=True
         )
-    figure.supxlabel("step (k: kernel, s: squeeze-excite, h: hard-swish)")
+    figure.supxlabel("step" if is_one else "step (k: kernel, s: squeeze-excite, h: hard-swish)")
     figure.supylabel("probability")
     figure.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None})
     return svg.getvalue()

@@ -1,7 +1,8 @@
 """CCDNAS: a trained network for each site of a fleet, within its budget."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -10,7 +11,9 @@ from lutnas._util.csv_rows import to_csv
 from lutnas._util.files import sole_writer
 from lutnas._util.outputs import write_outputs
 from lutnas.api.customize.fleet_file import read_fleet
-from lutnas.api.customize.sites import Ready, in_turn, learners, prepare, together
+from lutnas.api.customize.in_chains import chain_learners
+from lutnas.api.customize.on_photos import FinishedFleet, photo_learners, with_donors
+from lutnas.api.customize.sites import Ready, in_turn, prepare, together
 from lutnas.api.options import StrPath
 from lutnas.api.results import SearchResult
 from lutnas.api.winner.deliver import Learned, Winner
@@ -19,15 +22,14 @@ from lutnas.api.winner.model_format import ModelFormat
 from lutnas.api.winner.record import record_search
 from lutnas.errors import LutnasError
 from lutnas.lut_data.store import Store, digest
+from lutnas.nas.ccdnas.learner import Learner
 from lutnas.nas.ccdnas.rounds import search_together
-from lutnas.nas.ccdnas.site import Site
+from lutnas.nas.ccdnas.tuning import TUNING_FILE, fine_tune
 from lutnas.nas.matchnas.trained import CALIBRATION_IMAGES
-from lutnas.nas.search.chains import best_within
 from lutnas.nas.search.scores import Score
-from lutnas.nas.search.strategies import ladder
 from lutnas.nas.search.verify import find_winner
 from lutnas.nas.supernet.subnets import extract
-from lutnas.nas.training.processes import join_group
+from lutnas.nas.training.processes import ProcessGroup, join_group
 from lutnas.profiler.engine import Tools
 from lutnas.progress import OnProgress, counter, ignore
 from lutnas.report.selection_history import selection_plot
@@ -40,56 +42,93 @@ def customize(
     fleet: StrPath,
     *,
     out: StrPath,
+    join: StrPath | None = None,
     verify: bool = True,
     store: StrPath | None = None,
     on_progress: OnProgress = ignore,
 ) -> list[SearchResult]:
     """A result for each site, in the file's order, also saved with its model under `out`.
 
-    The same call resumes an interrupted search.
+    The same call resumes an interrupted run. With `join`, the folder of a finished fleet on
+    photos, only the sites that took no part in it get a result, from that fleet's weights.
     """
-    return list(customize_by_folder(Path(fleet), Path(out), verify, store, on_progress).values())
+    return [*customize_by_folder(Path(fleet), Path(out), join, verify, store, on_progress).values()]
 
 
 def customize_by_folder(
-    fleet: Path, out: Path, verify: bool, store: StrPath | None, on_progress: OnProgress
+    fleet: Path,
+    out: Path,
+    join: StrPath | None,
+    verify: bool,
+    store: StrPath | None,
+    on_progress: OnProgress,
 ) -> dict[Path, SearchResult]:
     plan = read_fleet(fleet, "mixed" if torch.cuda.is_available() else "sampled")
+    finished = None if join is None else FinishedFleet(Path(join))
+    plan = finished.newcomers(plan, on_progress) if finished else plan
     folders = [out / site.folder_name for site in plan.sites]
     for folder in folders:
         check_folder(folder)
     with join_group(loosely=True) as processes, ExitStack() as locks:
-        on_progress = on_progress if processes.leads else ignore
-        ready, classes = prepare(plan, out, processes, verify, store, on_progress)
-        sites = learners(plan, ready, processes, on_progress)
+        on_progress, donors = processes.listener(on_progress), None
+        if plan.given is not None and not finished:
+            plan, donors = with_donors(plan, processes, on_progress)
+        earlier = finished.start.classes if finished else []
+        ready, classes = prepare(plan, out, processes, verify, store, on_progress, earlier)
         with together(processes):
             for own in ready:
                 locks.enter_context(sole_writer(own.folder))
-        by_folder = {own.folder: site for own, site in zip(ready, sites, strict=True)}
-        search_together(
-            by_folder, processes, {own.folder: own.request for own in ready}, on_progress
-        )
-
-        pairs = list(zip(ready, sites, strict=True))
-        choices = in_turn(processes, lambda: [_attempt(*pair, on_progress) for pair in pairs])
-        advance = counter(on_progress, "Fine-tuning", len(sites) * plan.settings.finetune_steps)
-        results = []
-        with together(processes):
-            for (own, site), choice in zip(pairs, choices, strict=True):
-                _write_history(own.folder, site, on_progress)
-                if not isinstance(choice, LutnasError):
-                    winner, score = choice
-                    site.fine_tune(winner, advance)
-                    results.append(_ship(own, site, winner, score, classes, store, on_progress))
-            if misses := [choice for choice in choices if isinstance(choice, LutnasError)]:
-                kept = "The search is kept, and every other site's model is written."
-                raise type(misses[0])("\n".join([*map(str, misses), kept]))
+        sites: list[Learner] = []
+        if finished:
+            ready = [
+                replace(own, request=own.request | {"fleet": finished.request}) for own in ready
+            ]
+            sites += [finished.learner(plan, own, classes, processes, on_progress) for own in ready]
+        else:
+            if donors:
+                sites += photo_learners(plan, donors, ready, classes, processes, on_progress)
+            else:
+                sites += chain_learners(plan, ready, processes, on_progress)
+            by_folder = {own.folder: site for own, site in zip(ready, sites, strict=True)}
+            requests = {own.folder: own.request for own in ready}
+            search_together(by_folder, processes, requests, on_progress)
+        pairs = [*zip(ready, sites, strict=True)]
+        results = _winners(pairs, classes, processes, store, on_progress)
         gathered = [result for part in processes.gather(results) for result in part]
+        for own in ready:
+            (own.folder / TUNING_FILE).unlink(missing_ok=True)
         return dict(zip(folders, gathered, strict=True))
 
 
+def _winners(
+    pairs: Sequence[tuple[Ready, Learner]],
+    classes: list[str],
+    processes: ProcessGroup,
+    store: StrPath | None,
+    on_progress: OnProgress,
+) -> list[SearchResult]:
+    choices = in_turn(processes, lambda: [_attempt(*pair, on_progress) for pair in pairs])
+    advance = counter(on_progress, "Fine-tuning", len(pairs) * pairs[0][1].settings.finetune_steps)
+    results = []
+    with together(processes):
+        for (own, site), choice in zip(pairs, choices, strict=True):
+            _write_history(own.folder, site, on_progress)
+            if not isinstance(choice, LutnasError):
+                winner, score = choice
+                for_int8 = own.target.predictor.table.header.conditions.precision == "int8"
+                fine_tune(
+                    site, winner, for_int8, own.folder, digest(own.request), advance, on_progress
+                )
+                site.finish(winner)
+                results.append(_ship(own, site, winner, score, classes, store, on_progress))
+        if misses := [choice for choice in choices if isinstance(choice, LutnasError)]:
+            kept = "The search is kept, and every other site's model is written."
+            raise type(misses[0])("\n".join([*map(str, misses), kept]))
+    return results
+
+
 def _attempt(
-    own: Ready, site: Site, on_progress: OnProgress
+    own: Ready, site: Learner, on_progress: OnProgress
 ) -> tuple[Architecture, Score] | LutnasError:
     """One site's miss must not cost the others their models."""
     try:
@@ -99,22 +138,14 @@ def _attempt(
         return error
 
 
-def _choose(own: Ready, site: Site, on_progress: OnProgress) -> tuple[Architecture, Score]:
-    """The most probable architecture that fits."""
-    decisions = site.decisions
-    share = decisions.log_probability(site.final_logs())
-
-    def log_probability(arch: Architecture) -> float:
-        return sum(map(share, decisions.links, (c for stage in arch.stages for c in stage)))
-
-    score = Score(log_probability, lambda block: 0)
-    best = partial(best_within, decisions.chain, score.surrogate, bonus=share)
-    return find_winner([own.target], partial(ladder, best), score, on_progress), score
+def _choose(own: Ready, site: Learner, on_progress: OnProgress) -> tuple[Architecture, Score]:
+    propose, score = site.proposals()
+    return find_winner([own.target], propose, score, on_progress), score
 
 
 def _ship(
     own: Ready,
-    site: Site,
+    site: Learner,
     winner: Architecture,
     score: Score,
     classes: list[str],
@@ -125,7 +156,14 @@ def _ship(
     model = extract(site.supernet, winner, calibration)
     source = digest([own.request, site.settings.finetune_steps])
     learned = Learned(
-        model, classes, calibration, own.data.validation, "test", source, own.white_level
+        model,
+        classes,
+        calibration,
+        own.data.validation,
+        "test",
+        source,
+        own.white_level,
+        site.credits(winner),
     )
     formats = [ModelFormat.of(own.target.predictor.table.header.conditions)]
     delivery = Winner(winner, len(classes), targets, formats, learned, Tools()).deliver(
@@ -140,8 +178,8 @@ def _ship(
     return delivery.result
 
 
-def _write_history(folder: Path, site: Site, on_progress: OnProgress) -> None:
-    options, chances = site.decisions.options, torch.stack(list(site.history.values())).numpy()
+def _write_history(folder: Path, site: Learner, on_progress: OnProgress) -> None:
+    options, chances = site.options, torch.stack(list(site.history.values())).numpy()
     rows = [
         {
             "step": step,

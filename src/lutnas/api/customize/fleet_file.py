@@ -13,8 +13,10 @@ from lutnas._util.toml_schema import Strict, validated
 from lutnas._util.units import check_range, milliseconds
 from lutnas.conditions import DEFAULTS
 from lutnas.errors import InputError, about
-from lutnas.nas.ccdnas.settings import Settings, Text
+from lutnas.nas.ccdnas.settings import ON_PHOTOS, Settings, Text
+from lutnas.nas.donors.plan import SPACE
 from lutnas.spaces import Space, load_space
+from lutnas.spaces.donors import DonorSpace
 from lutnas.spaces.space import RESOLUTIONS
 
 VERSION = 1
@@ -29,8 +31,10 @@ class _File(Strict):
         list[dict[str, Any]], Meta(min_length=1, max_length=MOST_SITES, description=_SITES)
     ]
     version: Any = VERSION
-    space: Text = "fbnetv2-cifar"
+    space: Text | None = None
     resolution: Any = None
+    init: Text | None = None
+    teacher: Text | None = None
 
 
 class _SiteTable(Strict):
@@ -41,6 +45,7 @@ class _SiteTable(Strict):
     data: Text
     name: Text | None = None
     test: Text | None = None
+    unlabelled: Text | None = None
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,7 @@ class SitePlan:
     budget_ms: float
     data: Path
     test: Path | None
+    unlabelled: Path | None
     options: dict[str, Any]
 
     @property
@@ -63,10 +69,14 @@ class SitePlan:
 
 @dataclass(frozen=True)
 class Fleet:
+    """On photos, `given` has what the file says of the donors, and `resolution` is the images'."""
+
     space: Space
     resolution: int
     settings: Settings
     sites: list[SitePlan]
+    given: dict[str, Any] | None = None
+    stated: frozenset[str] = frozenset()  # the file's own keys
 
 
 def read_fleet(path: Path, default_supernet: str = "sampled") -> Fleet:
@@ -82,25 +92,35 @@ def read_fleet(path: Path, default_supernet: str = "sampled") -> Fleet:
                 f"it has version {version!r}, and this lutnas reads {VERSION}. Upgrade lutnas."
             )
         file = validated(fields, _File, beside=Settings.__struct_fields__)
-        space = load_space(
-            beside(file.space) if file.space.lower().endswith(".toml") else file.space
-        )
-        if space.trained_by != "customize":
-            raise InputError(
-                f"{space.name} has no choice of operators. Use fbnetv2 or fbnetv2-cifar."
-            )
+        sites = [_site(number, table, path.parent) for number, table in enumerate(file.sites)]
+        wants_photos = file.init or file.teacher or any(site.unlabelled for site in sites)
+        name = file.space or (SPACE if wants_photos else "fbnetv2-cifar")
+        space = load_space(name := beside(name) if name.lower().endswith(".toml") else name)
         resolution = fields.get("resolution", 224 if space.name == "fbnetv2" else 32)
         check_range("resolution", resolution, RESOLUTIONS[0], RESOLUTIONS[-1])
-        settings = validated(
-            {"supernet": default_supernet, **fields}, Settings, _File.__struct_fields__
-        )
+        given, defaults = None, dict[str, Any](supernet=default_supernet)
+        if isinstance(space, DonorSpace):
+            if idle := fields.keys() & {"supernet", "extractor"}:
+                raise InputError(f"a fleet on photos has no `{min(idle)}`. Leave it out.")
+            sources = {key: beside(fields[key]) for key in ("init", "teacher") if key in fields}
+            given, defaults = dict[str, Any](space=name, **sources), ON_PHOTOS
+            given |= {"resolution": resolution} if "resolution" in fields else {}
+        elif space.trained_by != "customize":
+            raise InputError(
+                f"{space.name} has no choice of operators. Use fbnetv2, fbnetv2-cifar or donors."
+            )
+        elif wants_photos:
+            raise InputError(
+                f"{space.name} starts from random weights, and takes no `init`, `teacher` or "
+                "`unlabelled`. Leave out `space` to start from donors."
+            )
+        settings = validated(defaults | fields, Settings, _File.__struct_fields__)
         settings.extractor = beside(settings.extractor)
-        sites = [_site(number, table, path.parent) for number, table in enumerate(file.sites)]
         folders = [site.folder_name.casefold() for site in sites]
         for site in sites:
             if folders.index(site.folder_name.casefold()) != site.number:
                 raise InputError(f"two sites are called {site.name}. Give each its own `name`.")
-    return Fleet(space, resolution, settings, sites)
+    return Fleet(space, resolution, settings, sites, given, frozenset(fields))
 
 
 def _site(number: int, fields: dict[str, Any], folder: Path) -> SitePlan:
@@ -113,5 +133,6 @@ def _site(number: int, fields: dict[str, Any], folder: Path) -> SitePlan:
             milliseconds(site.latency),
             folder / Path(site.data).expanduser(),
             folder / Path(site.test).expanduser() if site.test else None,
+            folder / Path(site.unlabelled).expanduser() if site.unlabelled else None,
             {key: fields[key] for key in DEFAULTS if key in fields},
         )

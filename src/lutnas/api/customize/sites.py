@@ -9,7 +9,6 @@ from typing import Annotated, Any, TypeVar
 
 import msgspec
 import numpy as np
-import torch
 from msgspec.structs import asdict
 
 from lutnas.api.customize.fleet_file import Fleet, SitePlan
@@ -22,11 +21,8 @@ from lutnas.images.collection import UNLABELLED, Images
 from lutnas.images.layouts import read_catalogue
 from lutnas.images.reader import ImageReader
 from lutnas.images.split import Data, split
-from lutnas.nas.ccdnas.decisions import Decisions
-from lutnas.nas.ccdnas.feature_scale import on_fleet_scale
+from lutnas.nas.ccdnas.photos.start import START_FILE
 from lutnas.nas.ccdnas.rounds import saved
-from lutnas.nas.ccdnas.site import Holdings, Site
-from lutnas.nas.pretrained.resnet import ResNet
 from lutnas.nas.training import checkpoints
 from lutnas.nas.training.processes import ProcessGroup
 from lutnas.progress import OnProgress
@@ -34,7 +30,6 @@ from lutnas.spaces import Domain
 
 T = TypeVar("T")
 
-FEATURE_IMAGES = 512  # of a site's, that the ResNet sees
 _Fingerprints = Annotated[list[Any], msgspec.Meta(min_length=1)]
 
 
@@ -57,13 +52,14 @@ def prepare(
     verify: bool,
     store: StrPath | None,
     on_progress: OnProgress,
+    earlier_classes: Sequence[str] = (),
 ) -> tuple[list[Ready], list[str]]:
     """This process's sites, and the classes of the whole fleet."""
     if processes.size not in (1, len(fleet.sites)):
         raise InputError(f"There are {len(fleet.sites)} sites. Start one process, or one for each.")
     common = _common_request(fleet)
     if odd := [
-        key for other in processes.gather(common) for key in common if other[key] != common[key]
+        key for other in processes.gather(common) for key in common if other.get(key) != common[key]
     ]:
         raise InputError(f"The processes differ in {odd[0]}. Set it alike in every fleet file.")
     plans = fleet.sites[processes.rank :: processes.size]
@@ -76,18 +72,23 @@ def prepare(
                 query = select(plan.device, options, on_progress).within(
                     Domain(fleet.space, fleet.resolution, 1)
                 )
-                query.required()
-                queries.append(query)
+                if fleet.given is None:
+                    query.required()
+                queries.append(replace(query, follows=True))
                 catalogue = read_catalogue(plan.data, "train")
                 own.append(readers[plan.name].for_training(plan.data, catalogue))
-    classes = sorted(
-        {name for part in processes.gather([n for _, names in own for n in names]) for name in part}
-    )
+    parts = processes.gather([name for _, names in own for name in names])
+    classes = sorted({*earlier_classes}.union(*parts))
 
     def make_ready(plan: SitePlan, query: TableQuery, images: Images, names: list[str]) -> Ready:
         with plan.named_in_errors():
-            reader, images = readers[plan.name], images[images.labels != UNLABELLED]
-            images = replace(images, labels=np.searchsorted(classes, names)[images.labels])
+            reader, numbers = readers[plan.name], np.r_[np.searchsorted(classes, names), UNLABELLED]
+            images = replace(images, labels=numbers[images.labels])
+            if fleet.given is None:
+                images = images[images.labels != UNLABELLED]
+            elif plan.unlabelled:
+                others = reader.unlabelled(plan.unlabelled)
+                images += others[~np.isin(others.digests, images.digests)]
             test = reader.for_testing(plan.test, classes) if plan.test else None
             folder, seed = out / plan.folder_name, fleet.settings.seed
             pictures = reader.pictures(images + test if test else images)
@@ -106,37 +107,6 @@ def prepare(
 
     inputs = zip(plans, queries, own, strict=True)
     return in_turn(processes, lambda: [make_ready(p, s, *read) for p, s, read in inputs]), classes
-
-
-def learners(
-    fleet: Fleet, sites: Sequence[Ready], processes: ProcessGroup, on_progress: OnProgress
-) -> list[Site]:
-    settings, domain = fleet.settings, sites[0].target.domain
-    sees_data = settings.ablation not in ("no-dataset-features", "no-customisation")
-    sees_device = settings.ablation not in ("no-device-features", "no-customisation")
-    features = [torch.zeros(1, 1) for _ in sites]
-    with together(processes):
-        if sees_data:
-            resnet = ResNet(settings.extractor, processes.device)
-            features = [
-                resnet.all_features(site.data.pool[:FEATURE_IMAGES], on_progress) for site in sites
-            ]
-    operators = domain.space.operators(domain.resolution)
-    latencies = [[*map(s.target.predictor.block_ms, operators), s.plan.budget_ms] for s in sites]
-    vectors = on_fleet_scale(
-        [torch.tensor([each]).log() * sees_device for each in latencies], processes
-    )
-    decisions, made = Decisions(domain), []
-    for site, rows, [vector] in zip(
-        sites, on_fleet_scale(features, processes), vectors, strict=True
-    ):
-        latency_ms, [limit] = (
-            decisions.summing(site.target.predictor.block_ms),
-            site.target.limits(),
-        )
-        own = Holdings(site.plan.number, site.data.labelled, rows, vector, latency_ms, limit.most)
-        made.append(Site(own, decisions, settings))
-    return made
 
 
 @contextmanager
@@ -170,6 +140,8 @@ def _common_request(fleet: Fleet) -> dict[str, Any]:
         "budgets": [site.budget_ms for site in fleet.sites],
     }
     del request["finetune_steps"]
+    if fleet.given is not None:
+        request |= {key: Path(fleet.given.get(key, "auto")).name for key in ("init", "teacher")}
     return dict(json.loads(json.dumps(request)))
 
 
@@ -181,7 +153,8 @@ def _saved_request(path: Path) -> dict[str, Any]:
 
 def _refuse_another_search(folder: Path, request: dict[str, Any], steps: int) -> None:
     """A finished search also serves other budgets, since the final choice is held to them."""
-    for step, path in saved(folder).items():
+    starts = {0: folder / START_FILE} if (folder / START_FILE).exists() else {}
+    for step, path in (saved(folder) or starts).items():
         earlier = _saved_request(path)
         free = {"budgets"} if step == steps else set()
         if differences := [

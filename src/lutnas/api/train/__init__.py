@@ -2,11 +2,11 @@
 
 import os
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Literal, TypedDict, Unpack
+from typing import Any, Literal, TypedDict, Unpack, cast
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from lutnas._util.files import check_writable, sole_writer, write_whole
 from lutnas.api.evaluate import evaluations
 from lutnas.api.options import StrPath
 from lutnas.api.results import TrainResult
+from lutnas.api.train.copies import leaders_run
 from lutnas.api.train.donors import DonorRequest
 from lutnas.api.train.request import Request, typical_side
 from lutnas.errors import InputError
@@ -86,14 +87,14 @@ def train(
     }
     request, folder = Request.of(given), Path(out)
     check_writable(folder / DESCRIPTION)
-    begun = Run.read(folder) if (folder / DESCRIPTION).exists() else None
-    if begun:
-        request.refuse_unless_same(begun)
+    if (folder / DESCRIPTION).exists():
+        request.refuse_unless_same(Run.read(folder))
     reading = Reading(given.get("layout"), given.get("label_column"))
     catalogue = read_catalogue(Path(data), "train", reading)
 
-    with join_group() as processes:
-        on_progress = on_progress if processes.leads else ignore
+    with join_group() as processes, ExitStack() as copies:
+        on_progress = processes.listener(on_progress)
+        begun = copies.enter_context(leaders_run(folder, processes, is_whole=False))
         side, donors = typical_side(catalogue), None
         if begun:
             resolution = begun.image_side
@@ -123,6 +124,8 @@ def train(
             on_progress(
                 Progress(f"{absent} of the {len(classes)} classes have no validation image.")
             )
+        if len(set(processes.gather(parts.fingerprint))) > 1:
+            raise InputError("The machines read different images. Give each the same ones.")
         if request.settings.batch < 2 * processes.size:
             raise InputError(
                 f"{processes.size} processes need a --batch of {2 * processes.size} or more."
@@ -142,15 +145,14 @@ def train(
                 forecast = _start_of(run).begin(run, parts, processes, on_progress)
                 if rows := [each._asdict() for each in reader.skipped]:
                     write_whole({run.skipped: to_csv(rows).encode(errors="backslashreplace")})
-            processes.wait()
-            state = State.read(run := Run.read(folder), processes.device)
+            run = cast(Run, copies.enter_context(leaders_run(folder, processes, is_whole=True)))
+            state = State.read(run, processes.device)
             steps = _start_of(run).resumed_steps(state, run, parts, processes)
             if begun and processes.leads:
                 forecast = start.resume(steps, state, on_progress)
             train_to_end(steps, state, forecast, on_progress)
             processes.wait()
 
-    trained = Trained.read(run)
     can_validate = processes.leads and len(parts.validation) > 0
     return TrainResult(
         run=folder,
@@ -166,7 +168,7 @@ def train(
         labelled=len(parts.labelled),
         unlabelled=len(parts.pool) - len(parts.labelled),
         skipped=[each.file for each in reader.skipped],
-        subnets=evaluations(trained, run.landmarks, lambda side: parts.validation)
+        subnets=evaluations(Trained.read(run), run.landmarks, lambda side: parts.validation)
         if can_validate
         else [],
     )

@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from lutnas.errors import InputError
-from lutnas.nas.ccdnas.site import Site
+from lutnas.nas.ccdnas.learner import Learner
 from lutnas.nas.training.optimiser import refuse_divergence
 from lutnas.nas.training.processes import ProcessGroup
 from lutnas.progress import OnProgress, Progress, counter
@@ -16,7 +16,7 @@ CHECKPOINT_STEPS = 50
 
 
 def search_together(
-    sites: Mapping[Path, Site],
+    sites: Mapping[Path, Learner],
     processes: ProcessGroup,
     requests: Mapping[Path, object],
     on_progress: OnProgress,
@@ -52,7 +52,7 @@ def search_together(
 
 
 @torch.no_grad()
-def average(sites: Sequence[Site], processes: ProcessGroup) -> None:
+def average(sites: Sequence[Learner], processes: ProcessGroup) -> None:
     """Section III.F. Each process has as many sites as the others."""
     totals, *others = [list(site.shared.values()) for site in sites]
     for tensors in others:

@@ -32,3 +32,20 @@ class Settings(Strict, kw_only=True):
     latency_weight: _Weight = 1.0  # lambda 3
     flip: bool = True
     seed: _Count = 0
+
+    @property
+    def sees_data(self) -> bool:
+        return self.ablation not in ("no-dataset-features", "no-customisation")
+
+    @property
+    def sees_device(self) -> bool:
+        return self.ablation not in ("no-device-features", "no-customisation")
+
+
+ON_PHOTOS = {
+    "steps": 200,
+    "finetune_steps": 50,
+    "batch": 24,
+    "sync_every": 10,
+    "learning_rate": 3e-4,
+}

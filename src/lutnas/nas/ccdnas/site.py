@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +25,10 @@ from lutnas.nas.ccdnas.customiser import (
 from lutnas.nas.ccdnas.decisions import Decisions, Picks
 from lutnas.nas.ccdnas.mixed_supernet import mixed
 from lutnas.nas.ccdnas.settings import Settings
+from lutnas.nas.search.chains import best_within
+from lutnas.nas.search.scores import Score
+from lutnas.nas.search.strategies import ladder
+from lutnas.nas.search.verify import Propose
 from lutnas.nas.supernet.network import Supernet
 from lutnas.nas.training import checkpoints
 from lutnas.nas.training.optimiser import new_optimiser, step_at_rate
@@ -53,7 +58,7 @@ class Holdings:
 class Site:
     def __init__(self, own: Holdings, decisions: Decisions, settings: Settings) -> None:
         self.own, self.decisions, self.settings = own, decisions, settings
-        device = own.features.device
+        self.number, self.options, device = own.number, decisions.options, own.features.device
         self.supernet = Supernet(decisions.domain, settings.seed).to(device)
         with torch.random.fork_rng(devices=[]):  # every site starts from the same values
             torch.default_generator.manual_seed(settings.seed)
@@ -95,16 +100,30 @@ class Site:
         mean = self.own.features.mean(0).repeat(len(RATES), 1)
         return np.asarray(self.customiser(mean, self.own.device_vector)[0].cpu().numpy())
 
-    def fine_tune(self, arch: Architecture, after_step: Callable[[], None]) -> None:
-        settings = self.settings
-        optimiser = new_optimiser(self.supernet.weights, _WEIGHT_DECAY)
-        for step in range(steps := settings.finetune_steps):
-            rng = np.random.default_rng([settings.seed, self.own.number, settings.steps + step])
-            images, labels = self._batch(rng)
-            optimiser.zero_grad()
-            torch.autograd.backward(_cross_entropy(self.supernet(arch, images), labels))
-            step_at_rate(optimiser, settings.learning_rate * ramped_cosine(step, steps))
-            after_step()
+    def proposals(self) -> tuple[Propose, Score]:
+        """The most probable architectures that fit."""
+        decisions = self.decisions
+        share = decisions.log_probability(self.final_logs())
+
+        def log_probability(arch: Architecture) -> float:
+            return sum(map(share, decisions.links, (c for stage in arch.stages for c in stage)))
+
+        score = Score(log_probability, lambda block: 0)
+        best = partial(best_within, decisions.chain, score.surrogate, bonus=share)
+        return partial(ladder, best), score
+
+    def credits(self, arch: Architecture) -> dict[str, str]:
+        return {}
+
+    def loss(self, arch: Architecture, rng: np.random.Generator) -> Tensor:
+        images, labels = self._batch(rng)
+        return _cross_entropy(self.supernet(arch, images), labels)
+
+    def tuning_optimiser(self, for_int8: bool) -> torch.optim.Optimizer:
+        return new_optimiser(self.supernet.weights, _WEIGHT_DECAY)
+
+    def finish(self, arch: Architecture) -> None:
+        """Its loss has covered every class."""
 
     def save(self, path: Path, request: object) -> None:
         groups = {

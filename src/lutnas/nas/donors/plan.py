@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 from lutnas.spaces import Architecture
@@ -81,12 +82,21 @@ class Plan:
                     factors[f"{position}."] = pupil.rate_factor * decay
         return factors
 
+    def credits(self, donor: str, teacher: str | None) -> dict[str, str]:
+        return credits(next(each.source for each in self.pupils if each.donor == donor), teacher)
+
     def landmarks(self, space: DonorSpace) -> list[Architecture]:
         first, last = self.pupils[0], self.pupils[-1]
         resolutions = resolutions_of(last, space)
         middle = resolutions[(len(resolutions) - 1) // 2]
         ends = [(first.donor, first.lowest), (last.donor, middle), (last.donor, last.highest)]
         return [space.chain(*each).whole for each in ends]
+
+
+def credits(donor: str | None, teacher: str | None) -> dict[str, str]:
+    """Of a path, only the end."""
+    sources = {"donor": donor, "teacher": teacher}
+    return {role: "/".join(Path(each).parts[-2:]) for role, each in sources.items() if each}
 
 
 def resolutions_of(pupil: Pupil, space: DonorSpace) -> list[int]:

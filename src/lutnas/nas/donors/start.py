@@ -26,10 +26,10 @@ from lutnas.nas.matchnas.state import State, blank_supernet
 from lutnas.nas.pretrained.backbone import Backbone
 from lutnas.nas.pretrained.timm import read_donor
 from lutnas.nas.supernet.network import Supernet
+from lutnas.nas.supernet.subnets import features_of
 from lutnas.nas.training.linear_head import fit_head
 from lutnas.nas.training.processes import ProcessGroup
 from lutnas.progress import OnProgress, Progress, counter
-from lutnas.spaces import Graph
 from lutnas.spaces.donors import DonorChain
 
 _USUAL_WEIGHT = 0.035  # its root mean square, in a donor whose rate factor is 1
@@ -47,7 +47,7 @@ def begin(run: Run, data: Data, processes: ProcessGroup, on_progress: OnProgress
     supernet, material = blank_supernet(run), Material.of(data, settings)
     for pupil in pupils:
         load_weights(supernet, _pretrained(pupil, run))
-    pupils = [replace(each, rate_factor=_rate_factor(supernet, each)) for each in pupils]
+    pupils = [replace(each, rate_factor=rate_factor(supernet, each)) for each in pupils]
     run = replace(run, plan=replace(run.plan, pupils=pupils))
     assert run.plan
     supernet.to(device)
@@ -126,7 +126,7 @@ def _pretrained(pupil: Pupil, run: Run) -> Mapping[str, Tensor]:
     return weights
 
 
-def _rate_factor(supernet: Supernet, pupil: Pupil) -> float:
+def rate_factor(supernet: Supernet, pupil: Pupil) -> float:
     """Adam's steps have one size, and donors' weights differ fivefold by how they were trained."""
     sizes = [
         float(weight.square().mean().sqrt())
@@ -139,11 +139,7 @@ def _rate_factor(supernet: Supernet, pupil: Pupil) -> float:
 def _fit_classifier(supernet: Supernet, chain: DonorChain, images: Images, targets: Tensor) -> None:
     """On frozen features, so that the first gradients do not wreck them."""
     graph, classes = chain.whole.graph(1), supernet.domain.classes
-    body = Graph(graph.input, graph.nodes[:-1])
-    batches = (
-        plain(each.pixels(), supernet.device, chain.stem.size) for each in images.batches(32)
-    )
-    features = torch.cat([supernet.run(body, batch).flatten(1) for batch in batches]).cpu()
+    features = features_of(supernet, chain.whole, images)
     mean, scale = features.mean(0), features.std(0).mean().clamp(min=1e-6)
     features = (features - mean) / scale
     head = fit_head(features, targets[:, :classes], _HEAD_PENALTY).requires_grad_(False)

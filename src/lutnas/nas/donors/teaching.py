@@ -54,7 +54,7 @@ def teach(
     features, rows = teacher.features(on_progress), teacher.rows
     labelled = material.studied[: material.labelled]
     labels = functional.one_hot(torch.as_tensor(labelled.labels), classes).float()
-    smoothed = _with_neighbours(features)
+    smoothed = with_neighbours(features)
     head = fit_head(smoothed[rows(labelled)], labels, _PENALTY)
     soft_labels = torch.softmax(head(smoothed), 1).detach()
     if len(validation):
@@ -67,7 +67,7 @@ def teach(
     return targets[rows(material.studied)], targets[rows(material.held)]
 
 
-def _with_neighbours(features: Tensor) -> Tensor:
+def with_neighbours(features: Tensor) -> Tensor:
     """Each moves halfway to its nearest others, so that unlabelled images help the head too."""
     directions, count = functional.normalize(features), min(_NEIGHBOURS, len(features) // 100)
     nearest = (

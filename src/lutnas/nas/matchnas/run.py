@@ -11,7 +11,7 @@ from lutnas._util.files import read_text, write_whole
 from lutnas._util.format_version import check_version, undamaged
 from lutnas.errors import InputError
 from lutnas.images.catalogue import Reading
-from lutnas.nas.donors.plan import Plan
+from lutnas.nas.donors.plan import Plan, credits
 from lutnas.nas.matchnas.settings import Settings
 from lutnas.spaces import Architecture, Domain, Space
 from lutnas.spaces.definition import read_record
@@ -123,13 +123,13 @@ class Run:
         return dict(zip(("smallest", "medium", "largest"), archs, strict=True))
 
     def credits(self, arch: Architecture) -> dict[str, str]:
-        """The pretrained networks behind that subnet. Of a path, only the end."""
-        pupils = self.plan.pupils if self.plan else ()
-        donor = next(
-            (each.source for each in pupils if each.donor == arch.donor), self.started_from
+        """The pretrained networks behind that subnet."""
+        teacher = self.settings.teacher
+        return (
+            self.plan.credits(arch.donor, teacher)
+            if self.plan
+            else credits(self.started_from, teacher)
         )
-        sources = {"donor": donor, "teacher": self.settings.teacher}
-        return {role: "/".join(Path(each).parts[-2:]) for role, each in sources.items() if each}
 
     def read_metrics(self) -> dict[str, list[float | None]]:
         """The numbers in metrics.csv, by column."""

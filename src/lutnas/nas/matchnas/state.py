@@ -14,7 +14,7 @@ from lutnas.nas.supernet.network import Supernet
 from lutnas.nas.training import checkpoints
 from lutnas.nas.training.optimiser import new_optimiser
 
-_SHORT_MEMORY = (0.8, 0.95)  # Adam's betas, for a run of a few hundred steps
+SHORT_MEMORY = (0.8, 0.95)  # Adam's betas, for a run of a few hundred steps
 
 
 def blank_supernet(run: Run) -> Supernet:
@@ -30,7 +30,7 @@ def optimiser_for(supernet: Supernet, run: Run) -> torch.optim.Optimizer:
     if not run.plan:
         return new_optimiser(supernet.weights, run.settings.weight_decay)
     factors = run.plan.rate_factors(run.donor_space, with_early=supernet.rounds_to_int8)
-    return new_optimiser(supernet.weights, run.settings.weight_decay, factors, _SHORT_MEMORY)
+    return new_optimiser(supernet.weights, run.settings.weight_decay, factors, SHORT_MEMORY)
 
 
 class _Facts(msgspec.Struct):

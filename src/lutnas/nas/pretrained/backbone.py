@@ -48,7 +48,10 @@ class Backbone:
 
     def features(self, on_progress: OnProgress) -> Tensor:
         """Standardised, with a row for each distinct image."""
+        features = self.raw_features(on_progress)
+        return (features - features.mean(0)) / (features.std(0) + 1e-3)
 
+    def raw_features(self, on_progress: OnProgress) -> Tensor:
         def compute() -> bytes:
             batches, found, file = self._images.batches(BATCH), [], io.BytesIO()
             advance = counter(on_progress, "Running the teacher", len(batches))
@@ -58,8 +61,7 @@ class Backbone:
             np.save(file, torch.cat(found).numpy())
             return file.getvalue()
 
-        features = torch.tensor(np.load(io.BytesIO(cached("features", self._name, compute))))
-        return (features - features.mean(0)) / (features.std(0) + 1e-3)
+        return torch.tensor(np.load(io.BytesIO(cached("features", self._name, compute))))
 
     def rows(self, images: Images) -> list[int]:
         return list(map(int, np.searchsorted(self._images.digests, images.digests)))

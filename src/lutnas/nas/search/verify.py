@@ -15,6 +15,8 @@ ATTEMPTS = 4
 _CONFIRMED_EACH = 2  # at most, in an attempt, since one may take minutes
 _ROOM = 1.08
 
+Propose = Callable[[list[Limit]], list[Architecture]]
+
 
 class Budget(Protocol):
     """What the loop asks of a device. Whoever may touch one supplies it."""
@@ -35,7 +37,7 @@ class Budget(Protocol):
 
 def find_winner(
     targets: Sequence[Budget],
-    propose: Callable[[list[Limit]], list[Architecture]],
+    propose: Propose,
     score: Score,
     on_progress: OnProgress,
     tolerance: float = math.inf,

@@ -11,7 +11,7 @@ from lutnas.nas.supernet.network import NORM_EPSILON, Supernet
 from lutnas.runtimes.model import Model
 from lutnas.runtimes.pytorch.module import to_module
 from lutnas.runtimes.weights import Array, Parameters
-from lutnas.spaces import Architecture
+from lutnas.spaces import Architecture, Graph
 
 _NEGLIGIBLE = 1e-15  # smaller weights breed denormals, which would slow the shipped file
 
@@ -61,6 +61,17 @@ def probabilities(supernet: Supernet, arch: Architecture, images: Images) -> Ten
         supernet(arch, plain(batch.pixels(), supernet.device, arch.resolution)) for batch in batches
     ]
     return torch.cat(logits).softmax(1).cpu()
+
+
+@torch.no_grad()
+def features_of(supernet: Supernet, arch: Architecture, images: Images) -> Tensor:
+    """What its classifier reads."""
+    graph = arch.graph(1)
+    body = Graph(graph.input, graph.nodes[:-1])
+    batches = (
+        plain(each.pixels(), supernet.device, arch.resolution) for each in images.batches(32)
+    )
+    return torch.cat([supernet.run(body, batch).flatten(1) for batch in batches]).cpu()
 
 
 def _statistics(supernet: Supernet, arch: Architecture, images: Images) -> dict[str, Tensor]:

@@ -4,21 +4,22 @@ import ctypes
 import os
 import platform
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, distributed
 
-from lutnas.errors import RunError
+from lutnas.nas.training.heartbeat import PATIENCE, Heartbeat, lost
+from lutnas.progress import OnProgress, Progress
 from lutnas.runtimes.pytorch.gpu import check_gpu
 
 T = TypeVar("T")
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
-_PATIENCE = timedelta(hours=2)  # the leader may be profiling a phone, or running a teacher
+_STARTING = timedelta(hours=2)  # machines are started by hand, one after another
 
 
 @dataclass(frozen=True)
@@ -26,10 +27,26 @@ class ProcessGroup:
     rank: int
     size: int
     device: torch.device
+    heartbeat: Heartbeat | None = None
+    group: Any = None  # torch's, with a short timeout
 
     @property
     def leads(self) -> bool:
         return self.rank == 0
+
+    def alone(self) -> "ProcessGroup":
+        return ProcessGroup(0, 1, self.device)
+
+    def listener(self, on_progress: OnProgress) -> OnProgress:
+        """Only the leader is heard. Any process that is at work learns here of a lost one."""
+
+        def report(progress: Progress) -> None:
+            if self.heartbeat:
+                self.heartbeat.check()
+            if self.leads:
+                on_progress(progress)
+
+        return report
 
     def add_up(self, tensors: Sequence[Tensor]) -> None:
         """Replace each with its sum over the processes."""
@@ -37,8 +54,8 @@ class ProcessGroup:
             return
         flat = torch.cat([tensor.flatten() for tensor in tensors])
         flat = flat.cpu() if distributed.get_backend() == "gloo" else flat
-        with _peers():
-            distributed.all_reduce(flat)
+        with self._together():
+            distributed.all_reduce(flat, group=self.group)
         for tensor, total in zip(
             tensors, torch.split(flat, [t.numel() for t in tensors]), strict=True
         ):
@@ -48,24 +65,28 @@ class ProcessGroup:
         """Every process's value, by rank."""
         values = [value] * self.size
         if self.size > 1:
-            with _peers():
-                distributed.all_gather_object(values, value)
+            with self._together():
+                distributed.all_gather_object(values, value, self.group)
         return values
 
+    def from_leader(self, value: T) -> T:
+        values = [value]
+        if self.size > 1:
+            with self._together():
+                distributed.broadcast_object_list(values, 0, self.group)
+        return values[0]
+
     def wait(self) -> None:
-        self.add_up([arrived := torch.ones(1, device=self.device)])
-        arrived.item()  # a GPU would otherwise only queue the wait
+        if self.heartbeat:
+            self.heartbeat.meet()
 
-
-@contextmanager
-def _peers() -> Iterator[None]:
-    try:
-        yield
-    except RuntimeError as error:
-        raise RunError(
-            "Another process of this run has stopped. Run the command again to go on from the "
-            "last checkpoint."
-        ) from error
+    @contextmanager
+    def _together(self) -> Iterator[None]:
+        self.wait()
+        try:
+            yield
+        except RuntimeError as error:
+            raise lost() from error
 
 
 def best_device() -> torch.device:
@@ -89,15 +110,17 @@ def join_group(loosely: bool = False) -> Iterator[ProcessGroup]:
         if platform.system() == "Windows":  # whose builds have neither libuv nor NCCL
             os.environ.setdefault("USE_LIBUV", "0")
         backend = "nccl" if distributed.is_nccl_available() and not loosely else "gloo"
-        distributed.init_process_group(backend, timeout=_PATIENCE)
-    try:
+        distributed.init_process_group(backend, timeout=_STARTING)
+    with ExitStack() as ending:
+        if is_ours:
+            ending.callback(distributed.destroy_process_group)
         if distributed.is_available() and distributed.is_initialized():
-            yield ProcessGroup(distributed.get_rank(), distributed.get_world_size(), device)
+            group, heartbeat = distributed.new_group(timeout=PATIENCE), Heartbeat()
+            ending.callback(heartbeat.leave)
+            place = distributed.get_rank(), distributed.get_world_size()
+            yield ProcessGroup(*place, device, heartbeat, group)
         else:
             yield ProcessGroup(0, 1, device)
-    finally:
-        if is_ours:
-            distributed.destroy_process_group()
 
 
 def _keep_heap() -> None:

@@ -1,0 +1,154 @@
+"""One site of a fleet on photos: its copy of the donors, and what it teaches them."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from lutnas.images import views
+from lutnas.images.collection import Images
+from lutnas.images.split import Data
+from lutnas.nas.ccdnas.photos.heads import ABSENT
+from lutnas.nas.ccdnas.photos.start import Start, classifier_names
+from lutnas.nas.ccdnas.settings import Settings
+from lutnas.nas.donors.teaching import LEAST_CROP, taught_loss
+from lutnas.nas.matchnas.state import SHORT_MEMORY
+from lutnas.nas.matchnas.steps import mixed_precision
+from lutnas.nas.search.scores import Score
+from lutnas.nas.search.verify import Propose
+from lutnas.nas.training import checkpoints
+from lutnas.nas.training.optimiser import new_optimiser, step_at_rate
+from lutnas.nas.training.schedule import ramped_cosine
+from lutnas.spaces import Architecture, Limit
+
+_MOST_IMAGES = 2000  # a teacher takes minutes for more
+_WEIGHT_DECAY = 0.02
+_LABELLED_SHARE = 4  # one in so many of a batch, at the least
+_TUNING_RATE = 0.5
+
+
+@dataclass(frozen=True)
+class Photos:
+    """`images` begin with the labelled ones."""
+
+    number: int
+    images: Images
+    labelled: int
+    classes: int
+    limit: Limit
+
+    @classmethod
+    def of(cls, number: int, data: Data, classes: int, limit: Limit) -> "Photos":
+        labelled = data.labelled[np.random.default_rng(0).permutation(len(data.labelled))]
+        others = data.pool[~np.isin(data.pool.digests, labelled.digests)]
+        images = labelled + others[: max(_MOST_IMAGES - len(labelled), 0)]
+        return cls(number, images, len(labelled), classes, limit)
+
+    @cached_property
+    def labels(self) -> Tensor:
+        labels = torch.as_tensor(self.images.labels[: self.labelled])
+        return functional.one_hot(labels, self.classes).float()
+
+    @cached_property
+    def absent(self) -> Tensor:
+        """A site must not teach that a class is wrong only because it never meets it."""
+        return ABSENT * (self.labels.sum(0) == 0)
+
+    def overshoots(self, options: list[Architecture]) -> Tensor:
+        times = [sum(map(self.limit.cost, arch.blocks(self.classes).values())) for arch in options]
+        return (torch.tensor(times) / self.limit.most).log()
+
+
+class PhotoSite:
+    """`logs` are its log probabilities for the start's options."""
+
+    def __init__(
+        self,
+        own: Photos,
+        start: Start,
+        targets: Tensor,
+        logs: Tensor,
+        history: dict[int, Tensor],
+        settings: Settings,
+        device: torch.device,
+    ) -> None:
+        self.own, self.start, self.targets, self.logs = own, start, targets, logs
+        self.history, self.settings, self.supernet = history, settings, start.supernet(device)
+        self.number, self._optimiser = own.number, self._new_optimiser(with_early=False)
+        self.options = {"network": [f"{arch.donor} {arch.resolution}" for arch in start.options]}
+        self.shared = {
+            name: weight
+            for name, weight in self.supernet.weights.items()
+            if weight.requires_grad and name.endswith((".weight", ".bias", ".scale"))
+        }
+
+    def proposals(self) -> tuple[Propose, Score]:
+        """The likeliest that fit."""
+        logs = dict(zip(self.start.options, self.logs.tolist(), strict=True))
+        domain = replace(self.supernet.domain, space=self.start.space)
+
+        def propose(limits: list[Limit]) -> list[Architecture]:
+            return [arch for arch in self.start.trained if domain.fits(arch, limits)]
+
+        return propose, Score(logs.__getitem__, lambda block: 0)
+
+    def credits(self, arch: Architecture) -> dict[str, str]:
+        return self.start.plan.credits(arch.donor, self.start.teacher)
+
+    def search_step(self, step: int) -> None:
+        """Every donor learns from every site, at the resolutions that the fleet will use."""
+        settings, options = self.settings, self.start.options
+        rng = np.random.default_rng([settings.seed, self.own.number, step])
+        self._optimiser.zero_grad()
+        for pupil in self.start.plan.pupils:
+            chances = (self.logs.exp() + self.start.mix).double().numpy() + 1e-9
+            chances *= [arch.donor == pupil.donor for arch in options]
+            arch = options[rng.choice(len(options), p=chances / chances.sum())]
+            torch.autograd.backward(self.loss(arch, rng))
+        step_at_rate(self._optimiser, settings.learning_rate * ramped_cosine(step, settings.steps))
+
+    def loss(self, arch: Architecture, rng: np.random.Generator) -> Tensor:
+        own, batch, device = self.own, self.settings.batch, self.supernet.device
+        sure = batch // _LABELLED_SHARE
+        rows = np.r_[
+            rng.integers(own.labelled, size=sure), rng.integers(len(own.images), size=batch - sure)
+        ]
+        crops = views.cropped(own.images[rows].pixels(), rng, arch.resolution, LEAST_CROP)
+        images = views.normalised(
+            views.weak(views.to_tensor(crops, device), rng, self.settings.flip, 0)
+        )
+        with mixed_precision(device):
+            outputs = self.supernet.run(arch.graph(self.supernet.outputs), images).float()
+        absent = functional.pad(own.absent, [0, self.start.plan.hints]).to(device)
+        return taught_loss(outputs + absent, self.targets[rows].to(device), own.classes)
+
+    def tuning_optimiser(self, for_int8: bool) -> torch.optim.Optimizer:
+        self.supernet.rounds_to_int8 = for_int8
+        return self._new_optimiser(for_int8, _TUNING_RATE)
+
+    @torch.no_grad()
+    def finish(self, arch: Architecture) -> None:
+        self.supernet.rounds_to_int8 = False
+        bias = self.supernet.weights[classifier_names(arch.donor)[1]]
+        bias[: self.own.classes] += self.own.absent.to(bias.device)
+
+    def save(self, path: Path, request: object) -> None:
+        optimiser = checkpoints.optimiser_tensors(self._optimiser, self.shared)
+        checkpoints.write(path, {"shared": self.shared, "optimiser": optimiser}, request=request)
+
+    @torch.no_grad()
+    def restore(self, path: Path) -> None:
+        with checkpoints.opened(path) as (groups, _):
+            for name, tensor in self.shared.items():
+                tensor.copy_(groups["shared"][name])
+            checkpoints.restore_optimiser(self._optimiser, self.shared, groups["optimiser"])
+
+    def _new_optimiser(self, with_early: bool, rate: float = 1) -> torch.optim.Optimizer:
+        plan = self.start.plan
+        pupils = [replace(each, rate_factor=rate * each.rate_factor) for each in plan.pupils]
+        factors = replace(plan, pupils=pupils).rate_factors(self.start.space, with_early)
+        return new_optimiser(self.supernet.weights, _WEIGHT_DECAY, factors, SHORT_MEMORY)

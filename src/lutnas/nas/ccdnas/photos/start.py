@@ -1,0 +1,119 @@
+"""All that a fleet on photos knows before its first step, which is also what a later site needs."""
+
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+import msgspec
+import torch
+from torch import Tensor
+
+from lutnas.nas.ccdnas.feature_scale import FleetScale
+from lutnas.nas.ccdnas.photos.heads import Head
+from lutnas.nas.ccdnas.photos.matching import Matcher
+from lutnas.nas.ccdnas.settings import Settings
+from lutnas.nas.donors.plan import Plan
+from lutnas.nas.supernet.network import Supernet
+from lutnas.nas.training import checkpoints
+from lutnas.spaces import Architecture, Domain, Space
+from lutnas.spaces.definition import read_record
+from lutnas.spaces.donors import DonorSpace
+
+START_FILE = "start.safetensors"
+
+
+@dataclass(frozen=True)
+class _Facts:
+    space: Space
+    options: list[str]
+    plan: Plan
+    teacher: str | None
+    classes: list[str]
+    settings: Settings
+
+
+@dataclass(frozen=True)
+class Start:
+    """The matcher chooses among `options`. Only those of the plan's donors have trained weights.
+
+    `labeller` turns the teacher's features into targets; with no teacher, those of the last
+    trained option. `mix` is the mean of the sites' probabilities.
+    """
+
+    space: DonorSpace
+    options: list[Architecture]
+    plan: Plan
+    teacher: str | None
+    classes: list[str]
+    weights: dict[str, Tensor]  # as pretrained, but for the classifiers
+    matcher: Matcher
+    labeller: Head
+    mix: Tensor
+
+    @property
+    def trained(self) -> list[Architecture]:
+        return [arch for arch in self.options if arch.donor in (p.donor for p in self.plan.pupils)]
+
+    def supernet(self, device: torch.device) -> Supernet:
+        donors = {name.partition(".")[0] for name in self.weights}
+        return blank(self.space, donors, len(self.classes), self.plan.hints).load(
+            self.weights, device
+        )
+
+    def with_classes(self, classes: list[str]) -> "Start":
+        labeller = self.labeller.with_classes(self.classes, classes)
+        return replace(
+            self, classes=classes, labeller=labeller, weights=self.relabelled(self.weights, classes)
+        )
+
+    def relabelled(self, weights: dict[str, Tensor], classes: list[str]) -> dict[str, Tensor]:
+        weights = dict(weights)
+        for donor in {name.partition(".")[0] for name in weights}:
+            head = classifier(weights, donor).with_classes(self.classes, classes)
+            weights |= dict(zip(classifier_names(donor), head, strict=True))
+        return weights
+
+    def write(self, folder: Path, history: dict[int, Tensor], request: object) -> None:
+        scale, settings = self.matcher.scale, self.matcher.settings
+        groups = {
+            "weights": self.weights,
+            "matcher": self.matcher.customiser.state_dict(),
+            "fleet": self.labeller._asdict() | scale._asdict() | {"mix": self.mix},
+            "history": {str(step): chances for step, chances in history.items()},
+        }
+        facts = {"space": self.space.to_dict(), "options": [*map(str, self.options)]}
+        facts |= {"plan": asdict(self.plan), "settings": msgspec.to_builtins(settings)}
+        others = {"teacher": self.teacher, "classes": self.classes, "request": request}
+        checkpoints.write(folder / START_FILE, groups, **facts, **others)
+
+    @classmethod
+    def read(cls, folder: Path) -> tuple["Start", dict[int, Tensor]]:
+        """And that site's probabilities by step."""
+        with checkpoints.opened(folder / START_FILE) as (groups, fields):
+            facts, own = read_record(_Facts, fields), groups["fleet"]
+            if not isinstance(space := facts.space, DonorSpace):
+                raise ValueError("its `space` has no donors")
+            options = [Architecture.parse(text, space) for text in facts.options]
+            scale = FleetScale(own["centre"], own["spread"])
+            matcher = Matcher.untrained(len(options), scale, facts.settings)
+            for name, each in matcher.customiser.requires_grad_(False).named_parameters():
+                each.copy_(groups["matcher"][name])
+            described = space, options, facts.plan, facts.teacher, facts.classes
+            start = cls(
+                *described, groups["weights"], matcher, Head(own["weight"], own["bias"]), own["mix"]
+            )
+            history = groups.get("history", {}).items()
+            return start, dict(sorted((int(step), each) for step, each in history))
+
+
+def blank(space: DonorSpace, donors: set[str], classes: int, hints: int) -> Supernet:
+    """So few images are better served by the donors' own statistics, which allow no cuts."""
+    own = space.only(donors, space.resolutions[-1])
+    return Supernet(Domain(own, own.resolutions[-1], classes), hints=hints, is_frozen=True)
+
+
+def classifier_names(donor: str) -> tuple[str, str]:
+    return f"{donor}.classifier.linear.weight", f"{donor}.classifier.linear.bias"
+
+
+def classifier(weights: dict[str, Tensor], donor: str) -> Head:
+    return Head(*(weights[name].detach().cpu() for name in classifier_names(donor)))

@@ -1,0 +1,160 @@
+"""A fleet on photos, from a tiny random donor and teacher."""
+
+import json
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+from pictures import COLOURS, write_classes, write_donor_and_teacher
+from safetensors.torch import load_file
+from standins import CONDITIONS, lone_block_ms, network_ms, write_table
+
+import lutnas
+from lutnas.api.train.donors import DonorRequest
+from lutnas.nas.ccdnas import rounds, tuning
+from lutnas.nas.ccdnas.photos import heads, site
+from lutnas.nas.training.processes import ProcessGroup
+from lutnas.progress import ignore
+
+FLEET = """init = '{given}/tiny.safetensors'
+teacher = '{given}/teacher'
+steps = 12
+finetune_steps = 8
+batch = 8
+sync_every = 5
+"""
+SITE = """
+[[sites]]
+name = "{name}"
+device = "{device}"
+latency = {ms}
+data = '{given}/{name}'
+test = '{given}/{name}-test'
+"""
+
+
+@pytest.fixture(scope="module")
+def given(tmp_path_factory):
+    """The first two sites share one class, and the third brings a new one."""
+    folder = write_donor_and_teacher(tmp_path_factory.mktemp("given"))
+    for seed, (name, without) in enumerate([("a", "red one"), ("b", "blue"), ("late", "blue")]):
+        for each, suffix in [(6, ""), (10, "-test")]:
+            own = write_classes(folder / f"{name}{suffix}", each, seed + 9 * each, side=96)
+            shutil.rmtree(own / without)
+            if name == "late":
+                (own / "red one").rename(own / "crimson")
+    write_classes(folder / "rest", 8, 7, side=96)
+    return folder
+
+
+@pytest.fixture
+def fleet(given, store):
+    """With the text of a site that may join."""
+    request = {"space": "donors", "init": str(given / "tiny.safetensors"), "teacher": "none"}
+    space = DonorRequest.of(request, 96, ignore).space
+    options = {"space": space, "resolution": space.resolutions[-1], "classes": 3}
+    write_table(store, "fast", **options)
+    slow = {"lone": lambda b: 4 * lone_block_ms(b), "whole": lambda a: 4 * network_ms(a, 3)}
+    write_table(store, "slow", conditions=replace(CONDITIONS, runtime="litert"), **options, **slow)
+    tight = 1.06 * 2 * sum(network_ms(space.chain("tiny", side).whole, 3) for side in (64, 80))
+    sites = [("a", "fast", 1000), ("b", "slow", tight), ("late", "slow", tight)]
+    a, b, late = (SITE.format(name=n, device=d, ms=ms, given=given) for n, d, ms in sites)
+    Path("fleet.toml").write_text(f"{FLEET.format(given=given)}{a}unlabelled = '{given}/rest'\n{b}")
+    return Path("fleet.toml"), late
+
+
+@pytest.mark.parametrize("teacher", [True, False])
+def test_each_site_gets_a_trained_donor_within_its_budget(cli, fleet, given, teacher):
+    file, _ = fleet
+    file.write_text(
+        file.read_text().replace(f"{given}/teacher", f"{given}/teacher" if teacher else "none")
+    )
+    a, b = cli("customize", file, "--out", "fleet", "--json").json
+    assert a["classes"] == b["classes"] == sorted(COLOURS)
+    assert min(a["accuracy"], b["accuracy"]) >= 80  # chance is 50
+    assert (b["model"], b["input"]["resolution"]) == ("model.tflite", 64)
+    assert b["devices"][0]["high_ms"] <= b["devices"][0]["budget_ms"]
+    first, second = (load_file(f"fleet/{name}/search-12.safetensors") for name in "ab")
+    assert all(first[key].equal(second[key]) for key in first if key.startswith("shared/"))
+    assert lutnas.classify("fleet/a", given / "b-test/red one")[0].label != "red one"
+    assert ("/teacher" in Path("fleet/a/README.md").read_text()) == teacher
+    assert not list(Path("fleet").glob(f"*/{tuning.TUNING_FILE}"))
+
+
+def test_a_run_that_is_interrupted_at_any_stage_ends_as_one_that_is_not(fleet, monkeypatch):
+    for module in (rounds, tuning):
+        monkeypatch.setattr(module, "CHECKPOINT_STEPS", 4)
+    lutnas.customize(fleet[0], out="whole")
+    loss, calls, said = site.PhotoSite.loss, [], []
+
+    def interrupted(*arguments):
+        calls.append(1)
+        if len(calls) in (2, 14, 40):
+            raise KeyboardInterrupt
+        return loss(*arguments)
+
+    monkeypatch.setattr(site.PhotoSite, "loss", interrupted)
+    for _ in range(3):
+        with pytest.raises(KeyboardInterrupt):
+            lutnas.customize(
+                fleet[0], out="parts", on_progress=lambda each: said.append(each.message)
+            )
+    lutnas.customize(fleet[0], out="parts", on_progress=lambda each: said.append(each.message))
+    assert {"Going on from step 4 of 12.", "Going on from step 8 of fine-tuning a."} <= set(said)
+    for name in "ab":
+        torch.testing.assert_close(
+            *(load_file(f"{out}/{name}/weights.safetensors") for out in ("whole", "parts"))
+        )
+
+
+def test_a_later_site_needs_one_sites_folder_and_nobodys_images(cli, fleet, given, monkeypatch):
+    file, late = fleet
+    assert "holds no fleet on photos" in cli("customize", file, "--out", "new", "--join", ".").err
+    lutnas.customize(file, out="fleet")
+    assert "Add the new one" in cli("customize", file, "--out", "new", "--join", "fleet").err
+    shutil.rmtree("fleet/a")
+    file.write_text(
+        file.read_text().replace(f"{given}/a", "gone").replace(f"{given}/b", "gone") + late
+    )
+    monkeypatch.setattr(site.PhotoSite, "search_step", None)
+    [found] = cli("customize", file, "--out", "new", "--join", "fleet/b", "--json").json
+    assert found["classes"] == sorted([*COLOURS, "crimson"])
+    assert (found["accuracy"] >= 90, found["input"]["resolution"]) == (True, 64)
+    assert json.loads(Path("new/late/result.json").read_text()) == found
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("steps = 12", "space = 'fbnetv2'", "takes no `init`"),
+        ("steps = 12", "supernet = 'mixed'", "has no `supernet`"),
+        ("tiny.safetensors", "gone.safetensors", "There is no file"),
+        ("/rest'", "/gone'", "Site 1 (a): Cannot read"),
+        ("latency = 1000", "latency = 0.000001", "Site 1 (a): No network meets"),
+    ],
+)
+def test_a_bad_fleet_is_refused_before_any_training(cli, fleet, old, new, words):
+    fleet[0].write_text(fleet[0].read_text().replace(old, new, 1))
+    ran = cli("customize", fleet[0], "--out", "fleet")
+    assert (ran.status, words in ran.err, Path("fleet").exists()) == (2, True, False), ran.err
+
+
+def test_a_head_fitted_across_sites_is_the_one_of_their_pooled_examples():
+    torch.manual_seed(0)
+    features, alone = torch.randn(40, 6) + 3, ProcessGroup(0, 1, torch.device("cpu"))
+    targets = torch.cat([(features[:, :3] * 3).softmax(1), features[:, 3:5] - 3], 1)
+    blank = heads.Head(torch.zeros(5, 6), torch.zeros(5))
+    pooled, apart = (
+        heads.refitted(
+            blank,
+            [heads.Examples(features[p], targets[p], torch.zeros(3)) for p in parts],
+            0.1,
+            alone,
+        )
+        for parts in ([slice(40)], [slice(9), slice(9, 40)])
+    )
+    torch.testing.assert_close(apart(features), pooled(features), atol=0.02, rtol=0)
+    assert (apart(features)[:, :3].argmax(1) == targets[:, :3].argmax(1)).float().mean() > 0.9
+    assert torch.corrcoef(torch.stack([apart(features)[:, 3], targets[:, 3]]))[0, 1] > 0.95
