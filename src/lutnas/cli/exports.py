@@ -8,9 +8,9 @@ from typer import Argument
 import lutnas
 from lutnas._util.csv_rows import to_csv
 from lutnas._util.outputs import descriptor_of, write_outputs
-from lutnas.cli import summaries
 from lutnas.cli.command import Outcome
 from lutnas.cli.options import Text, Texts, device_option, flag, option
+from lutnas.cli.summaries import of_tables
 from lutnas.errors import InputError
 from lutnas.progress import OnProgress
 
@@ -78,7 +78,7 @@ def report(
     """
     options |= {"all_tables": all_tables, "photos": not no_photos, "on_progress": on_progress}
     result = lutnas.write_report(device, out=out, arch=arch, plots=plots, format=format, **options)
-    return Outcome(result, lambda: summaries.report(result))
+    return Outcome(result, lambda: of_tables.report(result))
 
 
 def import_(
@@ -95,4 +95,4 @@ def import_(
     lutnas import 224_lookup_table.yaml --device note10
     """
     results = lutnas.import_table(file, device, force=force, **options)
-    return Outcome(results, lambda: "\n\n".join(map(summaries.imported, results)))
+    return Outcome(results, lambda: "\n\n".join(map(of_tables.imported, results)))

@@ -9,7 +9,6 @@ from typer import Argument
 
 import lutnas
 from lutnas._util.files import decode, read_text
-from lutnas.cli import summaries
 from lutnas.cli.command import Outcome
 from lutnas.cli.options import (
     DEVICE,
@@ -28,6 +27,7 @@ from lutnas.cli.options import (
     flag,
     option,
 )
+from lutnas.cli.summaries import of_tables, of_timings
 from lutnas.errors import InputError
 from lutnas.progress import OnProgress
 
@@ -38,7 +38,7 @@ def devices(on_progress: OnProgress) -> Outcome:
     lutnas devices
     """
     inventory = lutnas.list_devices()
-    return Outcome(inventory, lambda: summaries.inventory(inventory))
+    return Outcome(inventory, lambda: of_tables.inventory(inventory))
 
 
 def tables(
@@ -61,7 +61,7 @@ def tables(
         case [_, *_]:
             raise InputError("Use `tables`, `tables rename OLD NEW` or `tables remove NAME`.")
     found = manage.list_tables({} if action else given, on_progress)
-    return Outcome(found, lambda: summaries.tables(found))
+    return Outcome(found, lambda: of_tables.tables(found))
 
 
 def doctor(
@@ -75,7 +75,7 @@ def doctor(
     """
     checks = lutnas.doctor(device, on_progress=on_progress, **options)
     has_failed = not all(check.ok for check in checks)
-    return Outcome(checks, lambda: summaries.diagnosis(checks), status=int(has_failed))
+    return Outcome(checks, lambda: of_tables.diagnosis(checks), status=int(has_failed))
 
 
 def profile(
@@ -97,7 +97,7 @@ def profile(
     options |= {"force": force, "quick": quick, "blocks": blocks, "on_progress": on_progress}
     options["operators"], show = (
         operators,
-        summaries.operator_profile if operators else summaries.profile,
+        of_tables.operator_profile if operators else of_tables.profile,
     )
     if len(device) == 1:
         result = lutnas.profile(device[0], name=name, **options)
@@ -155,7 +155,7 @@ def predict(
         )
     except InputError as error:
         raise InputError(f"{archs}, line {line}: {error}" if line else error) from None
-    return Outcome(results, lambda: summaries.predictions(results, len(device)))
+    return Outcome(results, lambda: of_timings.predictions(results, len(device)))
 
 
 def measure(
@@ -185,7 +185,7 @@ def measure(
     results = lutnas.measure(device, models, on_progress=on_progress, **options)
     missed = [f"{each.arch or each.file}: {miss}" for each in results for miss in each.missed]
     return Outcome(
-        results, lambda: summaries.measurements(results, bool(fps or duration)), missed=missed
+        results, lambda: of_timings.measurements(results, bool(fps or duration)), missed=missed
     )
 
 
@@ -202,4 +202,4 @@ def validate(
     """
     result = lutnas.validate(device, networks=networks, on_progress=on_progress, **options)
     missed = result.notes[:1] if strict and result.stale else []
-    return Outcome(result, lambda: summaries.validation(result), missed=missed)
+    return Outcome(result, lambda: of_tables.validation(result), missed=missed)

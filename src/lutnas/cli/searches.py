@@ -7,7 +7,6 @@ import lutnas
 from lutnas._util.csv_rows import to_csv
 from lutnas._util.files import safe_name
 from lutnas._util.outputs import check_outputs, descriptor_of
-from lutnas.cli import summaries
 from lutnas.cli.command import Outcome
 from lutnas.cli.options import (
     DEVICE,
@@ -23,6 +22,7 @@ from lutnas.cli.options import (
     flag,
     option,
 )
+from lutnas.cli.summaries import of_winners
 from lutnas.errors import InputError
 from lutnas.progress import OnProgress
 
@@ -102,7 +102,7 @@ def search(
         **options,
     )
     after = _front(devices[0], front_file, options).show() if front_file else ""
-    return Outcome(result, lambda: f"{summaries.search(result, folder)}\n{after}")
+    return Outcome(result, lambda: f"{of_winners.search(result, folder)}\n{after}")
 
 
 def _front(device: str, file: Path | None, options: dict[str, Any]) -> Outcome:

@@ -7,7 +7,6 @@ from typing import Annotated, Literal
 from typer import Argument
 
 import lutnas
-from lutnas.cli import summaries
 from lutnas.cli.command import Outcome
 from lutnas.cli.options import (
     NoVerify,
@@ -19,6 +18,7 @@ from lutnas.cli.options import (
     option,
     space_option,
 )
+from lutnas.cli.summaries import of_training, of_winners
 from lutnas.progress import OnProgress
 
 _IMAGES, _NETWORK, _STEPS = "Images", "The network", "Training"
@@ -50,7 +50,7 @@ def demo(
     from lutnas.api.demo import demo
 
     result = demo(Path(out), space, resolution, steps, on_progress)
-    return Outcome(result, lambda: summaries.demo(result))
+    return Outcome(result, lambda: of_winners.demo(result))
 
 
 def train(
@@ -106,7 +106,7 @@ def train(
     given = dict(locals())
     given["flip"] = False if given.pop("no_flip") else None
     result = lutnas.train(**given)
-    return Outcome(result, lambda: summaries.training(result)) if _speaks() else None
+    return Outcome(result, lambda: of_training.training(result)) if _speaks() else None
 
 
 def evaluate(
@@ -120,7 +120,7 @@ def evaluate(
     lutnas evaluate best/ --data photos/test
     """
     results = lutnas.evaluate(run, data, arch or (), on_progress=on_progress)
-    return Outcome(results, lambda: summaries.evaluations(results))
+    return Outcome(results, lambda: of_training.evaluations(results))
 
 
 def customize(
@@ -140,7 +140,7 @@ def customize(
 
     found = customize_by_folder(Path(fleet), Path(out), join, not no_verify, None, on_progress)
     results = [*found.values()]
-    outcome = Outcome(results, lambda: "\n\n".join(map(summaries.search, results, found)))
+    outcome = Outcome(results, lambda: "\n\n".join(map(of_winners.search, results, found)))
     return outcome if _speaks() else None
 
 

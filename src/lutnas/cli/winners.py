@@ -8,9 +8,9 @@ from typer import Argument
 import lutnas
 from lutnas._util.files import safe_name
 from lutnas._util.outputs import descriptor_of
-from lutnas.cli import summaries
 from lutnas.cli.command import Outcome
 from lutnas.cli.options import Text, device_option, option
+from lutnas.cli.summaries import of_training, of_winners
 from lutnas.errors import InputError
 from lutnas.progress import OnProgress
 
@@ -36,7 +36,7 @@ def classify(
     if is_piped:
         return Outcome(found, lambda: as_csv(found), "utf-8")
     wrote = f"Wrote {len(found):,} rows to {file}."
-    return Outcome(found, lambda: wrote if file else summaries.classifications(found))
+    return Outcome(found, lambda: wrote if file else of_training.classifications(found))
 
 
 def convert(
@@ -58,4 +58,4 @@ def convert(
     folder = Path(out or f"{source}-{safe_name('-'.join(words))}")
     options |= {"device": device, "data": data, "on_progress": on_progress}
     result = lutnas.convert(winner, out=folder, **options)
-    return Outcome(result, lambda: summaries.search(result, folder))
+    return Outcome(result, lambda: of_winners.search(result, folder))

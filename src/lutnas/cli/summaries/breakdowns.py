@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import lutnas
 from lutnas._util.units import latency
-from lutnas.cli.columns import columns
+from lutnas.cli.summaries.columns import columns
 
 _DEAREST = 10
 

@@ -1,0 +1,145 @@
+"""Tables, and the devices that they are made on."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import date
+
+import lutnas
+from lutnas._util.units import latency, percentage
+from lutnas.cli.summaries.columns import columns
+
+
+def diagnosis(checks: Sequence[lutnas.Check]) -> str:
+    rows = []
+    for each in checks:
+        mark = "FAILED" if not each.ok else "warning" if each.fix else "ok"
+        rows += [(mark, each.check, each.detail), *[("", "", each.fix or "")] * bool(each.fix)]
+    failed = "Not ready. For a bug report, run this again with --json."
+    return "\n".join([*columns(rows), "Ready to profile." if all(c.ok for c in checks) else failed])
+
+
+def operator_profile(result: lutnas.ProfileResult) -> str:
+    rows = [
+        ("Probes", f"{result.blocks_measured} measured, {result.blocks_reused} reused"),
+        ("Ran on", result.backend),
+        *_errors(result, "held-out"),
+        ("Table", str(result.path)),
+    ]
+    return "\n".join([result.table, *columns(rows), *result.notes])
+
+
+def profile(result: lutnas.ProfileResult) -> str:
+    estimated = f", {result.blocks_estimated} estimated" if result.blocks_estimated else ""
+    rows = [
+        ("Blocks", f"{result.blocks_measured} measured, {result.blocks_reused} reused{estimated}"),
+        ("Ran on", result.backend),
+        *_errors(result, "held-out"),
+        ("Drift", f"{result.drift:+.1f}% from the first half of the run to the second"),
+        ("Fastest", f"{latency(result.fastest_ms)}  {result.fastest_arch}"),
+        ("Slowest", f"{latency(result.slowest_ms)}  {result.slowest_arch}"),
+        ("Table", str(result.path)),
+    ]
+    return "\n".join([result.table, *columns(rows), *result.notes])
+
+
+def imported(result: lutnas.ImportResult) -> str:
+    what = f"{result.networks:,} networks" if result.networks else f"{result.blocks} blocks"
+    ends = dict.fromkeys([*result.resolutions[:1], *result.resolutions[-1:]])
+    errors = [
+        ("Error", f"{percentage(result.mape)} on networks left out of the fit"),
+        ("MACs line", f"{percentage(result.macs_baseline_mape)} on the same networks"),
+    ]
+    rows = [
+        (
+            "Imported",
+            f"{what} at {' to '.join(map(str, ends))} px" if ends else f"{result.blocks:,} probes",
+        ),
+        *(errors if result.networks else []),
+        ("Range", f"{latency(result.fastest_ms)} to {latency(result.slowest_ms)}"),
+        ("Table", str(result.path)),
+    ]
+    return "\n".join([result.table, *columns(rows), *result.notes])
+
+
+def validation(result: lutnas.Validation) -> str:
+    steady = f"without it the error is {percentage(result.steady_mape)}"
+    rows = [
+        *_errors(result, "fresh"),
+        ("Drift", f"{result.drift:+.1f}% since the profile; {steady}"),
+    ]
+    verdict = "Verdict: stale." if result.stale else "Verdict: still good."
+    return "\n".join([result.table, *columns(rows), " ".join([verdict, *result.notes])])
+
+
+def tables(stored: Sequence[lutnas.StoredTable]) -> str:
+    heads = ("name", "space", "runtime", "age", "kind", "error", "file")
+    rows = [
+        (
+            table.name,
+            _contents(table),
+            f"{table.runtime} {table.runtime_version}, {table.precision}",
+            _age(table.created),
+            table.kind or "",
+            "" if table.mape is None else percentage(table.mape),
+            "bundled" if table.bundled else str(table.path),
+        )
+        for table in stored
+    ]
+    return "\n".join(columns([heads, *rows]))
+
+
+def report(result: lutnas.Report) -> str:
+    plots = f", and {len(result.plots)} plots to {result.plots[0].parent}" if result.plots else ""
+    return "\n".join([f"Wrote {result.path}{plots}.", *columns(zip(result.tables)), *result.notes])
+
+
+def inventory(result: lutnas.Inventory) -> str:
+    tables = [
+        (
+            table.name,
+            _contents(table),
+            f"{table.runtime} {table.runtime_version}",
+            table.precision,
+            f"threads {table.threads}",
+            f"batch {table.batch}",
+            table.hardware + " (bundled)" * table.bundled + " (imported)" * table.imported,
+        )
+        for table in result.tables
+    ]
+    return "\n".join(
+        [
+            "Attached devices",
+            *columns((device.name, _described(device)) for device in result.devices),
+            "Stored tables",
+            *columns(tables),
+            *result.notes,
+        ]
+    )
+
+
+def _contents(table: lutnas.StoredTable) -> str:
+    return f"{table.space} at {table.resolution} px" if table.resolution else table.space
+
+
+def _age(created: str) -> str:
+    try:
+        days = (date.today() - date.fromisoformat(created[:10])).days
+    except ValueError:
+        return "unknown"
+    return "today" if days < 1 else f"{days} day{'s' * (days > 1)}"
+
+
+def _described(device: lutnas.AttachedDevice) -> str:
+    clusters = " + ".join(",".join(map(str, cluster)) for cluster in device.clusters or ())
+    parts = [device.hardware, device.system, clusters and f"cores {clusters}", device.serial]
+    return "; ".join(filter(None, parts))
+
+
+def _errors(result: lutnas.Validation, kind: str) -> list[tuple[str, str]]:
+    within = f"{percentage(result.within_5, 0)} of them within 5%"
+    return [
+        ("Error", f"{percentage(result.mape)} on {result.networks} {kind} networks, {within}"),
+        ("MACs line", f"{percentage(result.macs_baseline_mape)} on the same networks"),
+        ("Retest", f"{percentage(result.retest_mape)} between two measurements of one network"),
+    ]

@@ -1,0 +1,82 @@
+"""What a search hands over."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import lutnas
+from lutnas._util.units import latency, percentage, with_interval
+from lutnas.cli.summaries.columns import columns
+from lutnas.cli.summaries.of_tables import profile
+from lutnas.cli.summaries.of_timings import interval_text, megabytes, timeline_text
+from lutnas.cli.summaries.of_training import training
+
+if TYPE_CHECKING:
+    from lutnas.api.demo import Demo
+
+
+def demo(result: Demo) -> str:
+    parts = [training(result.training), profile(result.profile)]
+    files = f"The table is exported to {result.csv}. For the plots, open {result.report}."
+    return "\n\n".join([*parts, search(result.search, result.model_folder), files])
+
+
+def search(result: lutnas.SearchResult, folder: Path) -> str:
+    from lutnas.api.results import models_of
+
+    file = f", {megabytes(result.file_mb)}" if result.file_mb else ""
+    rows = [
+        *(row for device in result.devices for row in _on_device(device, result)),
+        *_compromise(result),
+        *_accuracy(result),
+        ("Score", f"{result.score:.1f} ({result.score_name})"),
+        ("Size", f"{result.macs / 1e6:.1f} M MACs, {result.params / 1e6:.2f} M parameters{file}"),
+        ("Input", f"{result.input.layout} {result.input.shape}, {result.class_count} classes"),
+        ("Files", ", ".join(str(folder / name) for name in [*models_of(result), "result.json"])),
+        *[("", "and a README with code to paste")] * result.trained,
+    ]
+    return "\n".join([result.arch, *columns(rows), *result.notes])
+
+
+def _compromise(result: lutnas.SearchResult) -> list[tuple[str, str]]:
+    alone = [
+        (f"{d.device} alone", f"would score {d.score_given_up:.1f} more with {d.own_best}")
+        for d in result.devices
+        if d.own_best and d.own_best != result.arch
+    ]
+    return [("Limited by", result.limiting_device), *alone] if result.limiting_device else []
+
+
+def _accuracy(result: lutnas.SearchResult) -> list[tuple[str, str]]:
+    from lutnas.api.results import accuracies_of
+
+    images = f"{result.accuracy_images or 0:,} {result.accuracy_on} images"
+    return [
+        ("Accuracy", f"{with_interval(accuracy, result.accuracy_images)} from {file}, on {images}")
+        for file, accuracy in accuracies_of(result).items()
+    ]
+
+
+def _on_device(device: lutnas.DeviceResult, result: lutnas.SearchResult) -> list[tuple[str, str]]:
+    predicted = (
+        f"predicted {latency(device.predicted_ms)} {interval_text(device.low_ms, device.high_ms)}"
+        if device.predicted_ms
+        else "no budget was checked"
+    )
+    budget = f"budget {device.budget_ms:g} ms; " if device.budget_ms else ""
+    margin = [f"margin {percentage(device.margin, 0)}, {device.margin_reason}"] * bool(budget)
+    if not device.verified:
+        lines = [f"{budget}unverified; {predicted}", *margin]
+    else:
+        pacing = f" at {result.fps:g} a second" if result.fps else ""
+        lines = [
+            f"{budget}measured {latency(device.held_ms)} ({result.statistic}{pacing}); {predicted}",
+            *margin,
+            f"p50 {latency(device.p50_ms)}, p90 {latency(device.p90_ms)}, "
+            f"p99 {latency(device.p99_ms)}; undisturbed {latency(device.measured_ms)}",
+            *([timeline_text(device.timeline)] if result.fps or result.duration_s else []),
+            f"load {latency(device.load_ms)}, first call {latency(device.first_call_ms)}, "
+            f"peak memory {megabytes(device.peak_memory_mb)}",
+        ]
+    return [("" if number else device.device, line) for number, line in enumerate(lines)]
