@@ -46,6 +46,6 @@ ON_PHOTOS = {
     "steps": 200,
     "finetune_steps": 50,
     "batch": 24,
-    "sync_every": 10,
-    "learning_rate": 3e-4,
+    "sync_every": 25,
+    "learning_rate": 8e-4,
 }
