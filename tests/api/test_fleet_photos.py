@@ -21,7 +21,7 @@ from lutnas.progress import ignore
 FLEET = """init = '{given}/tiny.safetensors'
 teacher = '{given}/teacher'
 steps = 12
-finetune_steps = 8
+finetune_steps = 40
 batch = 8
 sync_every = 5
 """
@@ -86,6 +86,7 @@ def test_each_site_gets_a_trained_donor_within_its_budget(cli, fleet, given, tea
 def test_a_run_that_is_interrupted_at_any_stage_ends_as_one_that_is_not(fleet, monkeypatch):
     for module in (rounds, tuning):
         monkeypatch.setattr(module, "CHECKPOINT_STEPS", 4)
+    fleet[0].write_text(fleet[0].read_text().replace("finetune_steps = 40", "finetune_steps = 8"))
     lutnas.customize(fleet[0], out="whole")
     loss, calls, said = site.PhotoSite.loss, [], []
 
@@ -114,6 +115,8 @@ def test_a_later_site_needs_one_sites_folder_and_nobodys_images(cli, fleet, give
     assert "holds no fleet on photos" in cli("customize", file, "--out", "new", "--join", ".").err
     lutnas.customize(file, out="fleet")
     assert "Add the new one" in cli("customize", file, "--out", "new", "--join", "fleet").err
+    Path("more.toml").write_text(file.read_text() + late)
+    assert "with --join fleet" in cli("customize", "more.toml", "--out", "fleet").err
     shutil.rmtree("fleet/a")
     file.write_text(
         file.read_text().replace(f"{given}/a", "gone").replace(f"{given}/b", "gone") + late
@@ -158,3 +161,13 @@ def test_a_head_fitted_across_sites_is_the_one_of_their_pooled_examples():
     torch.testing.assert_close(apart(features), pooled(features), atol=0.02, rtol=0)
     assert (apart(features)[:, :3].argmax(1) == targets[:, :3].argmax(1)).float().mean() > 0.9
     assert torch.corrcoef(torch.stack([apart(features)[:, 3], targets[:, 3]]))[0, 1] > 0.95
+
+
+def test_a_new_class_is_learnt_against_old_ones_that_are_sure_of_every_image():
+    torch.manual_seed(0)
+    labels, alone = torch.arange(40) % 2, ProcessGroup(0, 1, torch.device("cpu"))
+    features = torch.randn(40, 8) + 4 * labels[:, None]
+    sure = heads.Head(torch.full((1, 8), 0.01), torch.tensor([30.0]))
+    examples = heads.Examples(features, torch.eye(2)[labels], torch.zeros(2))
+    head = heads.refitted(sure.with_classes(["old"], ["new", "old"]), [examples], 20, alone)
+    assert head(features).argmax(1).equal(labels)

@@ -160,7 +160,9 @@ def _refuse_another_search(folder: Path, request: dict[str, Any], steps: int) ->
         if differences := [
             key for key in earlier if key not in free and earlier[key] != request.get(key)
         ]:
+            may_join = starts and {*request["sites"]} > {*earlier.get("sites", ())}
+            joining = f", or add the new sites with --join {folder.parent}" if may_join else ""
             raise InputError(
                 f"{folder} holds a search that differs in {', '.join(differences)}. "
-                "Choose another --out."
+                f"Choose another --out{joining}."
             )

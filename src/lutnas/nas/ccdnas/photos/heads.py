@@ -47,6 +47,8 @@ def refitted(
     """`penalty` is on the change, against the summed loss. Hints move only if targets have some."""
     mean, scale, _ = _moments([each.features for each in sites], processes)
     classes = len(sites[0].absent)
+    if not head.weight[:classes].any(1).all():  # a new class starts at zero, so level the others
+        head = head._replace(bias=torch.cat([-head.weight[:classes] @ mean, head.bias[classes:]]))
     known = [each.features[: len(each.targets)] for each in sites]
     inputs = [functional.pad((each - mean) / scale, [0, 1], value=1) for each in known]
     starts, change = [head(each) for each in known], torch.zeros(len(head.bias), len(mean) + 1)
