@@ -40,6 +40,7 @@ class Machines:
             launch += ["--nnodes=2", f"--node-rank={rank}", f"--master-addr={ADDRESSES[0]}"]
             launch += ["-m", "lutnas", *map(str, words), "--json"]
             own = {"GLOO_SOCKET_IFNAME": "cable", "OMP_NUM_THREADS": "1"}
+            own |= {"LUTNAS_DATA": "lut_data", "LUTNAS_NO_ADB": "1"}
             own["LUTNAS_HOME"] = str(Path(str(rank), "home").absolute())
             with open(f"{rank}.out", "w") as out, open(f"{rank}.err", "w") as err:
                 options = {"cwd": str(rank), "env": os.environ | own, "stdout": out, "stderr": err}
