@@ -28,7 +28,7 @@ class Prediction:
     estimated: bool
     imported: bool
     blocks: list[BlockCost] | None
-    device: str | None = None
+    device: str | None = field(default=None, compare=False)  # equal figures stay equal
 
 
 @dataclass(frozen=True, kw_only=True)
