@@ -103,6 +103,22 @@ def test_a_strangers_files_survive_a_search(cli):
     assert (files()["old-1/model.onnx"], files()["notes.txt"]) == (b"mine", b"stay")
 
 
+@pytest.mark.parametrize("name", ["result.json", "weights.safetensors", "README.md", "labels.txt"])
+def test_a_winners_blocked_file_is_refused_before_the_search(trained, name):
+    Path("best", name).mkdir(parents=True)
+    heard = []
+    with pytest.raises(lutnas.InputError, match=f"{name} is a folder"):
+        lutnas.search(
+            macs="1G", supernet=trained[0].run, score="macs", out="best", on_progress=heard.append
+        )
+    assert heard == []
+
+
+def test_an_untrained_winner_needs_no_place_for_labels(cli):
+    Path("best/labels.txt").mkdir(parents=True)
+    assert cli(*UNTRAINED, "--out", "best").status == 0
+
+
 @pytest.mark.skipif(os.name != "posix", reason="needs /dev/stdout and named pipes")
 @pytest.mark.parametrize("words", ["--csv /dev/stdout", "--yaml /dev/fd/1", "--csv log.txt"])
 def test_standard_output_is_added_to_and_holds_nothing_else(table, words):

@@ -46,7 +46,7 @@ def convert(
     """
     source = WinnerFolder.read(Path(winner))
     network = Network.read(source.path)
-    check_folder(folder := Path(out))
+    check_folder(folder := Path(out), trained=network.model.card is not None)
     if folder.resolve() == source.path.resolve():
         raise InputError(f"That would replace what was measured in {folder}. Choose another --out.")
     query = select(device, options) if device else TableQuery.of("", options)

@@ -85,7 +85,7 @@ def search(
     check_choice("strategy", strategy, list(STRATEGIES))
     folder = None if out is None else Path(out)
     if folder:
-        check_folder(folder)
+        check_folder(folder, trained=run_folder is not None)
     if run_folder is None and (data is not None or score_name not in scores.UNTRAINED_SCORES):
         option = "--data" if data is not None else f"--score {score_name}"
         raise InputError(f"{option} needs trained weights. Give a run as --supernet.")

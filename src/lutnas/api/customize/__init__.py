@@ -68,7 +68,7 @@ def customize_by_folder(
     plan = finished.newcomers(plan, on_progress) if finished else plan
     folders = [out / site.folder_name for site in plan.sites]
     for folder in folders:
-        check_folder(folder)
+        check_folder(folder, trained=True)
     with join_group(loosely=True) as processes, ExitStack() as locks:
         on_progress, donors = processes.listener(on_progress), None
         if plan.given is not None and not finished:

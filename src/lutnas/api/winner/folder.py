@@ -79,9 +79,10 @@ def _check(name: str, input: ModelInput, result: SearchResult) -> None:
         raise ValueError("`mean` and `std` need three numbers each")
 
 
-def check_folder(folder: Path) -> None:
+def check_folder(folder: Path, *, trained: bool) -> None:
+    names = [RESULT_FILE, WEIGHTS_FILE, _readme_name(folder), *[_LABELS_FILE] * trained]
     models = (folder / f"model{runtime.suffix}" for runtime in RUNTIMES.values())
-    check_outputs(folder / RESULT_FILE, *filter(Path.exists, models))
+    check_outputs(*(folder / name for name in names), *filter(Path.exists, models))
 
 
 def write_folder(
