@@ -21,6 +21,11 @@ class Hardware:
         """Whether the hardware is described well enough to match a device with it."""
         return self.kind != IMPORTED
 
+    @property
+    def abi(self) -> str:
+        """A phone's or a board's binary interface, which follows the system's name."""
+        return self.platform.partition(" ")[2]
+
     def __str__(self) -> str:
         return f"{self.model}, {self.platform}"
 

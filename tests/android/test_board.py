@@ -19,9 +19,9 @@ from lutnas.devices.pipe import Pipe
 from lutnas.lut_data.records import Reading
 from lutnas.lut_data.table import Table
 from lutnas.profiler import local
-from lutnas.profiler.remote.build import agent_binary
+from lutnas.profiler.engine import self_test
+from lutnas.profiler.remote.agents import agent_binary
 from lutnas.profiler.remote.libraries import LIBRARIES
-from lutnas.profiler.self_test import self_test
 from lutnas.profiler.worker import Worker
 
 RIG = Path(os.environ["RIG"])

@@ -16,12 +16,12 @@ from lutnas.devices.android.phone import Phone
 from lutnas.devices.android.sighting import advice
 from lutnas.devices.base import Health, LostError
 from lutnas.devices.remote import linux
-from lutnas.profiler.remote import runners
+from lutnas.profiler.remote import runners, torch_runners
 
 JOB = runners.Job("program", "model", (1, 3, 8, 8), warmup=1, calls=2, conditions=CONDITIONS)
 READERS = [
-    runners.read_speed_benchmark_torch,
-    runners.read_executor_runner,
+    torch_runners.SpeedBenchmarkTorch.read_ms,
+    torch_runners.ExecutorRunner.read_ms,
     runners.read_benchmark_model,
 ]
 
@@ -196,4 +196,4 @@ def test_incomplete_output_is_never_a_time(reader, text):
 
 def test_a_printed_tensor():
     text = "0.01 *\n -1.5000  2.0000\n[ CPUFloatType{1,2} ]\nStarting benchmark.\n7"
-    assert runners.read_printed_tensor(text) == pytest.approx([-0.015, 0.02])
+    assert torch_runners.read_printed_tensor(text) == pytest.approx([-0.015, 0.02])

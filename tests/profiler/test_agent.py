@@ -12,7 +12,7 @@ from steered import gated_onnx
 from lutnas.devices.pipe import Pipe
 from lutnas.profiler import local
 from lutnas.profiler.engine import ModelFile, RefusedError
-from lutnas.profiler.remote.build import SOURCE
+from lutnas.profiler.remote.agents import SOURCE
 from lutnas.profiler.worker import Worker
 from lutnas.runtimes import get_runtime
 from lutnas.runtimes.feeds import Shapes

@@ -3,19 +3,23 @@
 import hashlib
 import io
 import os
+import shutil
 import subprocess
 import zipfile
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
 from threading import Thread
+from types import SimpleNamespace
 
 import pytest
 
 import lutnas
-from lutnas.profiler.remote import libraries
-from lutnas.profiler.remote.build import ANDROID_ABI as ABI
-from lutnas.profiler.remote.build import agent_binary
+from lutnas.conditions import Conditions, Hardware
+from lutnas.profiler.engine import Tools, find_engine
+from lutnas.profiler.remote import agents, libraries
+from lutnas.profiler.remote.agents import agent_binary
+from lutnas.profiler.remote.libraries import ANDROID_ABI as ABI
 from lutnas.profiler.remote.libraries import LIBRARIES, ONNXRUNTIME_VERSION
 
 
@@ -101,3 +105,36 @@ def test_the_users_own_library_may_be_an_archive():
     assert LIBRARIES["android", "onnxruntime"].contents("app.aar", "x86") == b"x86"
     with pytest.raises(lutnas.InputError, match=r"no liblitert-lm\.so"):
         LIBRARIES["android", "litert"].contents("app.aar", ABI)
+
+
+def board_engine(library, **tools):
+    board = Conditions(Hardware("linux", "a board", "Linux x86_64"), "onnxruntime")
+    return find_engine(board, Tools(runtime_lib=library, **tools))
+
+
+def test_a_boards_library_is_taken_from_an_archive_for_the_boards_abi():
+    libraries_of = {f"lib/{abi}/libonnxruntime.so": abi for abi in (ABI, "x86_64")}
+    Path("both.zip").write_bytes(archive(libraries_of))
+    Path("one.zip").write_bytes(archive({"lib/x86_64/libonnxruntime.so": "x86_64"}))
+    Path("bare.so").write_text("x86_64")
+    assert len({board_engine(name).version for name in ("both.zip", "one.zip", "bare.so")}) == 1
+
+
+def test_a_library_for_another_processor_is_refused_unless_the_agent_is_given_too():
+    board = SimpleNamespace(name="shed")
+    Path("arm.so").write_bytes(agent_binary(ABI))
+    with pytest.raises(lutnas.InputError, match="Give a build for x86_64 as --runtime-lib"):
+        board_engine("arm.so").check(board)
+    board_engine("arm.so", agent="own").check(board)
+
+
+def test_the_agent_is_built_again_after_its_compiler_or_a_header_changes(monkeypatch, tmp_path):
+    monkeypatch.setenv("LUTNAS_HOME", str(tmp_path))
+    monkeypatch.setattr(agents, "SOURCE", shutil.copytree(agents.SOURCE, tmp_path / "source"))
+    monkeypatch.setattr(agents, "_build_for_android", lambda: os.urandom(8))
+    first = agent_binary(ABI)
+    assert agent_binary(ABI) == first
+    monkeypatch.setattr(agents, "_compiler_version", lambda: "99")
+    second = agent_binary(ABI)
+    (agents.SOURCE / "libc.h").write_text("changed")
+    assert len({first, second, agent_binary(ABI)}) == 3

@@ -15,6 +15,7 @@ from torch.nn import functional
 
 import lutnas
 from lutnas._util import home
+from lutnas.backends import BACKENDS
 from lutnas.conditions import Hardware
 from lutnas.devices import local
 from lutnas.devices.local import Processor
@@ -23,7 +24,7 @@ from lutnas.profiler import local as local_engine
 from lutnas.profiler.bench import Request, Setup, Subject, open_bench
 from lutnas.profiler.engine import ModelFile
 from lutnas.progress import ignore
-from lutnas.runtimes import RUNTIMES, get_runtime
+from lutnas.runtimes import get_runtime
 from lutnas.runtimes.executorch import writer as executorch_writer
 from lutnas.runtimes.model import Model
 from lutnas.runtimes.quantise import calibrated
@@ -33,7 +34,7 @@ from lutnas.spaces.blocks import lower
 from lutnas.tables.attach import new_setup
 from lutnas.tables.query import TableQuery
 
-PAIRS = [(r.name, precision) for r in RUNTIMES.values() for precision in r.precisions["cpu"]]
+PAIRS = [(row.runtime, each) for row in BACKENDS if "cpu" in row.kinds for each in row.precisions]
 NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")
 # The error's length over the output's. Rounding errors in int8 add up with depth.
 TOLERANCE = {"fp32": 1e-4, "fp16": 0.01, "int8": 0.08}

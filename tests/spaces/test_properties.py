@@ -14,7 +14,7 @@ from lutnas.devices.android import reports
 from lutnas.devices.base import LostError
 from lutnas.errors import InputError
 from lutnas.nas.search.solver import best_within
-from lutnas.profiler.remote import runners
+from lutnas.profiler.remote import runners, torch_runners
 from lutnas.profiler.worker import parse_times
 from lutnas.spaces import Architecture, Block, Domain, Limit, builtin_names, load_space
 from lutnas.spaces.definition import space_from_dict
@@ -103,9 +103,9 @@ def damaged(draw, text):
 JOB = runners.Job("program", "model", (1, 3, 8, 8), warmup=1, calls=2, conditions=CONDITIONS)
 OBSERVED = 'PyTorchObserver {"type": "NET", "unit": "us", "metric": "latency", "value": "%d"}\n'
 RUNNER_OUTPUT = [
-    (runners.read_speed_benchmark_torch, OBSERVED % 1250 + OBSERVED % 2375),
+    (torch_runners.SpeedBenchmarkTorch.read_ms, OBSERVED % 1250 + OBSERVED % 2375),
     (
-        runners.read_executor_runner,
+        torch_runners.ExecutorRunner.read_ms,
         "".join(f"I x: Iteration {n} of 3: {ms} ms\n" for n, ms in enumerate([9, 1.25, 2.375], 1)),
     ),
     (runners.read_benchmark_model, "count=1 curr=9000\ncount=2 min=1 avg=2375 median=1250 p95=3\n"),

@@ -12,12 +12,12 @@ from typing import Unpack
 
 from lutnas import devices
 from lutnas._util.files import check_writable
+from lutnas.conditions import Conditions, Hardware
 from lutnas.devices.base import Finding
 from lutnas.errors import InputError, LutnasError
 from lutnas.options import NETWORK_OPTIONS, Options, StrPath, refuse_options
 from lutnas.profiler.checkup import check_up
-from lutnas.profiler.engine import Tools
-from lutnas.profiler.registry import find_engine
+from lutnas.profiler.engine import Tools, find_engine
 from lutnas.progress import OnProgress, ignore
 from lutnas.results import Check
 from lutnas.runtimes import RUNTIMES
@@ -41,7 +41,8 @@ def doctor(
     name = query.name if device else ""
     here = devices.attached()[0]
     versions = f"{__version__}, Python {platform.python_version()}, {here.system}, {here.hardware}"
-    findings = [Finding("lutnas", versions), *_runtimes(), *_folders(query), *devices.examine(name)]
+    findings = [Finding("lutnas", versions), *_runtimes(here.hardware), *_folders(query)]
+    findings += devices.examine(name)
     findings += _device(query.name, options, on_progress)
     private = devices.private_words(name)
     return [
@@ -55,11 +56,11 @@ def doctor(
     ]
 
 
-def _runtimes() -> Iterator[Finding]:
+def _runtimes(hardware: Hardware) -> Iterator[Finding]:
     """Yield each runtime's version on this computer. The wanted runtime is checked later."""
     for name in RUNTIMES:
         try:
-            yield Finding(name, find_engine("cpu", name, "cpu", Tools()).version)
+            yield Finding(name, find_engine(Conditions(hardware, name), Tools()).version)
         except InputError:
             yield Finding(name, "not installed on this computer")
 

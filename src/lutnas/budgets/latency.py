@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from statistics import median
 from typing import NamedTuple
 
+from lutnas.backends import backend_of
 from lutnas.budgets.margin import Margin
 from lutnas.conditions import UNKNOWN
 from lutnas.errors import InputError, LutnasError, RunError
@@ -294,8 +295,11 @@ def _check_unverified(workload: Workload, table: Table, because: str | None) -> 
         )
     if workload.statistic == "median":
         return
-    if table.header.imported or table.backend == "GPU delegate":
-        whose = "An imported table" if table.header.imported else "benchmark_model"
+    backend = backend_of(table.header.conditions)
+    whose = backend.runner if backend and not backend.tells_calls else None
+    if table.header.imported:
+        whose = "An imported table"
+    if whose:
         raise InputError(
             f"{whose} tells no single calls. Leave out --statistic {workload.statistic}."
         )

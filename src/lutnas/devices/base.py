@@ -52,10 +52,6 @@ class Device(Protocol):
         """The operating system's release, which a table records but is not tied to."""
 
     @property
-    def accelerators(self) -> Mapping[str, str]:
-        """The device's accelerators, each mapped to its key in a runtime's `precisions`."""
-
-    @property
     def is_remote(self) -> bool:
         """Whether the device is a phone or a board.
 

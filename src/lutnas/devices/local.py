@@ -37,10 +37,6 @@ class Processor:
         return f"{platform.system()} {platform.release().partition('-')[0]}"
 
     @property
-    def accelerators(self) -> dict[str, str]:
-        return {"cpu" if self.hardware.kind == "cpu" else "gpu": self.hardware.kind}
-
-    @property
     def details(self) -> dict[str, Any]:
         return {}
 

@@ -12,6 +12,7 @@ from typing import TypeVar, get_args
 import numpy as np
 
 from lutnas._util.shell import command
+from lutnas.backends import backend_of
 from lutnas.conditions import defaults_on, join_backends
 from lutnas.lut_data import journal
 from lutnas.lut_data.records import (
@@ -228,7 +229,7 @@ def profile_command(header: Header) -> str:
     }
     given = {key: value for key, value in options.items() if value != defaults.get(key)}
     # A hash stands for the user's own library, or for a runner, which is remembered.
-    is_own = conditions.runtime_version.startswith("sha256-") and conditions.accelerator == "cpu"
-    if is_own and conditions.runtime in ("litert", "onnxruntime"):
+    backend = backend_of(conditions)
+    if conditions.runtime_version.startswith("sha256-") and backend and not backend.runner:
         given["runtime_lib"] = "YOUR_LIBRARY"
     return command("profile", given)

@@ -10,14 +10,13 @@ from lutnas.progress import Progress
 from lutnas.runtimes.breakdown import OperatorTime, read_breakdown
 from lutnas.runtimes.model_files import FedFile
 
-_PROFILED = ("onnxruntime", "litert", "torch")
 _MS = 1000
 _FEWEST_CALLS, _MOST_CALLS = 5, 30
 
 
 def check_profiler(setup: Setup) -> None:
     """Refuse a breakdown where the runtime has no profiler that we can read."""
-    if setup.conditions.runtime not in _PROFILED or setup.engine.launches_each_visit:
+    if not setup.engine.backend.has_profiler:
         raise InputError(
             f"{setup.conditions.runtime} tells no operator's time on that device. "
             "Leave out --breakdown and --csv."

@@ -11,8 +11,7 @@ import numpy as np
 from lutnas.devices.base import Finding
 from lutnas.errors import LutnasError
 from lutnas.profiler.bench import Setup, sole_use
-from lutnas.profiler.engine import MAX_CALLS, Calls, ModelFile, Timer
-from lutnas.profiler.self_test import SelfTestError, self_test
+from lutnas.profiler.engine import MAX_CALLS, Calls, ModelFile, SelfTestError, Timer, self_test
 from lutnas.progress import OnProgress, Progress
 from lutnas.runtimes import get_runtime
 from lutnas.runtimes.model import Model
@@ -26,12 +25,7 @@ _CALM_SPREAD = 0.1
 def check_up(setup: Setup, on_progress: OnProgress) -> Iterator[Finding]:
     """Yield a finding for each step, and stop at the first step that fails."""
     device, engine, conditions = setup
-    if engine.launches_each_visit:
-        program = "runner"
-    elif device.is_remote:
-        program = "agent"
-    else:
-        program = "worker"
+    program = engine.program
     started = Finding(program, f"runs {conditions.runtime} {engine.version}")
     step = program
     try:

@@ -8,7 +8,6 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -20,9 +19,8 @@ from lutnas.devices import Device
 from lutnas.devices.base import LostError
 from lutnas.devices.pipe import Pipe
 from lutnas.errors import InputError, RunError
-from lutnas.profiler.engine import RefusedError, Timer, Tools
+from lutnas.profiler.engine import Engine, RefusedError, Timer
 from lutnas.profiler.worker import Worker
-from lutnas.runtimes import Runtime
 from lutnas.runtimes.pytorch.gpu import check_gpu
 
 _XNNPACK_PROBE = (
@@ -31,37 +29,27 @@ _XNNPACK_PROBE = (
 _RUNNER_KEY = "local pytorch-mobile"
 
 
-@dataclass(frozen=True)
-class LocalEngine:
-    runtime: Runtime
-    python: str
-    version: str
-    launches_each_visit: bool = False
+class LocalEngine(Engine):
+    """Runs the installed runtime in a worker, under our own interpreter."""
 
-    @classmethod
-    def find(cls, runtime: Runtime, kind: str, tools: Tools) -> "LocalEngine":
-        if runtime.name == "pytorch-mobile":
-            return cls(runtime, *_lite_interpreter(runtime, tools.runner))
-        if tools.runner:
-            raise InputError(f"{runtime.name} needs no --runner on this computer. Leave it out.")
-        if (runtime.name, kind) == ("onnxruntime", "cuda") and not _installed("onnxruntime-gpu"):
+    program = "worker"
+    python = sys.executable
+
+    def _find_runtime(self) -> str:
+        if self.tools.runner:
             raise InputError(
-                "ONNX Runtime's CUDA provider is not installed. "
-                "Run: pip uninstall -y onnxruntime && pip install onnxruntime-gpu"
+                f"{self.runtime.name} needs no --runner on this computer. Leave it out."
             )
-        for distribution in runtime.distributions:
+        for distribution in self.runtime.distributions:
             if version := _installed(distribution):
-                return cls(runtime, sys.executable, version)
-        raise runtime.missing()
-
-    def check(self, device: Device, conditions: Conditions) -> None:
-        if (self.runtime.name, device.hardware.kind) == ("torch", "cuda"):
-            check_gpu(device.name)
+                return version
+        raise self.runtime.missing()
 
     def start(self, device: Device, conditions: Conditions) -> Timer:
         settings = conditions.settings | {"device": device.name}
-        scripts = [Path(__file__).with_name("serve.py"), self.runtime.session_script]
-        command = [self.python, *map(str, scripts), json.dumps(settings)]
+        server = Path(__file__).with_name("serve.py")
+        session = self.runtime.session_script.with_name(self.backend.session)
+        command = [self.python, str(server), str(session), json.dumps(settings)]
         try:
             return Worker(Pipe(command), _Folder(), self.runtime.suffix)
         except (RefusedError, LostError, OSError) as error:
@@ -69,6 +57,39 @@ class LocalEngine:
                 f"{self.runtime.name} did not start: {error}. "
                 f"To install it, run: {self.runtime.install}"
             ) from error
+
+
+class OnnxCudaEngine(LocalEngine):
+    def _find_runtime(self) -> str:
+        version = super()._find_runtime()
+        if not _installed("onnxruntime-gpu"):
+            raise InputError(
+                "ONNX Runtime's CUDA provider is not installed. "
+                "Run: pip uninstall -y onnxruntime && pip install onnxruntime-gpu"
+            )
+        return version
+
+
+class TorchCudaEngine(LocalEngine):
+    def check(self, device: Device) -> None:
+        check_gpu(device.name)
+
+
+class LiteInterpreterEngine(LocalEngine):
+    """Runs PyTorch Mobile under a Python whose torch has XNNPACK, which --runner gives once."""
+
+    def _find_runtime(self) -> str:
+        python = self.tools.runner or home.recall(_RUNNER_KEY) or sys.executable
+        self.python = os.path.abspath(shutil.which(python) or python)  # a venv's link stays a link
+        version = _xnnpack_torch_version(self.python)
+        if not version:
+            raise InputError(
+                f"{self.runtime.name} needs a Python whose torch has XNNPACK, and {self.python} is "
+                f"not one. Give one as --runner. On Debian: {self.runtime.install}"
+            )
+        if self.tools.runner:
+            home.remember(_RUNNER_KEY, self.python)
+        return version
 
 
 class _Folder:
@@ -105,21 +126,6 @@ def _installed(distribution: str) -> str | None:
         return metadata.version(distribution)
     except metadata.PackageNotFoundError:
         return None
-
-
-def _lite_interpreter(runtime: Runtime, runner: str | None) -> tuple[str, str]:
-    """Return the path of a Python whose torch has XNNPACK, and that torch's version."""
-    python = runner or home.recall(_RUNNER_KEY) or sys.executable
-    python = os.path.abspath(shutil.which(python) or python)  # a venv's link must stay a link
-    version = _xnnpack_torch_version(python)
-    if not version:
-        raise InputError(
-            f"{runtime.name} needs a Python whose torch has XNNPACK, and {python} is not one. "
-            f"Give one as --runner. On Debian: {runtime.install}"
-        )
-    if runner:
-        home.remember(_RUNNER_KEY, python)
-    return python, version
 
 
 @cache

@@ -91,7 +91,7 @@ class Server:
     def startup(self, model: str) -> str:
         on_gpu = getattr(self._sessions[model], "peak_gpu_bytes", None)
         on_host = _peak_bytes() - self._idle_bytes if self._idle_bytes else -1
-        peak = on_host if self._settings["device"] == "cpu" else (on_gpu or -1)
+        peak = on_host if self._settings["accelerator"] == "cpu" else (on_gpu or -1)
         return " ".join(map(str, [*self._startups[model], peak]))
 
     def run(self, model: str, source: str, target: str) -> str:

@@ -15,7 +15,6 @@ from lutnas.lut_data.summary import Floats
 from lutnas.profiler import heating
 from lutnas.profiler.bench import Bench, Setup, Subject
 from lutnas.profiler.engine import MAX_CALLS, Calls, Startup, Timer
-from lutnas.profiler.remote.runners import RUNNERS
 from lutnas.progress import Progress
 
 PERCENTILES = {"median": 50, "p90": 90, "p99": 99}
@@ -69,17 +68,15 @@ class Workload:
         return PERCENTILES[self.statistic]
 
     def check(self, setup: Setup) -> None:
-        """Refuse what the makers' runners cannot do."""
-        if not setup.engine.launches_each_visit:
-            return
-        runner = RUNNERS[setup.conditions.runtime]
-        if self.statistic != "median" and not runner.tells_calls:
+        """Refuse what the setup's back end cannot time."""
+        backend = setup.engine.backend
+        if self.statistic != "median" and not backend.tells_calls:
             raise InputError(
-                f"{runner.name} tells no single calls. Leave out --statistic {self.statistic}."
+                f"{backend.runner} tells no single calls. Leave out --statistic {self.statistic}."
             )
-        if self.fps and not runner.paces:
+        if self.fps and not backend.paces:
             raise InputError(
-                f"{runner.name} cannot pace its calls. Leave out --fps, or use --runtime litert."
+                f"{backend.runner} cannot pace its calls. Leave out --fps, or use --runtime litert."
             )
 
     def __str__(self) -> str:

@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from lutnas.conditions import UNKNOWN, Conditions
+from lutnas.backends import DEFAULT_RUNTIME, require_backend
+from lutnas.conditions import UNKNOWN, Conditions, Hardware
 from lutnas.options import refuse_options
 from lutnas.results import ModelInput
-from lutnas.runtimes import DEFAULT_RUNTIME, get_runtime
+from lutnas.runtimes import get_runtime
 
 
 class ModelFormat(NamedTuple):
@@ -26,7 +27,7 @@ class ModelFormat(NamedTuple):
         """Return the format that the options ask for, in a search with no device and no table."""
         runtime = get_runtime(options.get("runtime", DEFAULT_RUNTIME["cpu"]))
         precision = options.get("precision", "fp32")
-        runtime.check("cpu", precision)
+        require_backend(Conditions(Hardware("cpu", "", ""), runtime.name, precision=precision))
         return cls(runtime.name, precision, options.get("batch", 1))
 
     @staticmethod

@@ -1,4 +1,4 @@
-"""The runtimes that we can write for and time, and what each supports."""
+"""The runtimes that we write model files for. `lutnas.backends` says where each can run."""
 
 from dataclasses import dataclass
 from importlib import import_module
@@ -19,7 +19,6 @@ class Runtime:
     name: str
     package: str
     suffix: str
-    precisions: dict[str, tuple[str, ...]]  # by kind of hardware
     distributions: tuple[str, ...]  # any one of them provides it
     install: str
     layout: str = "NCHW"
@@ -52,18 +51,6 @@ class Runtime:
     def missing(self, detail: str = "") -> InputError:
         return InputError(f"{self.name} is not installed{detail}. Run: {self.install}")
 
-    def check(self, kind: str, precision: str) -> None:
-        if kind not in self.precisions:
-            others = [runtime.name for runtime in RUNTIMES.values() if kind in runtime.precisions]
-            raise InputError(
-                f"{self.name} cannot run on {kind}. Use --runtime {' or '.join(others)}."
-            )
-        if precision not in self.precisions[kind]:
-            raise InputError(
-                f"{self.name} cannot run {precision!r} on {kind}. "
-                f"Use --precision {' or '.join(self.precisions[kind])}."
-            )
-
 
 RUNTIMES = {
     runtime.name: runtime
@@ -72,12 +59,6 @@ RUNTIMES = {
             name="onnxruntime",
             package="onnx",
             suffix=".onnx",
-            precisions={
-                "cpu": ("fp32", "int8"),
-                "cuda": ("fp32", "fp16"),
-                "android": ("fp32", "int8"),
-                "linux": ("fp32", "int8"),
-            },
             distributions=("onnxruntime-gpu", "onnxruntime"),
             install="pip install onnxruntime",
             is_traced=True,
@@ -89,12 +70,6 @@ RUNTIMES = {
             name="litert",
             package="litert",
             suffix=".tflite",
-            precisions={
-                "cpu": ("fp32", "int8"),
-                "android": ("fp32", "int8"),
-                "android gpu": ("fp32",),
-                "linux": ("fp32", "int8"),
-            },
             distributions=("ai-edge-litert", "tflite-runtime"),
             install="pip install ai-edge-litert",
             layout="NHWC",
@@ -104,7 +79,6 @@ RUNTIMES = {
             name="torch",
             package="pytorch",
             suffix=".pt",
-            precisions={"cpu": ("fp32",), "cuda": ("fp32", "fp16"), "mps": ("fp32", "fp16")},
             distributions=("torch",),
             install="pip install torch",
             copies=1,
@@ -113,7 +87,6 @@ RUNTIMES = {
             name="pytorch-mobile",
             package="pytorch_mobile",
             suffix=".ptl",
-            precisions={"cpu": ("fp32",), "android": ("fp32",)},
             distributions=(),
             install="apt install python3-torch, and add --runner /usr/bin/python3",
         ),
@@ -121,20 +94,12 @@ RUNTIMES = {
             name="executorch",
             package="executorch",
             suffix=".pte",
-            precisions={"cpu": ("fp32",), "android": ("fp32",)},
             distributions=("executorch",),
             install="pip install 'executorch>=1.4,<1.6'",
         ),
     ]
 }
 _ALIASES = {"tflite": "litert"}
-DEFAULT_RUNTIME = {
-    "cpu": "onnxruntime",
-    "cuda": "torch",
-    "mps": "torch",
-    "android": "litert",
-    "linux": "onnxruntime",
-}
 
 
 def get_runtime(name: str) -> Runtime:

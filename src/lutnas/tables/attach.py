@@ -6,15 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from lutnas import devices
+from lutnas.backends import DEFAULT_RUNTIME
 from lutnas.conditions import Conditions, defaults_on
 from lutnas.devices import Device
 from lutnas.errors import InputError, LutnasError
 from lutnas.lut_data.records import Header
 from lutnas.options import Options, StrPath, refuse_options
 from lutnas.profiler.bench import Setup
-from lutnas.profiler.registry import find_engine
+from lutnas.profiler.engine import find_engine
 from lutnas.progress import OnProgress, ignore
-from lutnas.runtimes import DEFAULT_RUNTIME, get_runtime
 from lutnas.tables.query import TableQuery
 
 
@@ -28,23 +28,15 @@ def new_setup(query: TableQuery) -> Setup:
     kind = device.hardware.kind
     defaults: dict[str, Any] = defaults_on(device.hardware) | {"runtime": DEFAULT_RUNTIME[kind]}
     wanted = Conditions(device.hardware, **{**defaults, **given})
-    runtime = get_runtime(wanted.runtime)
-    accelerator = wanted.accelerator
-    if accelerator not in device.accelerators:
-        raise InputError(
-            f"{query.name} has no accelerator {accelerator!r}. "
-            f"Use --accelerator {' or '.join(device.accelerators)}."
-        )
-    runtime.check(device.accelerators[accelerator], wanted.precision)
+    engine = find_engine(wanted, query.tools)
     cores = device.choose_cores(given.get("cores"), wanted.threads)
-    engine = find_engine(kind, runtime.name, accelerator, query.tools)
     if given.get("runtime_version", engine.version) != engine.version:
         raise InputError(
-            f"{runtime.name} {engine.version} is installed, not {given['runtime_version']}. "
+            f"{wanted.runtime} {engine.version} is installed, not {given['runtime_version']}. "
             "Install that version, or leave out --runtime-version."
         )
     conditions = replace(wanted, runtime_version=engine.version, cores=cores)
-    engine.check(device, conditions)
+    engine.check(device)
     setup = Setup(device, engine, conditions)
     check_tools(query, setup)
     return setup
@@ -67,8 +59,8 @@ def setup_for(header: Header, query: TableQuery) -> Setup:
     device = devices.find_matching(conditions.hardware, query.unit)
     if not device:
         raise _away(header)
-    engine = query.engine(conditions)
-    engine.check(device, conditions)
+    engine = find_engine(conditions, query.tools)
+    engine.check(device)
     return Setup(device, engine, replace(conditions, runtime_version=engine.version))
 
 

@@ -12,6 +12,7 @@ from typing import Any
 from lutnas import devices
 from lutnas._util.shell import command
 from lutnas._util.units import check_range
+from lutnas.backends import DEFAULT_RUNTIME
 from lutnas.conditions import COUNTS, DEFAULTS, MOST_COUNT, Conditions, Hardware
 from lutnas.errors import InputError
 from lutnas.lut_data import journal
@@ -22,9 +23,9 @@ from lutnas.lut_data.table import TableKind, nearest_resolution
 from lutnas.nas.matchnas.run import Run
 from lutnas.options import TOOL_OPTIONS, Options, StrPath
 from lutnas.predictors.table import TablePredictor
-from lutnas.profiler.engine import Engine, Tools
+from lutnas.profiler.engine import Tools, find_engine
 from lutnas.progress import OnProgress, Progress, ignore
-from lutnas.runtimes import DEFAULT_RUNTIME, get_runtime
+from lutnas.runtimes import get_runtime
 from lutnas.spaces import ArchPrefix, Domain, Space, builtin_names, load_space
 from lutnas.spaces.donors import DonorSpace
 from lutnas.spaces.space import RESOLUTIONS
@@ -253,12 +254,6 @@ class TableQuery:
             f"such as --space, --resolution or --runtime, or give its path {place}."
         )
 
-    def engine(self, conditions: Conditions) -> Engine:
-        from lutnas.profiler.registry import find_engine
-
-        kind = conditions.hardware.kind
-        return find_engine(kind, conditions.runtime, conditions.accelerator, self.tools)
-
     def new_domain(self) -> Domain:
         """Return the domain of a new table, with defaults for what the options leave out."""
         if len(self.spaces) > 1:
@@ -290,7 +285,7 @@ class TableQuery:
 
     def _is_installed(self, conditions: Conditions) -> bool:
         try:
-            return self.engine(conditions).version == conditions.runtime_version
+            return find_engine(conditions, self.tools).version == conditions.runtime_version
         except InputError:
             return False
 

@@ -56,10 +56,6 @@ class Phone(RemoteMachine):
         return f"Android {self.release}"
 
     @property
-    def accelerators(self) -> dict[str, str]:
-        return {"cpu": "android", "gpu": "android gpu"}
-
-    @property
     def details(self) -> dict[str, Any]:
         return super().details | {"serial": self.link.serial, "soc": self.soc}
 

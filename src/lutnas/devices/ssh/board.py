@@ -65,10 +65,6 @@ class Board(RemoteMachine):
         return Hardware("linux", model, f"Linux {self.abi}")
 
     @property
-    def accelerators(self) -> dict[str, str]:
-        return {"cpu": "linux"}
-
-    @property
     def scratch_prefix(self) -> str:
         """The start of our folders' paths, in the user's home since /tmp may forbid programs.
 

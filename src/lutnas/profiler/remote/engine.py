@@ -1,56 +1,116 @@
-"""Runtimes on a phone or a board: install the program, start it, and test it."""
+"""What the engines of phones and boards share: our folder there, and a start with a self-test."""
 
-from dataclasses import dataclass
+import base64
+import binascii
+import hashlib
+import secrets
+from abc import abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from lutnas._util import home
 from lutnas.conditions import Conditions
 from lutnas.devices import Device
+from lutnas.devices.base import LostError
 from lutnas.devices.remote.machine import RemoteMachine
 from lutnas.errors import InputError, RunError
-from lutnas.profiler.engine import RefusedError, Timer, Tools
-from lutnas.profiler.remote.build import ABIS, agent_binary
-from lutnas.profiler.remote.launches import Launches
-from lutnas.profiler.remote.libraries import LIBRARIES, fingerprint, read_program
-from lutnas.profiler.remote.runners import RUNNERS
-from lutnas.profiler.remote.scratch import RemoteFolder
-from lutnas.profiler.self_test import self_test
-from lutnas.profiler.worker import Worker
-from lutnas.runtimes import Runtime
+from lutnas.profiler.engine import Engine, RefusedError, Timer, self_test, timeout_s
+
+_LARGE_BYTES = 2**19
+_PART_BYTES = 2**19
 
 
-@dataclass(frozen=True)
-class RemoteEngine:
-    runtime: Runtime
-    version: str
-    tools: Tools
-    runner: bytes | None  # the maker's program, where our agent cannot serve
+class RemoteFolder:
+    """Our folder on a device. Only names of our own making become paths in it."""
 
-    @property
-    def launches_each_visit(self) -> bool:
-        return self.runner is not None
+    def __init__(self, machine: RemoteMachine) -> None:
+        self.machine = machine
+        self._stale: list[str] = []
+        self.path = f"{machine.scratch_prefix}{secrets.token_hex(4)}"
+        self.program = f"{self.path}/program"
+        # The sweep also clears what an earlier run left when its link was lost. The caller holds
+        # the lock. A process is killed only if it still runs from our folder, as IDs are reused.
+        self._sweep = (
+            f"for d in {machine.scratch_prefix}*; do p=$(cat $d/pid 2>/dev/null) && "
+            'grep -qsF "$d/" /proc/$p/cmdline && kill -9 $p; rm -rf "$d"; done'
+        )
+        self._do(f"{self._sweep}; mkdir -p {self.path}")
 
-    @classmethod
-    def find(cls, runtime: Runtime, kind: str, accelerator: str, tools: Tools) -> "RemoteEngine":
-        if (kind, runtime.name) not in LIBRARIES or accelerator == "gpu":
-            runner = _runner(runtime, tools.runner)
-            return cls(runtime, fingerprint(runner), tools, runner)
-        if tools.runner:
-            raise InputError(f"{runtime.name} needs no --runner on that CPU. Leave it out.")
-        library = LIBRARIES[kind, runtime.name]
-        own = tools.runtime_lib
-        version = fingerprint(library.own_copy(own)) if own else library.version
-        return cls(runtime, version, tools, None)
+    def install(self, program: bytes) -> None:
+        self.put("program", program)
+        self._do(f"chmod 700 {self.program}")
 
-    def check(self, device: Device, conditions: Conditions) -> None:
-        assert isinstance(device, RemoteMachine)
-        ours = ABIS[device.hardware.kind]
-        has_own_builds = self.tools.agent and self.tools.runtime_lib
-        if not (self.runner or device.abi in ours or has_own_builds):
-            raise InputError(
-                f"{device.name} runs {device.abi}, and our agent and libraries are for "
-                f"{' and '.join(ours)}. Give builds for it as --agent and --runtime-lib."
+    def tracked(self, command: str) -> str:
+        """Wrap `command` so that `close` can find its process, whose ID is left in `$pid`."""
+        return f"exec 3<&0; {command} <&3 & pid=$!; echo $pid >{self.path}/pid; wait $pid"
+
+    def put(self, name: str, content: bytes | Path) -> str:
+        """Copy content into the folder, and return its path on the device."""
+        data = content.read_bytes() if isinstance(content, Path) else content
+        path = f"{self.path}/{name}"
+        # Check for room first: a full phone may stall a large transfer rather than refuse it.
+        if len(data) > _LARGE_BYTES and self._lacks_room(len(data)):
+            raise self._full("it is full")
+        try:
+            self.machine.link.push(data, path, max(timeout_s(), 60))
+        except LostError:
+            raise
+        except RunError as error:
+            raise self._full(str(error)) from error
+        return path
+
+    def remove(self, path: str) -> None:
+        """Queue a file for deletion. Files are deleted in batches, to save round trips."""
+        self._stale.append(path)
+        if len(self._stale) >= 16:
+            self._do(f"rm -f {' '.join(self._stale)}")
+            self._stale.clear()
+
+    @contextmanager
+    def holding(self, name: str, content: bytes | Path) -> Iterator[str]:
+        path = self.put(f"{secrets.token_hex(3)}-{name}", content)
+        yield path
+        self.remove(path)
+
+    def read(self, path: str) -> bytes:
+        """Read a file from the device in parts, since a command's output is limited."""
+        parts: list[bytes] = []
+        try:
+            while not parts or len(parts[-1]) == _PART_BYTES:
+                rest = f"tail -c +{len(parts) * _PART_BYTES + 1} {path} 2>/dev/null"
+                part = f"{rest} | head -c {_PART_BYTES}"
+                parts.append(base64.b64decode(self._do(f"test -f {path} && {part} | base64")))
+            return b"".join(parts)
+        except binascii.Error as error:
+            raise LostError(f"a file came back damaged ({error})") from error
+
+    def close(self) -> None:
+        with suppress(LostError):
+            self.machine.run(self._sweep, timeout_s=5)
+
+    def _do(self, command: str) -> str:
+        """Run a command on the device and return its output. Raise if it fails."""
+        status, output = self.machine.run(command)
+        if status:
+            raise RunError(
+                f"{self.machine.name} refused to use {self.path}: {output.strip()[:200]}. "
+                "Check that it has free storage."
             )
+        return output
+
+    def _full(self, cause: str) -> RunError:
+        return RunError(
+            f"Cannot copy a file to {self.machine.name}: {cause}. Free 1 GB of its storage and "
+            "run this again; finished work is kept."
+        )
+
+    def _lacks_room(self, size: int) -> bool:
+        free = self.machine.free_bytes()
+        return free is not None and free < size
+
+
+class RemoteEngine(Engine):
+    """Copies a program to a phone or a board, starts it, and tests it."""
 
     def start(self, device: Device, conditions: Conditions) -> Timer:
         assert isinstance(device, RemoteMachine)
@@ -58,16 +118,9 @@ class RemoteEngine:
         folder = RemoteFolder(device)
         timer: Timer | None = None
         try:
-            if self.runner:
-                folder.install(self.runner)
-                timer = Launches(device, folder, RUNNERS[self.runtime.name], conditions, mask)
-            else:
-                timer = self._start_agent(device, folder, conditions.threads, mask)
-            self_test(timer, conditions, device.name, feeds_ones=bool(self.runner))
-            # Remember a runner only after the self-test, so a wrong one cannot replace a good one.
-            if self.tools.runner:
-                name = RUNNERS[self.runtime.name].name
-                home.remember(f"android {name}", str(Path(self.tools.runner).absolute()))
+            timer = self._start_in(folder, conditions, mask)
+            self_test(timer, conditions, device.name, feeds_ones=self.launches_each_visit)
+            self._passed_self_test()
         except BaseException as error:
             (timer or folder).close()
             if isinstance(error, RefusedError):
@@ -78,32 +131,21 @@ class RemoteEngine:
             raise
         return timer
 
-    def _start_agent(
-        self, machine: RemoteMachine, folder: RemoteFolder, threads: int, mask: int
-    ) -> Timer:
-        own = self.tools.agent
-        wanted = LIBRARIES[machine.hardware.kind, self.runtime.name]
-        folder.install(read_program(Path(own), "--agent") if own else agent_binary(machine.abi))
-        contents = wanted.contents(self.tools.runtime_lib, machine.abi)
-        library = folder.put("runtime.so", contents)
-        log = f"{folder.path}/log"
-        agent = f"{folder.program} {self.runtime.name} {library} {threads} {mask:x} 2>{log}"
-        # The agent ends with its input, so the folder goes too if the link is lost.
-        channel = machine.link.open(
-            f"trap 'rm -rf {folder.path}' EXIT; trap exit HUP PIPE; "
-            "export ORT_DISABLE_TELEMETRY=1; "
-            f'{folder.tracked(agent)}; echo "the agent exited with $?: $(tail -n 1 {log})"'
-        )
-        return Worker(channel, folder, self.runtime.suffix)
+    def _passed_self_test(self) -> None:
+        """Take note that the program works."""
+
+    @abstractmethod
+    def _start_in(self, folder: RemoteFolder, conditions: Conditions, mask: int) -> Timer:
+        """Install the program, and return its timer. `mask` has a bit for each core, or is 0."""
 
 
-def _runner(runtime: Runtime, given: str | None) -> bytes:
-    """Read the maker's benchmark program, from the given path or the one remembered."""
-    name = RUNNERS[runtime.name].name
-    path = given or home.recall(f"android {name}")
-    if not path:
-        raise InputError(
-            f"This needs {name}, built for Android. Give it once as --runner PATH; "
-            "docs/phones.md says where to get it."
-        )
-    return read_program(Path(path), "--runner")
+def read_program(path: Path, option: str) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check {option}.") from error
+
+
+def fingerprint(data: bytes) -> str:
+    """Return a hash that serves as the version of a binary that does not report one."""
+    return f"sha256-{hashlib.sha256(data).hexdigest()[:10]}"

@@ -17,8 +17,9 @@ from pathlib import Path
 
 from lutnas._util import home
 from lutnas.errors import InputError, RunError
-from lutnas.profiler.remote.build import ANDROID_ABI, cache_kind
+from lutnas.profiler.remote.engine import read_program
 
+ANDROID_ABI = "arm64-v8a"
 # Google's wheel exports the TfLite C API only in passing, so its version and hash are both pinned.
 LITERT_WHEEL = "litert-lm-api==0.18.1"
 ONNXRUNTIME_WHEEL = "onnxruntime==1.32.0"
@@ -54,7 +55,7 @@ class Library:
             lambda: self._unpack(self.download(abi), abi, "the download"),
         )
 
-    def own_copy(self, own: str, abi: str = ANDROID_ABI) -> bytes:
+    def own_copy(self, own: str, abi: str) -> bytes:
         """Read the library from its own file, a folder that holds it, or an .aar, .apk or wheel."""
         path = Path(own)
         if path.is_dir():
@@ -80,16 +81,8 @@ class Library:
             ) from None
 
 
-def read_program(path: Path, option: str) -> bytes:
-    try:
-        return path.read_bytes()
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check {option}.") from error
-
-
-def fingerprint(data: bytes) -> str:
-    """Return a hash that serves as the version of a binary that does not report one."""
-    return f"sha256-{hashlib.sha256(data).hexdigest()[:10]}"
+def cache_kind(abi: str) -> str:
+    return "android" if abi == ANDROID_ABI else f"linux-{abi}"
 
 
 def _download_wheel(wheel: str, abi: str) -> bytes:

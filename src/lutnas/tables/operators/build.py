@@ -72,7 +72,7 @@ def plan_operators(query: TableQuery, name: str | None) -> tuple[Setup, Operator
     setup = new_setup(query)
     conditions = setup.conditions
     runtime = get_runtime(conditions.runtime)
-    if conditions.accelerator != "cpu":
+    if not setup.engine.backend.adds_up:
         raise InputError(
             "A GPU's operators do not add up, so only a CPU's are timed. Use `measure`."
         )
