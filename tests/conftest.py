@@ -11,7 +11,7 @@ from standins import TINY
 
 import lutnas
 from lutnas.cli import main
-from lutnas.profiler import heating, spot_check, trial
+from lutnas.profiler import spot_check, trial
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before a test's own import of it, or its own agent
 
@@ -32,7 +32,7 @@ def private_environment(tmp_path_factory):
         patch.setattr(tempfile, "tempdir", None)
         patch.setattr(spot_check, "MIN_SECONDS", 0)
         patch.setattr(trial, "SECONDS", 0.05)
-        patch.setattr(heating, "LONGEST_S", 0.05)
+        patch.setattr(trial, "LONGEST_S", 0.05)
         yield
 
 

@@ -8,13 +8,13 @@ from standins import lone_block_ms, network_ms
 
 from lutnas.devices.base import Health
 from lutnas.devices.local import Processor
-from lutnas.profiler import heating, rounds, spot_check
+from lutnas.profiler import rounds, spot_check, trial
 from lutnas.profiler.bench import Bench
 from lutnas.profiler.engine import Calls, ModelFile, Startup
 from lutnas.profiler.local import LocalEngine
 from lutnas.spaces import Architecture, Block, Space
 
-LONGEST_S = heating.LONGEST_S  # before the tests shorten it for real devices
+LONGEST_S = trial.LONGEST_S  # before the tests shorten it for real devices
 NEIGHBOUR_S = {True: 10, False: 20}  # how long it stays busy, and idle
 
 
@@ -44,7 +44,7 @@ class SimulatedDevice:
         patch.setattr(Bench, "_file", lambda _, s: ModelFile(s.kind, (), s.key.encode()))
         for module in (rounds, spot_check):
             patch.setattr(module, "monotonic", lambda: self.now_s)
-        patch.setattr(heating, "LONGEST_S", LONGEST_S)
+        patch.setattr(trial, "LONGEST_S", LONGEST_S)
         patch.setattr(Processor, "is_remote", self.is_phone)
         patch.setattr(Processor, "health", lambda _: self.health())
         return self

@@ -13,7 +13,7 @@ from standins import CHAIN, TINY, TINY_ARCH
 
 from lutnas import InputError
 from lutnas._util import units
-from lutnas.devices.android.server import parse_devices
+from lutnas.devices.adb import parse_devices
 from lutnas.images.records import read_records
 from lutnas.lut_data.importers import ofa
 from lutnas.lut_data.importers.sheets import Sheet

@@ -15,8 +15,8 @@ RIG = Path(os.environ["RIG"])
 BRIEF_LUTNAS = """
 import sys
 from lutnas.cli import main
-from lutnas.profiler import heating
-heating.LONGEST_S = 1
+from lutnas.profiler import trial
+trial.LONGEST_S = 1
 sys.exit(main(sys.argv[1:]))
 """
 

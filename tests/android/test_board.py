@@ -15,7 +15,7 @@ from standins import CONDITIONS, FEW, TINY, wait_until
 from steered import gated_tflite, signed_tflite
 
 import lutnas
-from lutnas.devices.pipe import Pipe
+from lutnas.devices.link import Pipe
 from lutnas.lut_data.records import Reading
 from lutnas.lut_data.table import Table
 from lutnas.profiler import local

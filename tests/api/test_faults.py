@@ -11,7 +11,7 @@ from standins import FEW, TINY, TINY_ARCH, start, wait_until
 
 import lutnas
 from lutnas.devices.base import LostError
-from lutnas.devices.pipe import Pipe
+from lutnas.devices.link import Pipe
 from lutnas.lut_data.records import Failure
 from lutnas.lut_data.table import Table
 from lutnas.profiler.worker import Worker, parse_times

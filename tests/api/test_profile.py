@@ -7,7 +7,7 @@ from standins import CONDITIONS, TINY, TINY_ARCH, rewrite, scale_times, visits_o
 import lutnas
 from lutnas import devices
 from lutnas.api import validate
-from lutnas.devices.android.phone import Phone
+from lutnas.devices.phone import Phone
 from lutnas.lut_data.table import Table
 from lutnas.profiler.bench import Subject
 from lutnas.profiler.local import LocalEngine

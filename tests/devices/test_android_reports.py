@@ -9,13 +9,12 @@ import pytest
 from standins import CONDITIONS
 
 import lutnas
-from lutnas.devices.android import discovery, reports, server
-from lutnas.devices.android.direct import Usb, explain
-from lutnas.devices.android.names import names_model, short_name
-from lutnas.devices.android.phone import Phone
-from lutnas.devices.android.sighting import advice
+from lutnas.devices import adb
+from lutnas.devices.adb import advice
+from lutnas.devices.adb_direct import Usb, explain
 from lutnas.devices.base import Health, LostError
-from lutnas.devices.remote import linux
+from lutnas.devices.phone import Phone, Survey, names_model, pick, read_health, short_name
+from lutnas.devices.remote import read_clusters
 from lutnas.profiler.remote import runners, torch_runners
 
 JOB = runners.Job("program", "model", (1, 3, 8, 8), warmup=1, calls=2, conditions=CONDITIONS)
@@ -34,7 +33,7 @@ def layout(parts, khz=()):
     clocks = [
         f"/sys/devices/system/cpu/cpu{n}/cpufreq/cpuinfo_max_freq:{f}" for n, f in enumerate(khz)
     ]
-    return linux.clusters(cpuinfo, "\n".join(clocks))
+    return read_clusters(cpuinfo, "\n".join(clocks))
 
 
 S23 = layout(
@@ -73,7 +72,7 @@ def test_clusters():
 
 
 def test_choosing_cores():
-    phone = Phone(None, "unit", "arm64-v8a", S23, 1, "SM-S911B", "SM8550", "13")
+    phone = Phone("s23", "unit", None, "Android 13", 1, None, S23, "", "SM-S911B", "SM8550")
     assert phone.core_numbers(phone.choose_cores(None, threads=1)) == [7]
     assert [phone.core_numbers(c) for c in ("little", "mid", "2,7")] == [
         [0, 1, 2],
@@ -96,14 +95,12 @@ def test_health_ignores_cached_and_empty_sensors_and_battery_history():
         f"Current cooling devices from HAL:\n{sensor(99)}"
     )
     battery = "01-02 Sending: level:50, temperature:450\n  level: 12\n  temperature: 331\n"
-    assert reports.health(thermal, battery) == Health(1, 39.5, 33.1, 12)
-    assert reports.health("HAL Ready: false", "Can't find service") == Health(
-        None, None, None, None
-    )
+    assert read_health(thermal, battery) == Health(1, 39.5, 33.1, 12)
+    assert read_health("HAL Ready: false", "Can't find service") == Health(None, None, None, None)
 
 
 def test_adb_states_each_get_their_own_advice():
-    states = server.parse_devices(
+    states = adb.parse_devices(
         "* daemon started successfully\nList of devices attached\n"
         "A1   device usb:1-1 model:SM_S911B\nB2   unauthorized usb:1-2\nhost:5000\toffline\r\n"
         "C3\tno permissions (missing udev rules?); see [link]\nD4 recovery\n"
@@ -111,12 +108,12 @@ def test_adb_states_each_get_their_own_advice():
     )
     assert states.pop("adb-R5 (2)._adb-tls-connect._tcp") == "device"
     assert states.pop("A1") == "device"
-    found = discovery.Survey({}, {serial: advice(state) for serial, state in states.items()})
+    found = Survey({}, {serial: advice(state) for serial, state in states.items()})
     for serial, words in {"B2": "accept the prompt", "host:5000": "offline", "C3": "udev"}.items():
         with pytest.raises(lutnas.RunError, match=words):
-            discovery.pick(serial, found)
+            pick(serial, found)
     with pytest.raises(lutnas.RunError, match="no list"):
-        server.parse_devices("adb: something else")
+        adb.parse_devices("adb: something else")
 
 
 @pytest.mark.parametrize(("system", "words"), [("linux", "udev"), ("darwin", "Android Studio")])
@@ -142,13 +139,13 @@ def test_a_usb_write_that_fills_its_last_packet_is_ended(size, writes):
 )
 def test_a_handshake_is_not_reset(monkeypatch, state, is_overdue, resets):
     listing = subprocess.CompletedProcess([], 0, f"List of devices attached\nA1 {state}\n")
-    monkeypatch.setattr(server, "_adb", adb := Mock(return_value=listing))
-    server.ServerLink("A1").reconnect(is_overdue)
-    assert any("reconnect" in call.args for call in adb.call_args_list) == resets
+    monkeypatch.setattr(adb, "_adb", called := Mock(return_value=listing))
+    adb.ServerLink("A1").reconnect(is_overdue)
+    assert any("reconnect" in call.args for call in called.call_args_list) == resets
 
 
 def test_adb_is_not_touched_when_forbidden(cli, monkeypatch):
-    monkeypatch.setattr(discovery, "_sightings", pytest.fail)
+    monkeypatch.setattr("lutnas.devices.phone._sightings", pytest.fail)
     assert cli("devices").status == 0
     assert "LUTNAS_NO_ADB" in cli("profile", "--device", "s23").err
 

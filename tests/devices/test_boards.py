@@ -3,8 +3,8 @@
 import pytest
 
 import lutnas
-from lutnas.devices.ssh.address import Address
-from lutnas.devices.ssh.board import read_zones
+from lutnas.devices.board import read_zones
+from lutnas.devices.ssh import Address
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import onnxruntime
 import pytest
 from steered import gated_onnx
 
-from lutnas.devices.pipe import Pipe
+from lutnas.devices.link import Pipe
 from lutnas.profiler import local
 from lutnas.profiler.engine import ModelFile, RefusedError
 from lutnas.profiler.remote.agents import SOURCE

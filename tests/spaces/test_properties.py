@@ -10,8 +10,8 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from standins import CONDITIONS
 
-from lutnas.devices.android import reports
 from lutnas.devices.base import LostError
+from lutnas.devices.phone import read_health
 from lutnas.errors import InputError
 from lutnas.nas.search.solver import best_within
 from lutnas.profiler.remote import runners, torch_runners
@@ -143,5 +143,5 @@ def test_rubbish_is_never_a_time(text):
     damaged("Current Battery Service state:\n  level: 87\n  temperature: 315\n"),
 )
 def test_a_phones_damaged_report_gives_its_true_readings_or_none(thermal, battery):
-    for value, truth in zip(reports.health(thermal, battery), (2, 41.5, 31.5, 87), strict=True):
+    for value, truth in zip(read_health(thermal, battery), (2, 41.5, 31.5, 87), strict=True):
         assert value in (None, truth)

@@ -13,8 +13,7 @@ from lutnas.errors import InputError
 from lutnas.lut_data.store import Entry
 from lutnas.options import Options, StrPath, listed, refuse_options
 from lutnas.profiler.bench import Subject
-from lutnas.profiler.breakdown import check_profiler
-from lutnas.profiler.trial import Workload
+from lutnas.profiler.trial import Workload, check_profiler
 from lutnas.progress import OnProgress, ignore
 from lutnas.results import Measurement
 from lutnas.runtimes import get_runtime

@@ -12,10 +12,9 @@ from lutnas.lut_data.history import Occasion, add_to_history
 from lutnas.lut_data.store import Entry
 from lutnas.lut_data.table import Table, TableKind
 from lutnas.profiler.bench import Setup, Subject, open_bench
-from lutnas.profiler.breakdown import time_operators
 from lutnas.profiler.engine import Startup
 from lutnas.profiler.spot_check import TOLERATED_DRIFT, time_now
-from lutnas.profiler.trial import Trial, Workload, run_trial
+from lutnas.profiler.trial import Trial, Workload, run_trial, time_operators
 from lutnas.progress import OnProgress, Progress
 from lutnas.results import Measurement, Moment
 from lutnas.runtimes import get_runtime

@@ -1,10 +1,10 @@
 """Finding a device and describing it. Nothing here knows about networks."""
 
 from lutnas.conditions import Hardware
-from lutnas.devices.android.discovery import Phones
 from lutnas.devices.base import Device, DeviceFinder, Finding, normalise_cores
+from lutnas.devices.board import Boards
 from lutnas.devices.local import Processors
-from lutnas.devices.ssh.discovery import Boards
+from lutnas.devices.phone import Phones
 
 __all__ = ["Device", "normalise_cores"]
 

@@ -1,12 +1,16 @@
-"""What every device offers, and the channel to a program that runs on one."""
+"""What every device offers, and what finds the devices of one family."""
 
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any, NamedTuple, Protocol
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
 
 from lutnas.conditions import Hardware
 from lutnas.errors import RunError
 from lutnas.progress import OnProgress
+
+MEMORY_BYTES = 1400 * 2**20  # the most that loaded models take on a computer or a board
 
 
 class Health(NamedTuple):
@@ -35,66 +39,51 @@ class Finding(NamedTuple):
         return cls("free space", f"{free_bytes / 1e9:.1f} GB", fix, is_fatal)
 
 
-class Device(Protocol):
-    @property
-    def name(self) -> str:
-        """The name of the device's tables. It is never a serial, since tables are shared."""
+@dataclass
+class Device(ABC):
+    """Something to time models on. The defaults suit a device that tells nothing of its state."""
+
+    name: str  # of its tables. It is never a serial, since tables are shared
+    unit: str  # tells it from every other attached device, and is the same over every link to it
+    hardware: Hardware
+    system: str  # the operating system's release, which a table records but is not tied to
+    memory_bytes: int  # that all loaded models may take together
+
+    # A phone or a board throttles for a while, is timed alongside other work, and is slow to reach.
+    is_remote: ClassVar[bool] = False
 
     @property
-    def unit(self) -> str:
-        """An identifier that tells this device from every other attached one."""
-
-    @property
-    def hardware(self) -> Hardware: ...
-
-    @property
-    def system(self) -> str:
-        """The operating system's release, which a table records but is not tied to."""
-
-    @property
-    def is_remote(self) -> bool:
-        """Whether the device is a phone or a board.
-
-        Such a device may throttle, is timed alongside other work, and is slow to send data to.
-        """
-
-    @property
-    def slowdowns_pass(self) -> bool:
-        """Whether the device's slowdowns are temporary, as those from heat are.
-
-        If so, timings that all fell within a slowdown are worth taking again.
-        """
-
-    @property
-    def details(self) -> Mapping[str, Any]:
+    def details(self) -> dict[str, Any]:
         """Further fields of `AttachedDevice`, which a listing of devices shows."""
+        return {}
 
-    @property
-    def memory_bytes(self) -> int:
-        """The memory that all loaded models may take together."""
-
+    @abstractmethod
     def choose_cores(self, cores: str | None, threads: int) -> str:
         """Return the cores as a table records them. Refuse cores that the device lacks."""
 
     def examine(self) -> list[Finding]:
         """Check the parts of the device's current state that affect timing."""
+        return []
 
     def health(self) -> Health:
         """Read the device's current heat and charge."""
+        return Health(None, None, None, None)
 
     def settle(self, on_progress: OnProgress) -> Health | None:
         """Wait until the device is fit to be timed. Return its health, if that was read."""
+        return None
 
     def recover(self, patience_s: float, on_progress: OnProgress) -> bool:
         """Wait for the device if it is disconnected, and return whether it was."""
+        return False
 
 
-class DeviceFinder(Protocol):
+class DeviceFinder(ABC):
     """Finds the devices of one family, such as phones. `devices.FAMILIES` lists the finders."""
 
     kinds: tuple[str, ...]  # the values of `Hardware.kind` that it finds
-    usual_names: list[str]  # known without looking for any device
-    advice: str  # tells users how else to name such a device
+    usual_names: tuple[str, ...] = ()  # known without looking for any device
+    advice = ""  # tells users how else to name such a device
 
     def is_table_name(self, name: str) -> bool:
         return name in self.usual_names
@@ -105,12 +94,15 @@ class DeviceFinder(Protocol):
     def table_name(self, name: str) -> str:
         return name
 
+    @abstractmethod
     def survey(self) -> tuple[list[Device], list[str]]:
         """Return the devices that are ready, and a message for each device that is not."""
 
+    @abstractmethod
     def find(self, name: str) -> Device | None:
         """Return the device with this name, or None if this finder does not know the name."""
 
+    @abstractmethod
     def like(self, hardware: Hardware, name: str) -> Mapping[str, Device]:
         """Return the devices that may have this hardware, keyed by a name unique to each."""
 
@@ -125,15 +117,6 @@ class DeviceFinder(Protocol):
 
 class LostError(RunError):
     """A program or a link is gone, or cannot be trusted. Restarting it may help."""
-
-
-class Channel(Protocol):
-    def send(self, data: bytes) -> None: ...
-
-    def readline(self, timeout_s: float) -> bytes:
-        """Return a whole line or raise `LostError`, since a cut-off time would read as short."""
-
-    def close(self) -> None: ...
 
 
 def normalise_cores(cores: str) -> str:

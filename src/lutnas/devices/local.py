@@ -7,38 +7,23 @@ import re
 import subprocess
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 from lutnas.conditions import Hardware
-from lutnas.devices.base import Device, DeviceFinder, Finding, Health
+from lutnas.devices.base import MEMORY_BYTES, Device, DeviceFinder
 from lutnas.errors import InputError
-from lutnas.progress import OnProgress
 
 _NAME = re.compile(r"cpu|mps|cuda(:[0-9]{1,3})?")
 _CUDA_DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 
 
-@dataclass(frozen=True)
-class Processor:
-    name: str
-    hardware: Hardware
-    memory_bytes: int = 1400 * 2**20
-    is_remote = slowdowns_pass = False
+class Processor(Device):
+    """It reports no heat, as there is no portable way. The reference networks show its effect."""
 
-    @property
-    def unit(self) -> str:
-        return self.name
-
-    @property
-    def system(self) -> str:
-        return f"{platform.system()} {platform.release().partition('-')[0]}"
-
-    @property
-    def details(self) -> dict[str, Any]:
-        return {}
+    def __init__(self, name: str, hardware: Hardware) -> None:
+        system = f"{platform.system()} {platform.release().partition('-')[0]}"
+        super().__init__(name, name, hardware, system, MEMORY_BYTES)
 
     def choose_cores(self, cores: str | None, threads: int) -> str:
         if cores in (None, "any"):
@@ -52,28 +37,10 @@ class Processor:
             )
         return cores
 
-    def examine(self) -> list[Finding]:
-        return []
-
-    def health(self) -> Health:
-        """Return no readings, since computers have no portable way to report their heat.
-
-        The reference networks show its effect instead.
-        """
-        return Health(None, None, None, None)
-
-    def settle(self, on_progress: OnProgress) -> None:
-        """Return at once, since there is nothing to wait for."""
-
-    def recover(self, patience_s: float, on_progress: OnProgress) -> bool:
-        return False
-
 
 class Processors(DeviceFinder):
-    def __init__(self) -> None:
-        self.kinds = ("cpu", "cuda", "mps")
-        self.usual_names = ["cpu"]
-        self.advice = ""
+    kinds = ("cpu", "cuda", "mps")
+    usual_names = ("cpu",)
 
     def is_table_name(self, name: str) -> bool:
         return bool(_NAME.fullmatch(name))

@@ -7,8 +7,7 @@ from lutnas.lut_data import journal
 from lutnas.lut_data.records import Done, Failure, Reading, Sitting, Visit, now
 from lutnas.lut_data.table import Table
 from lutnas.profiler.bench import Bench, ModelError, Setup, Subject, open_bench
-from lutnas.profiler.memory import split_for_memory
-from lutnas.profiler.rounds import PROFILE_EFFORT, Rounds
+from lutnas.profiler.rounds import PROFILE_EFFORT, Rounds, split_for_memory
 from lutnas.progress import Meter, OnProgress
 from lutnas.spaces import Architecture, Block
 from lutnas.version import __version__

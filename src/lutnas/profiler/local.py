@@ -17,7 +17,7 @@ from lutnas._util.files import write_failure
 from lutnas.conditions import Conditions
 from lutnas.devices import Device
 from lutnas.devices.base import LostError
-from lutnas.devices.pipe import Pipe
+from lutnas.devices.link import Pipe
 from lutnas.errors import InputError, RunError
 from lutnas.profiler.engine import Engine, RefusedError, Timer
 from lutnas.profiler.worker import Worker

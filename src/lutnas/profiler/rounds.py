@@ -8,16 +8,23 @@ from random import Random
 from statistics import median
 from time import monotonic
 
+from lutnas.conditions import Conditions
+from lutnas.errors import InputError
 from lutnas.lut_data.records import Visit
 from lutnas.lut_data.summary import Timing, summarise
 from lutnas.profiler.bench import Bench, Request, Subject
 from lutnas.progress import Meter
+from lutnas.runtimes import get_runtime
+from lutnas.spaces import Graph
 
 MIN_VISITS = 12
 MIN_CALM_VISITS = 8
 MAX_VISITS = 20
 SLOW_CALL_MS = 8  # one such call fills the cache, and is long enough to average small noise
 LAUNCH_COST = 3  # where each visit starts a program: a third of the visits, each three times longer
+
+MAX_PARAMS = 400_000_000  # ONNX and LiteRT files end at 2 GB
+MAX_MODEL_BYTES = 32 * 2**30
 
 
 @dataclass(frozen=True)
@@ -133,7 +140,7 @@ class Rounds:
         fewest = min(self._effort.fewest_when_late, self._fewest) if late else self._fewest
         if made < fewest:
             return True
-        if timing.calm_visits == 0 and self._bench.device.slowdowns_pass:
+        if timing.calm_visits == 0 and self._bench.device.is_remote:  # its slowdowns pass
             return made < 2 * self._most
         return not late and made < self._most and _vague(self._subjects[key], timing, self._stretch)
 
@@ -152,3 +159,30 @@ class Rounds:
         """Advance the progress meter by this part of the share that is left."""
         self._meter.advance(f"Timing {self._label}", self._share_left * part)
         self._share_left *= 1 - part
+
+
+def split_for_memory(
+    subjects: Sequence[Subject], conditions: Conditions, memory_bytes: int
+) -> list[list[Subject]]:
+    """Split the subjects into equal groups that each fit in memory at once."""
+    needed = sum(_footprint(subject, conditions) for subject in subjects)
+    groups = min(math.ceil(needed / memory_bytes), len(subjects))
+    return [list(subjects[start::groups]) for start in range(groups)]
+
+
+def _footprint(subject: Subject, conditions: Conditions) -> float:
+    """Estimate the bytes that a loaded subject needs, and refuse a graph that is too large."""
+    graph = subject.source
+    if not isinstance(graph, Graph):
+        return 1 + 2 * graph.size
+    weights = graph.params * get_runtime(conditions.runtime).copies
+    maps = 2 * conditions.batch * max(node.source.elements for node in graph.nodes)
+    bytes_per_value = 1.5 if conditions.precision == "int8" else 4
+    needed = (weights + maps) * bytes_per_value
+    if graph.params > MAX_PARAMS or needed > MAX_MODEL_BYTES:
+        raise InputError(
+            f"{subject.key} has {graph.params / 1e6:,.0f} M parameters and needs "
+            f"{needed / 2**30:,.0f} GB; the limits are {MAX_PARAMS / 1e6:.0f} M and "
+            f"{MAX_MODEL_BYTES // 2**30} GB. Narrow the space, or lower --resolution or --batch."
+        )
+    return needed

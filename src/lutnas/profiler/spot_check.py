@@ -11,8 +11,7 @@ from lutnas.lut_data.records import Visit
 from lutnas.lut_data.summary import Summary, summarise
 from lutnas.lut_data.table import Table
 from lutnas.profiler.bench import Bench, Subject
-from lutnas.profiler.memory import split_for_memory
-from lutnas.profiler.rounds import Rounds
+from lutnas.profiler.rounds import Rounds, split_for_memory
 from lutnas.progress import Meter, Progress
 
 MIN_SECONDS = 2.5

@@ -1,31 +1,49 @@
-"""Running one model alone, as an app will: a new process, and then a plain or a paced loop."""
+"""Running one model alone in a new process: in a loop as an app will, or under a profiler."""
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import pairwise
+from json import JSONDecodeError
 from statistics import median
 
 import numpy as np
 
 from lutnas._util.units import check_choice, frames_a_second, seconds
 from lutnas.devices import Device
-from lutnas.errors import InputError
+from lutnas.devices.base import Health
+from lutnas.errors import InputError, LutnasError
 from lutnas.lut_data.summary import Floats
-from lutnas.profiler import heating
-from lutnas.profiler.bench import Bench, Setup, Subject
+from lutnas.profiler.bench import Bench, ModelError, Setup, Subject
 from lutnas.profiler.engine import MAX_CALLS, Calls, Startup, Timer
 from lutnas.progress import Progress
+from lutnas.runtimes.breakdown import OperatorTime, read_breakdown
+from lutnas.runtimes.model_files import FedFile
 
 PERCENTILES = {"median": 50, "p90": 90, "p99": 99}
 SECONDS = 2.0  # a trial's length, unless it has a duration or runs until the device is hot
 _FEWEST_CALLS = {"median": 20, "p90": 100, "p99": 500}
-_LONGEST = 10  # A trial may run this many times its usual length to make that many calls.
+_OVERRUN = 10  # A trial may run this many times its usual length to make that many calls.
 _JUDGED_SHARE = 0.25  # of a long run, at its end
 _STRETCH_S = 0.1  # one request's calls
 _MOMENTS = 40
 _PAIRS = 7
 _PLAIN_MS = 25
+
+# A device keeps its full speed until it reaches a limit, and only then throttles. So a trial until
+# it is hot runs for a minimum time, and for as long as the device gets slower or warmer.
+SHORTEST_S = 120.0
+LONGEST_S = 600.0
+CHECK_EVERY_S = 10.0
+_TOLERATED_RISE = 0.01  # of the latency
+_TOLERATED_RISE_C = 0.5
+
+Series = Sequence[tuple[float, float]]  # each value after its time in seconds
+
+_PROFILED_MS = 1000
+_FEWEST_PROFILED_CALLS = 5
+_MOST_PROFILED_CALLS = 30
 
 
 @dataclass(frozen=True)
@@ -83,7 +101,7 @@ class Workload:
         loop = f"at {self.fps:g} calls a second" if self.fps else "in a plain loop"
         end = f", over the last quarter of {self.duration_s:g} s" if self.duration_s else ""
         if self.until_hot:
-            end = f", once the device is hot (within {heating.LONGEST_S / 60:g} min)"
+            end = f", once the device is hot (within {LONGEST_S / 60:g} min)"
         return f"the {self.statistic} {loop}{end}"
 
 
@@ -129,7 +147,7 @@ class Trial:
     @property
     def was_cut_short(self) -> bool:
         """Whether its latency was still rising when it had run for the longest time."""
-        return self.workload.until_hot and heating.is_slowing(self.stretches)
+        return self.workload.until_hot and is_slowing(self.stretches)
 
     def warnings(self, device: str) -> list[str]:
         """Return warnings about problems that the held time does not show."""
@@ -138,7 +156,7 @@ class Trial:
             found.append(f"On {device} it cannot keep up with {self.workload.fps:g} a second.")
         if self.was_cut_short:
             found.append(
-                f"{device} was still slowing after {heating.LONGEST_S / 60:g} min, and was judged "
+                f"{device} was still slowing after {LONGEST_S / 60:g} min, and was judged "
                 "there. If your app runs for longer, give that as --duration."
             )
         return found
@@ -185,7 +203,7 @@ def _run(bench: Bench, workload: Workload, usual_s: float, timer: Timer, model: 
     else:
         length_s = workload.duration_s or usual_s
         fewest = 0 if workload.duration_s else _FEWEST_CALLS[workload.statistic]
-        while loop.elapsed_s < length_s * (_LONGEST if loop.count < fewest else 1):
+        while loop.elapsed_s < length_s * (_OVERRUN if loop.count < fewest else 1):
             bench.on_progress(Progress(f"Timing {workload}", min(loop.elapsed_s / length_s, 1)))
             loop.advance(length_s)
     # Plain calls come last, so that they warm nothing for the paced ones.
@@ -195,16 +213,16 @@ def _run(bench: Bench, workload: Workload, usual_s: float, timer: Timer, model: 
 
 def _run_until_hot(loop: "_Loop", bench: Bench, workload: Workload) -> None:
     """Run until the device gets neither slower nor warmer, or the time limit is reached."""
-    temperatures = heating.Heating()
-    while loop.elapsed_s < heating.LONGEST_S:
-        check_s = min(loop.elapsed_s + heating.CHECK_EVERY_S, heating.LONGEST_S)
+    temperatures = Heating()
+    while loop.elapsed_s < LONGEST_S:
+        check_s = min(loop.elapsed_s + CHECK_EVERY_S, LONGEST_S)
         while loop.elapsed_s < check_s:
-            bench.on_progress(Progress(f"Timing {workload}", loop.elapsed_s / heating.LONGEST_S))
+            bench.on_progress(Progress(f"Timing {workload}", loop.elapsed_s / LONGEST_S))
             loop.advance(check_s)
         temperatures.record(loop.elapsed_s, bench.device.health())
-        if loop.elapsed_s < heating.SHORTEST_S:
+        if loop.elapsed_s < SHORTEST_S:
             continue
-        if not (temperatures.is_warming() or heating.is_slowing(loop.stretches)):
+        if not (temperatures.is_warming() or is_slowing(loop.stretches)):
             return
 
 
@@ -256,3 +274,76 @@ def _pacing_ratio(timer: Timer, model: int, period_ms: float, call_ms: float) ->
         [plain] = timer.time([(model, calls, calls)])
         ratios.append(median(paced.ms[-3:]) / median(plain.ms))
     return max(median(ratios), 1)
+
+
+@dataclass
+class Heating:
+    """The temperatures that a device has reported since a trial began."""
+
+    hottest_c: list[tuple[float, float]] = field(default_factory=list)
+    battery_c: list[tuple[float, float]] = field(default_factory=list)
+
+    def record(self, at_s: float, health: Health) -> None:
+        if health.hottest_c is not None:
+            self.hottest_c.append((at_s, health.hottest_c))
+        if health.battery_c is not None:
+            self.battery_c.append((at_s, health.battery_c))
+
+    def is_warming(self) -> bool:
+        """Whether a sensor read more in the last quarter of the run than in the second."""
+        return any(
+            _median_of(series, 0.75, 1) > _median_of(series, 0.25, 0.5) + _TOLERATED_RISE_C
+            for series in (self.hottest_c, self.battery_c)
+            if series
+        )
+
+
+def is_slowing(stretches: Sequence[Calls]) -> bool:
+    """Whether the calls took longer at the end of the run than in its second quarter."""
+    series = [(each.at_s, median(each.ms)) for each in stretches]
+    # Throttling that has only just begun does not move the last quarter's median.
+    latest_ms = max(_median_of(series, 0.75, 1), _median_of(series, 0.97, 1))
+    return latest_ms > _median_of(series, 0.25, 0.5) * (1 + _TOLERATED_RISE)
+
+
+def _median_of(series: Series, start: float, stop: float) -> float:
+    """Return the median between two shares of the run's length.
+
+    If no value lies between them, return the first value of the series.
+    """
+    end_s = series[-1][0]
+    values = [value for at_s, value in series if start * end_s <= at_s <= stop * end_s]
+    return median(values or [series[0][1]])
+
+
+def check_profiler(setup: Setup) -> None:
+    """Refuse a breakdown where the runtime has no profiler that we can read."""
+    if not setup.engine.backend.has_profiler:
+        raise InputError(
+            f"{setup.conditions.runtime} tells no operator's time on that device. "
+            "Leave out --breakdown and --csv."
+        )
+
+
+def time_operators(bench: Bench, subject: Subject, call_ms: float) -> list[OperatorTime] | None:
+    """Return each operator's time. If the profiler fails, report why and return None."""
+    file = subject.source
+    assert isinstance(file, FedFile)
+    calls = min(max(round(_PROFILED_MS / call_ms), _FEWEST_PROFILED_CALLS), _MOST_PROFILED_CALLS)
+
+    def profiled(timer: Timer, model: int) -> bytes:
+        list(timer.time([(model, 0, calls)]))
+        return timer.events(model)
+
+    try:
+        events = bench.alone(replace(subject, kind="profiled"), profiled)
+        if times := read_breakdown(events, file, bench.conditions.accelerator != "cpu"):
+            return times
+        why = "its profiler saw no operator"
+    except JSONDecodeError:
+        why = "its profiler's file was cut short, as on a full disk"
+    except LutnasError as error:  # The model has just run, so the profiler is at fault.
+        cause = error.cause if isinstance(error, ModelError) else error
+        why = f"its profiler failed: {cause}"
+    bench.on_progress(Progress(f"There is no breakdown of {subject.key}, since {why.rstrip('.')}."))
+    return None

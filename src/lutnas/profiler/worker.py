@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Protocol
 from urllib.parse import quote
 
-from lutnas.devices.base import Channel, LostError
+from lutnas.devices.base import LostError
+from lutnas.devices.link import Channel
 from lutnas.errors import InputError
 from lutnas.profiler.engine import (
     DEFAULT_TIMEOUT_S,

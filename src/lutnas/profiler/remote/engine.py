@@ -12,7 +12,7 @@ from pathlib import Path
 from lutnas.conditions import Conditions
 from lutnas.devices import Device
 from lutnas.devices.base import LostError
-from lutnas.devices.remote.machine import RemoteMachine
+from lutnas.devices.remote import RemoteMachine
 from lutnas.errors import InputError, RunError
 from lutnas.profiler.engine import Engine, RefusedError, Timer, self_test, timeout_s
 

@@ -249,8 +249,8 @@ class BenchmarkModel(RunnerEngine):
         """Raise if the output is from Google's other program of this name."""
         if "benchmark_litert_model" in text:
             raise InputError(
-                "That is Google's other benchmark_model, for LiteRT's CompiledModel API. Give the one "
-                f"for the Interpreter API as --runner: {_BENCHMARK_MODEL}"
+                "That is Google's other benchmark_model, for LiteRT's CompiledModel API. "
+                f"Give the one for the Interpreter API as --runner: {_BENCHMARK_MODEL}"
             )
 
 

@@ -1,8 +1,8 @@
 """Phones through the adb-shell library, over USB or TCP, where adb is not installed."""
 
+import io
 import socket
 import sys
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -17,9 +17,9 @@ from adb_shell.auth.sign_pythonrsa import PythonRSASigner
 from adb_shell.transport.base_transport import BaseTransport
 
 from lutnas._util import home
-from lutnas.devices.android.sighting import Sighting, advice
-from lutnas.devices.base import Channel, LostError
-from lutnas.devices.remote.link import Link
+from lutnas.devices.adb import Sighting, advice
+from lutnas.devices.base import LostError
+from lutnas.devices.link import Channel, Link
 from lutnas.errors import RunError
 
 _TIMEOUT_S = 15
@@ -119,12 +119,10 @@ class DirectLink(Link):
             return _Stream(self, transaction)
 
     def push(self, data: bytes, path: str, timeout_s: float) -> None:
-        with self.guard(), tempfile.TemporaryDirectory(prefix="lutnas-") as folder:
-            source = Path(folder, "file")
-            source.write_bytes(data)
+        with self.guard():
             try:
                 self.device.push(
-                    str(source), path, transport_timeout_s=timeout_s, read_timeout_s=timeout_s
+                    io.BytesIO(data), path, transport_timeout_s=timeout_s, read_timeout_s=timeout_s
                 )
             except exceptions.PushFailedError as error:
                 raise RunError(bytes(error.args[0]).decode(errors="replace")) from error

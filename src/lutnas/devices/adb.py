@@ -1,4 +1,4 @@
-"""Phones through the user's own adb, and so through its server."""
+"""Phones through the user's own adb, and advice for a phone that is not ready."""
 
 import os
 import re
@@ -8,20 +8,47 @@ import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
-from lutnas.devices.android.names import ADDRESS
-from lutnas.devices.android.sighting import Sighting, advice
-from lutnas.devices.base import Channel, LostError
-from lutnas.devices.pipe import Pipe
-from lutnas.devices.remote.link import Link
+from lutnas.devices.base import LostError
+from lutnas.devices.link import Channel, Link, Pipe
 from lutnas.errors import RunError
 
+ADDRESS = re.compile(r"(?!cuda:)[A-Za-z0-9][A-Za-z0-9.-]*:[0-9]{2,5}")
 # Where Android Studio puts the SDK on Linux, macOS and Windows.
 _SDK_FOLDERS = ["~/Android/Sdk", "~/Library/Android/sdk", "~/AppData/Local/Android/Sdk"]
 _STATES = (
     "device|offline|unauthorized|authorizing|connecting|no permissions|detached|bootloader|"
     "recovery|rescue|sideload|host|unknown"
 )
+
+
+class Sighting(NamedTuple):
+    """A phone that was seen. It has a link if it is ready, and a problem if it is not."""
+
+    serial: str
+    link: Link | None
+    problem: str = ""
+
+
+def advice(state: str) -> str:
+    """Return advice for one of adb's device states or `busy`, worded to follow a phone's name."""
+    if state.startswith(("unauthorized", "authorizing")):
+        return "is not authorised. Unlock it, and accept the prompt to allow USB debugging."
+    if state.startswith("no permissions"):
+        return (
+            "cannot be opened by this user. Install udev rules for it (on Debian, the package "
+            "android-sdk-platform-tools-common), join the plugdev group, and plug it in again."
+        )
+    if state.startswith(("offline", "connecting")):
+        return "is offline. Plug it in again, or turn USB debugging off and on."
+    if state == "busy":
+        return (
+            "has its USB interface held by another program, most likely the adb server of "
+            "Android Studio. Put that adb on PATH or set ANDROID_HOME, so that lutnas shares it, "
+            "or stop it with: adb kill-server"
+        )
+    return f"is in the state {state!r}. Start Android as usual, with USB debugging on."
 
 
 def find_adb() -> str | None:

@@ -1,18 +1,27 @@
-"""A phone or a board: which cores to use, whether it is fit to be timed, and waiting for it."""
+"""A phone or a board: its cores, whether it is fit to be timed, and waiting for it."""
 
 import os
-from abc import ABC, abstractmethod
+import re
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field
 from time import monotonic, sleep
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
-from lutnas.conditions import Hardware
-from lutnas.devices.base import Finding, Health, LostError
-from lutnas.devices.remote.link import Finished, Link
-from lutnas.devices.remote.linux import Cluster
+from lutnas.devices.base import Device, Finding, Health, LostError
+from lutnas.devices.link import Finished, Link
 from lutnas.errors import InputError, RunError
 from lutnas.progress import OnProgress, Progress
+
+# What Linux says of its cores and memory. Any answer may be missing.
+QUESTIONS = (
+    "cat /proc/cpuinfo",
+    "grep -H . /sys/devices/system/cpu/cpu[0-9]*/cpufreq/cpuinfo_max_freq",
+    "cat /proc/meminfo",
+    "cat /proc/sys/kernel/random/boot_id",
+)
+# Arm's and Qualcomm's efficiency cores, which rank last whatever their clock.
+_SMALL_PARTS = {"0xd03", "0xd04", "0xd05", "0xd46", "0xd80", "0x801", "0x803", "0x805"}
 
 THROTTLING = 2  # Android's thermal status "moderate". A charging phone reaches 1 at 35 C
 HOT_BATTERY_C = 42
@@ -24,33 +33,67 @@ _HANDSHAKE_S = 10
 _OVERRIDE = "To time it as it is, set LUTNAS_IGNORE_HEAT=1."
 
 
+class Cluster(NamedTuple):
+    """Cores of one design and one clock."""
+
+    cores: tuple[int, ...]
+    khz: int | None
+
+    def __str__(self) -> str:
+        clock = f" at {self.khz / 1e6:.2f} GHz" if self.khz else ""
+        return f"{','.join(map(str, self.cores))}{clock}"
+
+
+def read_clusters(cpuinfo: str, frequencies: str) -> list[Cluster]:
+    """Group the cores by design and clock, and return the clusters slowest first.
+
+    `frequencies` has lines of `.../cpuN/cpufreq/cpuinfo_max_freq:KHZ`.
+    """
+    listed = re.findall(r"/cpu(\d+)/\S*:(\d+)\s*$", frequencies, re.M)
+    khz = {int(core): int(clock) for core, clock in listed}
+    parts = {}
+    for number, fields in re.findall(r"^processor\s*: (\d+)\s*$((?:\n.+)*)", cpuinfo, re.M):
+        named = re.search(r"^CPU part\s*: (\S+)", fields, re.M)
+        parts[int(number)] = named[1] if named else ""
+    # An offline core is missing from cpuinfo. It gets the design of the nearest core of its clock.
+    for offline in khz.keys() - parts.keys():
+        alike = [core for core in parts if khz.get(core) == khz[offline]]
+        parts[offline] = parts[min(alike, key=lambda c: abs(c - offline))] if alike else ""
+    groups = defaultdict(list)
+    for core, part in sorted(parts.items()):
+        groups[part, khz.get(core)].append(core)
+
+    def speed(cores: list[int]) -> tuple[bool, int, str, int]:
+        part = parts[cores[0]]
+        clock = khz.get(cores[0], 0)
+        # At one clock, the later design is the faster. With no clocks, the later cores are.
+        return (part not in _SMALL_PARTS, clock, part if clock else "", cores[0])
+
+    slowest_first = sorted(groups.values(), key=speed)
+    return [Cluster(tuple(cores), khz.get(cores[0])) for cores in slowest_first]
+
+
+def room_for_models(meminfo: str, most_bytes: int) -> int:
+    """Return a third of the available memory, up to `most_bytes`. Assume 2 GB if unreported."""
+    match = re.search(r"^MemAvailable: +(\d+) kB", meminfo, re.MULTILINE)
+    available = 1024 * int(match[1]) if match else 0
+    return min(most_bytes, (available or 2**31) // 3)
+
+
+def label(text: str) -> str:
+    """Make text from a device safe for a table and a terminal: printable, trimmed and short."""
+    return "".join(filter(str.isprintable, text)).strip()[:80]
+
+
 @dataclass
-class RemoteMachine(ABC):
+class RemoteMachine(Device):
     link: Link
-    unit: str  # the same over every link to it
-    abi: str
     clusters: list[Cluster]
-    memory_bytes: int
-    is_remote = slowdowns_pass = True
+    scratch_prefix: str  # the start of the paths of our folders on it, which needs no shell quoting
+    is_remote = True
     how_to_cool: ClassVar[str]
     _checked_at: float = field(default=-_CHECK_EVERY_S, init=False, repr=False)
     _warnings: set[str] = field(default_factory=set, init=False, repr=False)
-
-    @property
-    @abstractmethod
-    def name(self) -> str: ...
-
-    @property
-    @abstractmethod
-    def hardware(self) -> Hardware: ...
-
-    @property
-    @abstractmethod
-    def scratch_prefix(self) -> str:
-        """The start of the paths of our folders on the device. It needs no shell quoting."""
-
-    @abstractmethod
-    def health(self) -> Health: ...
 
     @property
     def details(self) -> dict[str, Any]:

@@ -1,1 +1,0 @@
-"""Android phones, over ADB."""

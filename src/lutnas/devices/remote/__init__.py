@@ -1,1 +1,0 @@
-"""What phones and boards share: a shell over a link, and Linux behind it."""

@@ -1,1 +1,0 @@
-"""Linux boards and servers, over SSH."""
