@@ -49,7 +49,7 @@ BACKENDS = [
         "gpu",
         ["android"],
         ["fp32"],
-        "remote.runners:BenchmarkModel",
+        "remote.benchmark_model:BenchmarkModel",
         runner="benchmark_model",
         adds_up=False,
         tells_calls=False,

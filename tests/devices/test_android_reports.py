@@ -15,13 +15,13 @@ from lutnas.devices.adb_direct import Usb, explain
 from lutnas.devices.base import Health, LostError
 from lutnas.devices.phone import Phone, Survey, names_model, pick, read_health, short_name
 from lutnas.devices.remote import read_clusters
-from lutnas.profiler.remote import runners, torch_runners
+from lutnas.profiler.remote import benchmark_model, runners, torch_runners
 
 JOB = runners.Job("program", "model", (1, 3, 8, 8), warmup=1, calls=2, conditions=CONDITIONS)
 READERS = [
     torch_runners.SpeedBenchmarkTorch.read_ms,
     torch_runners.ExecutorRunner.read_ms,
-    runners.read_benchmark_model,
+    benchmark_model.read_benchmark_model,
 ]
 
 
