@@ -16,7 +16,7 @@ from xgboost import XGBRegressor
 
 import lutnas
 from lutnas.lut_data import store
-from lutnas.lut_data.table import Table
+from lutnas.lut_data.table import BlockTable
 from lutnas.predictors import features
 from lutnas.predictors.accuracy import mape
 from lutnas.predictors.blocks import BlockModel, worth_measuring
@@ -36,7 +36,7 @@ def block_models() -> list[dict[str, object]]:
     seen, unseen = (np.c_[np.log1p(features.counts(b)), features.shapes(b)] for b in (known, rest))
     rows = []
     for path in sorted(store.BUNDLED.glob("*.gz")):
-        table = Table.read(path)
+        table = BlockTable.read(path)
         given, wanted = (np.array([table.summary[b.key] for b in each]) for each in (known, rest))
         row = {"ours %": mape(BlockModel(dict(zip(known, given, strict=True)))(rest), wanted)}
         rivals = {
@@ -85,7 +85,7 @@ def main() -> None:
     )
     rows = []
     for name, resolution in [*((name, 224) for name in PROFILES), ("full", 160), ("full", 288)]:
-        table = Table.read(next((FOLDER / name).glob("*.jsonl")))
+        table = BlockTable.read(next((FOLDER / name).glob("*.jsonl")))
         predictor = TablePredictor(table, resolution=resolution)
         predicted = np.array([predictor.latency_ms(arch) for arch in fresh[resolution]])
         ms = np.array([measured[arch] for arch in fresh[resolution]])

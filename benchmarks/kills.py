@@ -20,7 +20,7 @@ from PIL import Image
 from safetensors.numpy import load_file
 
 import lutnas
-from lutnas.lut_data.table import Table
+from lutnas.lut_data.table import BlockTable
 from lutnas.nas.training import checkpoints
 
 FOLDER = RESULTS / "kills"
@@ -50,8 +50,8 @@ def run(words: list[object], kill_after_s: float | None = None) -> bool:
     return False
 
 
-def tables() -> list[Table]:
-    return [Table.read(path) for path in WORK.glob("lut_data/*.jsonl")]
+def tables() -> list[BlockTable]:
+    return [BlockTable.read(path) for path in WORK.glob("lut_data/*.jsonl")]
 
 
 class Profile:

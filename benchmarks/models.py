@@ -13,7 +13,7 @@ import numpy as np
 from harness import lutnas, print_table, step, wait_for_quiet
 
 from lutnas.lut_data.measured_models import MeasuredModel
-from lutnas.lut_data.operator_table import OperatorTable
+from lutnas.lut_data.table import OperatorTable
 from lutnas.predictors.operators.predictor import OperatorPredictor, fitted
 from lutnas.runtimes.feeds import Shapes
 from lutnas.runtimes.model_files import fed_files, runtime_of_file

@@ -11,7 +11,7 @@ from typing import Any
 
 from harness import lutnas, print_table, step, wait_for_quiet
 
-from lutnas.lut_data.table import Table
+from lutnas.lut_data.table import BlockTable
 from lutnas.profiler.bench import Subject
 from lutnas.profiler.rounds import request_for
 
@@ -23,7 +23,7 @@ def run(*command: object) -> dict[str, Any]:
     return lutnas("phone", *command)
 
 
-def work_at(table: Table, slowdown: float) -> tuple[int, float]:
+def work_at(table: BlockTable, slowdown: float) -> tuple[int, float]:
     """The calls and seconds of this table's visits, on a device that is so much slower."""
     calls, seconds = 0, 0.0
     for visit in table.visits:
@@ -48,7 +48,7 @@ def main() -> None:
         )
         for side, device in {"local": "cpu", "rig": given.device}.items()
     }
-    local, rig = (Table.read(Path(each["output"]["path"])) for each in runs.values())
+    local, rig = (BlockTable.read(Path(each["output"]["path"])) for each in runs.values())
     ratios = [rig.summary[key] / local.summary[key] for key in rig.done if "/" not in key]
     network_ms = median(rig.summary[str(arch)] for arch in rig.networks("test"))
     calls, computing_s = work_at(rig, PHONE_NETWORK_MS / network_ms)

@@ -15,8 +15,7 @@ import numpy as np
 from harness import print_table, step
 
 from lutnas.predictors import features
-from lutnas.predictors.accuracy import MacsLine, mape, spearman
-from lutnas.predictors.fit import covering
+from lutnas.predictors.accuracy import MacsLine, covering, mape, spearman
 from lutnas.predictors.regression import Features, Regression, most_telling
 from lutnas.predictors.transfer import CANDIDATES, Describer
 from lutnas.spaces import Architecture, Block, Choice, load_space

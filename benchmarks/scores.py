@@ -15,7 +15,7 @@ import torch
 from harness import print_table, step
 
 from lutnas.images.reader import ImageReader
-from lutnas.lut_data.table import Table
+from lutnas.lut_data.table import BlockTable
 from lutnas.nas.matchnas.run import Run
 from lutnas.nas.matchnas.trained import Trained
 from lutnas.nas.search import scores
@@ -38,7 +38,7 @@ def main() -> None:
     trained = Trained.read(run := Run.read(arguments.run))
     domain = run.domain
     test = ImageReader(domain.resolution, ignore).for_testing(arguments.test, run.classes)
-    table = TablePredictor(Table.read(arguments.table), domain.classes)
+    table = TablePredictor(BlockTable.read(arguments.table), domain.classes)
     ends = [table.latency_ms(end(table.block_ms)) for end in (domain.least, domain.most)]
     budgets = np.geomspace(*ends, 7)[1:-1]
 

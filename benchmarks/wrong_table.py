@@ -10,7 +10,7 @@ from statistics import mean
 import numpy as np
 from harness import RESULTS, lutnas, print_table, step, wait_for_quiet
 
-from lutnas.lut_data.table import Table
+from lutnas.lut_data.table import BlockTable
 from lutnas.nas.search.solver import best_within
 from lutnas.nas.search.zen import additive_score
 from lutnas.predictors.accuracy import MacsLine
@@ -36,7 +36,7 @@ def measure(store: str, archs: list[str]) -> list[float]:
 
 def main() -> None:
     tables = {
-        runtime: TablePredictor(Table.read(next((RESULTS / store).glob("*.jsonl"))))
+        runtime: TablePredictor(BlockTable.read(next((RESULTS / store).glob("*.jsonl"))))
         for runtime, store in STORES.items()
     }
     guides = {f"{runtime} table": table.block_ms for runtime, table in tables.items()}

@@ -11,7 +11,7 @@ from random import Random
 
 from lutnas.conditions import Conditions, Hardware
 from lutnas.lut_data import journal
-from lutnas.lut_data.records import Done, Header, Sitting, Visit
+from lutnas.lut_data.records import BlockHeader, Done, Sitting, Visit
 from lutnas.lut_data.store import Store
 from lutnas.profiler.networks import plan_networks
 from lutnas.spaces import Architecture, Space, load_space
@@ -65,7 +65,9 @@ def write_table(
 ):
     space = space if isinstance(space, Space) else load_space(space)
     whole = whole or partial(network_ms, classes=classes)
-    header = Header(name, conditions, space, resolution, classes, "2026-01-01T00:00:00+00:00")
+    header = BlockHeader(
+        name, conditions, space, resolution, classes, created="2026-01-01T00:00:00+00:00"
+    )
     plan = plan_networks(space, resolution)
     truth = {block.key: lone(block) for block in space.blocks(resolution, classes)}
     truth |= {network.arch: whole(Architecture.parse(network.arch, space)) for network in plan}

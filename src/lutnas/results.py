@@ -155,12 +155,13 @@ class ProfileResult(Validation):
     """What a profile measured.
 
     The errors are on the profile's held-out networks, and `drift` is from its first half.
+    In a table of operators the blocks are probes, and the two architectures are None.
     """
 
     fastest_ms: float
     slowest_ms: float
-    fastest_arch: str
-    slowest_arch: str
+    fastest_arch: str | None
+    slowest_arch: str | None
     blocks_measured: int
     blocks_reused: int
     blocks_estimated: int
@@ -394,8 +395,8 @@ class AttachedDevice:
 class StoredTable:
     name: str
     hardware: str
-    space: str
-    resolution: int
+    space: str  # "operators" for a table of those, which has no resolution
+    resolution: int | None
     runtime: str
     runtime_version: str
     precision: str

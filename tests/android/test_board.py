@@ -17,7 +17,7 @@ from steered import gated_tflite, signed_tflite
 import lutnas
 from lutnas.devices.link import Pipe
 from lutnas.lut_data.records import Reading
-from lutnas.lut_data.table import Table
+from lutnas.lut_data.table import BlockTable
 from lutnas.profiler import local
 from lutnas.profiler.engine import self_test
 from lutnas.profiler.remote.agents import agent_binary
@@ -74,7 +74,7 @@ def under_way(board, start, store):
 def test_profile_search_verify(board, run, runtime):
     (board.home / ".bashrc").write_text("echo Welcome; printf 'no line end'")
     table = run("profile", "--device", ADDRESS, *SMALL, "--runtime", runtime, "--cores", 1)
-    stored, name = Table.read(path := Path(table["path"])), table["table"].split(":")[0]
+    stored, name = BlockTable.read(path := Path(table["path"])), table["table"].split(":")[0]
     assert {visit.core for visit in stored.visits} == {1}
     assert Reading(0, 0.0, 0, 45.0, None, None) in stored.records
     assert "127.0.0.1" not in path.read_text()

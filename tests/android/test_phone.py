@@ -6,7 +6,7 @@ import pytest
 from standins import FEW, TINY, TINY_ARCH
 
 from lutnas.lut_data.records import Reading
-from lutnas.lut_data.table import Table
+from lutnas.lut_data.table import BlockTable
 
 RUNNERS = Path(os.environ["RIG"], "runners")
 SMALL = ("--space", FEW, "--resolution", 16, "--classes", 4)
@@ -16,7 +16,7 @@ QUICK = (*SMALL, "--runtime", "onnxruntime")  # its library is the smaller to pu
 def test_profile_search_verify(phone, transport, run):
     table = run("profile", "--device", "s23", "--space", TINY, "--resolution", 48, "--cores", 1)
     assert (table["blocks_measured"], table["backend"]) == (38, "XNNPACK")
-    stored = Table.read(Path(table["path"]))
+    stored = BlockTable.read(Path(table["path"]))
     assert "test rig" in stored.header.conditions.hardware.model
     assert {visit.core for visit in stored.visits} == {1}
     assert Reading(0, 0.0, 0, 31.5, 29.5, 80) in stored.records

@@ -10,7 +10,7 @@ from standins import TINY, TINY_ARCH, wait_until
 
 import lutnas
 from lutnas.lut_data.records import Reading
-from lutnas.lut_data.table import Table
+from lutnas.lut_data.table import BlockTable
 
 RIG_SOURCE = Path(os.environ["RIG_SOURCE"])
 PROFILE = ("profile", "--device", "s23", "--space", TINY, "--resolution", 16, "--classes", 4)
@@ -31,7 +31,7 @@ def under_way(phone, transport, start, store):
 
 def table_in(store):
     [path] = store.glob("*.jsonl")
-    return Table.read(path)
+    return BlockTable.read(path)
 
 
 def test_a_pulled_cable_is_waited_out(phone, under_way):

@@ -11,7 +11,7 @@ from standins import TINY, network_ms, write_table
 import lutnas
 from lutnas._util import units
 from lutnas.budgets.latency import LatencyBudget
-from lutnas.lut_data.table import Table
+from lutnas.lut_data.table import BlockTable
 from lutnas.progress import ignore
 from lutnas.spaces import Architecture, load_space
 from lutnas.tables.query import TableQuery
@@ -23,7 +23,9 @@ LARGEST = str(Architecture.largest(SPACE, 128))
 @pytest.fixture
 def table(store, first_profile):
     """Its networks take about 0.3 to 6 ms."""
-    return write_table(store, "cpu", TINY, 128, Table.read(first_profile[0].path).header.conditions)
+    return write_table(
+        store, "cpu", TINY, 128, BlockTable.read(first_profile[0].path).header.conditions
+    )
 
 
 @pytest.fixture

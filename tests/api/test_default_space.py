@@ -10,11 +10,11 @@ from standins import FEW, write_table
 
 import lutnas
 from lutnas.budgets.latency import LatencyBudget
-from lutnas.lut_data.table import Table, profile_command
+from lutnas.lut_data.table import BlockTable
 from lutnas.predictors.blocks import worth_measuring
 from lutnas.progress import ignore
 from lutnas.spaces import Domain, load_space
-from lutnas.tables import plan
+from lutnas.tables import coverage
 from lutnas.tables.attach import select
 from lutnas.tables.ensure import predictor_or_profile
 
@@ -24,7 +24,7 @@ DONORS = load_space("donors")
 @pytest.fixture(scope="module", autouse=True)
 def simulated_cpu():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(plan, "MOST_BLOCKS", 60)
+        patch.setattr(coverage, "MOST_BLOCKS", 60)
         SimulatedDevice(DONORS).attach(patch)
         yield
 
@@ -42,7 +42,7 @@ def table(default_profile, store):
 
 @pytest.fixture
 def conditions(default_profile):
-    return Table.read(default_profile.path).header.conditions
+    return BlockTable.read(default_profile.path).header.conditions
 
 
 def table_of_search(device, **options):
@@ -50,19 +50,19 @@ def table_of_search(device, **options):
 
 
 def test_a_plain_profile_is_of_donors(default_profile):
-    header = Table.read(default_profile.path).header
+    header = BlockTable.read(default_profile.path).header
     assert (header.space, header.classes) == (DONORS, 1000)
-    assert profile_command(header) == "lutnas profile --device cpu --runtime onnxruntime"
-    assert "--space mbv3-large" in profile_command(replace(header, space=load_space("mbv3-large")))
+    assert header.profile_command() == "lutnas profile --device cpu --runtime onnxruntime"
+    assert "--space mbv3-large" in replace(header, space=load_space("mbv3-large")).profile_command()
 
 
 @pytest.mark.parametrize("space", [DONORS, DONORS.only_at(160)], ids=["searched", "fixed"])
 def test_it_serves_a_run_after_timing_only_the_classifiers(table, store, space):
-    before = Table.read(table).done
+    before = BlockTable.read(table).done
     query = select("cpu", {}).within(Domain(space, space.resolutions[-1], 5))
     target = LatencyBudget.prepare(query, 1000, True, ignore)
     assert list(store.glob("*.jsonl")) == [table]
-    new = Table.read(table).done - before
+    new = BlockTable.read(table).done - before
     assert new == {"classifier-r1-i1024-o5", "classifier-r1-i1280-o5"}
     assert query.domain_of(target.predictor).space == space
 

@@ -15,7 +15,7 @@ import lutnas
 from lutnas._util.csv_rows import to_csv
 from lutnas.lut_data import journal
 from lutnas.lut_data.records import Reading
-from lutnas.lut_data.table import Table
+from lutnas.lut_data.table import BlockTable
 from lutnas.spaces import Architecture, load_space
 from lutnas.tables.rows import KINDS
 
@@ -62,7 +62,7 @@ def test_exported_networks_can_be_imported(profiled):
 
 
 def test_the_samples_are_every_timed_call_with_the_reading_before_it(profiled):
-    visits = Table.read(profiled).visits
+    visits = BlockTable.read(profiled).visits
     journal.append(profiled, [Reading(0, moment := visits[200].at, hottest_c=41.5)])
     samples = lutnas.dataframe("cpu", rows="samples")
     assert list(samples.latency_ms) == [ms for visit in visits for ms in visit.ms]

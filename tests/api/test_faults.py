@@ -13,7 +13,7 @@ import lutnas
 from lutnas.devices.base import LostError
 from lutnas.devices.link import Pipe
 from lutnas.lut_data.records import Failure
-from lutnas.lut_data.table import Table
+from lutnas.lut_data.table import BlockTable
 from lutnas.profiler.worker import Worker, parse_times
 
 OPTIONS = {"space": TINY, "resolution": 48, "classes": 10}
@@ -37,9 +37,9 @@ def test_a_kill_loses_nothing(store, moment):
     process.kill()
     process.communicate()
     [path] = store.glob("*.jsonl")
-    before = Table.read(path)
+    before = BlockTable.read(path)
     result = lutnas.profile("cpu", **OPTIONS)
-    assert Table.read(path).records[: len(before.records)] == before.records
+    assert BlockTable.read(path).records[: len(before.records)] == before.records
     assert result.blocks_reused == len([key for key in before.done if "/" not in key])
     wait_until(lambda: all(not c.is_running() or c.status() == "zombie" for c in children))
 
@@ -87,10 +87,10 @@ def test_a_full_disk_stops_cleanly_and_the_rerun_goes_on(store):
     assert "Free some space" in errors
     assert "Traceback" not in errors
     [path] = store.glob("*.jsonl")
-    kept = Table.read(path).visits
+    kept = BlockTable.read(path).visits
     assert kept
     lutnas.profile("cpu", **OPTIONS | {"space": FEW})
-    assert Table.read(path).visits[: len(kept)] == kept
+    assert BlockTable.read(path).visits[: len(kept)] == kept
 
 
 @pytest.mark.parametrize("most_bytes", [4_000, 2_000_000])
@@ -140,7 +140,7 @@ def test_a_worker_that_keeps_crashing_is_a_recorded_failure(store):
     with pytest.raises(lutnas.RunError, match=r"Cannot time .*died with status -9"):
         lutnas.profile("cpu", on_progress=on_progress, **OPTIONS)
     [path] = store.glob("*.jsonl")
-    assert isinstance(Table.read(path).records[-1], Failure)
+    assert isinstance(BlockTable.read(path).records[-1], Failure)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import yaml
 from standins import LARGE_ARCH, TINY, TINY_ARCH, block_ms, network_ms, write_table
 
 import lutnas
-from lutnas.lut_data.table import Table
+from lutnas.lut_data.table import BlockTable
 from lutnas.spaces import Architecture, load_space
 
 OFA = load_space("ofa-mbv3")
@@ -159,7 +159,7 @@ def test_a_sheet_as_people_save_it_gives_the_same_table(store, text, encoding):
     Path("saved.csv").write_bytes(text.encode(encoding))
     lutnas.import_table("saved.csv", "phone")
     [path] = store.glob("*.jsonl")
-    read = [(each.model, each.ms) for each in Table.read(path).given]
+    read = [(each.model, each.ms) for each in BlockTable.read(path).given]
     assert read == list(zip(ARCHS, map(float, TIMES), strict=True))
 
 

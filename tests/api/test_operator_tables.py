@@ -15,19 +15,17 @@ from steered import gated_onnx, looping_tflite, signed_tflite
 
 import lutnas
 from lutnas import InputError
-from lutnas.lut_data.operator_table import OperatorTable
-from lutnas.profiler import fill_operators
+from lutnas.lut_data.table import OperatorTable
+from lutnas.profiler import fill
 
 PROBES = 240
 
 
 @pytest.fixture(scope="module", autouse=True)
 def fewest_visits():
-    efforts = {
-        kind: replace(each, late_s=0) for kind, each in fill_operators.OPERATOR_EFFORT.items()
-    }
+    efforts = {kind: replace(each, late_s=0) for kind, each in fill.OPERATOR_EFFORT.items()}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(fill_operators, "OPERATOR_EFFORT", efforts)
+        patch.setattr(fill, "OPERATOR_EFFORT", efforts)
         yield
 
 

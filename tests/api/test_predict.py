@@ -7,7 +7,7 @@ import pytest
 from standins import LARGE_ARCH, TINY, block_ms, network_ms, rewrite, start, write_table
 
 import lutnas
-from lutnas.lut_data.table import Table
+from lutnas.lut_data.table import BlockTable
 from lutnas.predictors.accuracy import spearman
 from lutnas.predictors.table import TablePredictor
 from lutnas.profiler.networks import plan_networks
@@ -40,7 +40,7 @@ def test_the_interval_widens_where_the_device_is_not_additive(store):
 def test_the_held_out_error_owes_nothing_to_the_test_networks(store):
     tested = {n.arch for n in plan_networks(load_space("mbv3-large"), 224) if n.role == "test"}
     path = write_table(store, whole=lambda a: network_ms(a) * (2 if str(a) in tested else 1))
-    predictor, [arch] = TablePredictor(Table.read(path), hold_out=True), fresh(1)
+    predictor, [arch] = TablePredictor(BlockTable.read(path), hold_out=True), fresh(1)
     assert predictor.latency_ms(arch) == pytest.approx(network_ms(arch), rel=0.02)
 
 

@@ -6,9 +6,8 @@ from standins import CONDITIONS, TINY, TINY_ARCH, rewrite, scale_times, visits_o
 
 import lutnas
 from lutnas import devices
-from lutnas.api import validate
 from lutnas.devices.phone import Phone
-from lutnas.lut_data.table import Table
+from lutnas.lut_data.table import BlockTable
 from lutnas.profiler.bench import Subject
 from lutnas.profiler.local import LocalEngine
 from lutnas.profiler.networks import plan_networks
@@ -16,6 +15,7 @@ from lutnas.profiler.rounds import MAX_VISITS, MIN_VISITS, Rounds
 from lutnas.profiler.spot_check import SpotCheck, time_now
 from lutnas.progress import Meter, ignore
 from lutnas.spaces import Architecture, load_space
+from lutnas.tables import validate
 
 PROFILE = ("profile", "--device", "cpu", "--space", TINY, "--resolution", 48, "--json")
 BLOCKS = load_space(TINY).blocks(48, 10)
@@ -23,7 +23,7 @@ BLOCKS = load_space(TINY).blocks(48, 10)
 
 def test_a_profile_times_every_block_and_reports_its_error(first_profile):
     result, progress = first_profile
-    table = Table.read(result.path)
+    table = BlockTable.read(result.path)
     assert (result.blocks_measured, result.blocks_reused) == (len(BLOCKS), 0)
     assert all(table.summary.timings[block.key].visits >= MIN_VISITS for block in BLOCKS)
     assert result.networks == 20
@@ -36,7 +36,7 @@ def test_a_profile_times_every_block_and_reports_its_error(first_profile):
 
 
 def test_rounds_are_shuffled(first_profile):
-    order = [visit.model for visit in Table.read(first_profile[0].path).visits]
+    order = [visit.model for visit in BlockTable.read(first_profile[0].path).visits]
     size = len(BLOCKS) + 3
     assert set(order[:size]) == set(order[size : 2 * size])
     assert order[:size] != order[size : 2 * size]
@@ -60,7 +60,7 @@ def test_the_suggested_command_appends_only_the_missing_block(cli, profiled):
 
 def test_a_resumed_profile_numbers_its_sittings_on(profiled):
     lutnas.profile("cpu", space=TINY, resolution=48, classes=7)
-    numbers = [each.sitting for each in Table.read(profiled).sittings]
+    numbers = [each.sitting for each in BlockTable.read(profiled).sittings]
     assert numbers == list(range(len(numbers)))
 
 
@@ -77,7 +77,7 @@ def test_a_named_table_is_resumed_by_its_name(profiled):
 
 @pytest.mark.parametrize("slowdown", [1, 1.5])
 def test_noise_is_reported_plainly(cli, store, first_profile, slowdown):
-    conditions = Table.read(first_profile[0].path).header.conditions
+    conditions = BlockTable.read(first_profile[0].path).header.conditions
     write_table(store, "cpu", TINY, 48, conditions, pace=lambda t: slowdown if t > 0.5 else 1)
     result = cli(*PROFILE).json
     assert result["noisy"] == ("too noisy" in cli(*PROFILE[:-1]).out) == (slowdown > 1)
@@ -156,7 +156,7 @@ def test_a_table_given_by_path_is_resumed_in_place(profiled, tmp_path):
 
 
 def test_a_take_that_the_references_show_was_slow_is_redone(profiled):
-    table = Table.read(profiled)
+    table = BlockTable.read(profiled)
 
     def call_ms(key, number):
         usual = table.summary[key.split()[1]] if key.startswith("reference") else 1.0

@@ -11,7 +11,7 @@ from standins import CONDITIONS, TINY, network_ms, scale_times, write_table
 
 import lutnas
 from lutnas._util.units import milliseconds
-from lutnas.lut_data.table import Table
+from lutnas.lut_data.table import BlockTable
 from lutnas.spaces import Architecture, load_space
 
 
@@ -85,7 +85,7 @@ def test_other_hardware_is_unverified_and_held_to_the_upper_end(store, strategy)
 
 
 def test_another_runtime_version_is_unverified(store, first_profile):
-    conditions = Table.read(first_profile[0].path).header.conditions
+    conditions = BlockTable.read(first_profile[0].path).header.conditions
     write_table(store, "cpu", TINY, 128, replace(conditions, runtime_version="0.1"))
     assert "onnxruntime 0.1 is not installed" in lutnas.search("cpu", 3).notes[0]
 

@@ -8,7 +8,7 @@ import pytest
 from standins import FEW, write_table
 
 import lutnas
-from lutnas.lut_data.table import Table
+from lutnas.lut_data.table import BlockTable
 from lutnas.profiler import checkup
 
 TOOLS = ["--runner x", "--runtime-lib x", "--agent x"]
@@ -86,7 +86,7 @@ def test_a_tables_path_never_becomes_a_name(profiled):
 
 def test_doctor_checks_a_named_table_under_its_own_conditions(profiled, store, monkeypatch):
     monkeypatch.setattr(checkup, "SECONDS", 0.05)
-    conditions = replace(Table.read(profiled).header.conditions, runtime="litert")
+    conditions = replace(BlockTable.read(profiled).header.conditions, runtime="litert")
     write_table(store, "lite", FEW, 16, conditions)
     [worker] = (each for each in lutnas.doctor("lite") if each.check == "worker")
     assert worker.detail.startswith("runs litert")

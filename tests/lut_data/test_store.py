@@ -9,12 +9,12 @@ import lutnas
 from lutnas.conditions import Hardware
 from lutnas.lut_data import journal
 from lutnas.lut_data.records import Done
-from lutnas.lut_data.table import Table, profile_command
+from lutnas.lut_data.table import BlockTable
 
 
 def test_a_table_of_format_1_opens_whole():
     path = DATA / "format-1.jsonl"
-    table = Table.read(path)
+    table = BlockTable.read(path)
     assert len(table.records) == len(path.read_text().splitlines()) - 1
     [prediction] = lutnas.predict(path, str(table.networks("test")[0]))
     assert prediction.latency_ms == pytest.approx(table.summary[prediction.arch], rel=0.1)
@@ -91,7 +91,7 @@ def test_the_installed_version_is_preferred(store):
 
 
 def test_this_hardware_is_preferred_to_a_colleagues(profiled, store):
-    mine = Table.read(profiled).header.conditions
+    mine = BlockTable.read(profiled).header.conditions
     theirs = replace(mine, hardware=CONDITIONS.hardware)
     path = write_table(store, "cpu", TINY, 48, theirs)
     assert lutnas.export("cpu")[0]["hardware"] == str(mine.hardware)
@@ -103,7 +103,7 @@ def test_a_phones_table_answers_to_its_model(store):
     path = write_table(store, "s23", TINY, 48, phone)
     assert lutnas.export("SM-S911B") == lutnas.export("s23")
     assert not lutnas.search("SM-S911B", "1s").devices[0].verified
-    assert "--accelerator gpu --cores any" in profile_command(journal.read_header(path))
+    assert "--accelerator gpu --cores any" in journal.read_header(path).profile_command()
 
 
 def test_what_a_later_release_adds_is_passed_over(store):

@@ -19,7 +19,7 @@ from standins import (
 import lutnas
 from lutnas.lut_data import journal
 from lutnas.lut_data.records import Sample
-from lutnas.lut_data.table import Table
+from lutnas.lut_data.table import BlockTable
 from lutnas.predictors.blocks import BlockModel, worth_measuring
 from lutnas.predictors.regression import Features, Regression, most_telling
 from lutnas.spaces import Architecture, Block, load_space
@@ -82,7 +82,7 @@ def test_blocks_limits_a_profile_and_a_later_one_measures_the_rest(cli):
 def test_a_quick_profile_serves_like_a_table_until_a_full_one_extends_it(cli, store, tmp_path):
     write_table(store, space=TINY, resolution=48)
     result = lutnas.profile("cpu", quick=True, **OPTIONS)
-    table = Table.read(result.path)
+    table = BlockTable.read(result.path)
     assert len({visit.model for visit in table.visits}) == result.networks == 20
     assert table.priors[0].source.startswith("standin")
     [before] = lutnas.predict("cpu", TINY_ARCH)

@@ -6,7 +6,7 @@ from random import Random
 import numpy as np
 import pytest
 
-from lutnas.lut_data.operator_table import Traced
+from lutnas.lut_data.records import Traced
 from lutnas.operators import operator
 from lutnas.operators.probes import plan_probes
 from lutnas.operators.sketch import Sketch

@@ -2,9 +2,9 @@
 
 from typing import Unpack
 
-from lutnas.api.predict import block_costs
 from lutnas.options import Options, StrPath, refuse_options, refuse_tools
 from lutnas.results import BlockCost
+from lutnas.tables.predict import block_costs
 from lutnas.tables.query import TableQuery
 
 

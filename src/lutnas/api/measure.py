@@ -10,6 +10,7 @@ from lutnas._util.outputs import check_outputs
 from lutnas.budgets.gate import Gate
 from lutnas.budgets.measurement import measure_subjects
 from lutnas.errors import InputError
+from lutnas.lut_data.records import BlockHeader
 from lutnas.lut_data.store import Entry
 from lutnas.options import Options, StrPath, listed, refuse_options
 from lutnas.profiler.bench import Subject
@@ -28,7 +29,7 @@ from lutnas.runtimes.model_files import (
 from lutnas.runtimes.values import InputOption
 from lutnas.spaces import Architecture, ArchPrefix
 from lutnas.tables.attach import new_setup, select, setup_for
-from lutnas.tables.operators.breakdowns import write_breakdowns
+from lutnas.tables.model_files import write_breakdowns
 from lutnas.tables.query import TableQuery
 
 
@@ -108,7 +109,7 @@ def measure(
 
 
 def _check_options_of_files(
-    files: Sequence[FedFile], options: Options, entry: Entry | None
+    files: Sequence[FedFile], options: Options, entry: Entry[BlockHeader] | None
 ) -> None:
     """Refuse the options that only an architecture has a use for."""
     check_unconverted(files, options.get("precision"), options.get("resolution"))
@@ -127,7 +128,9 @@ def _with_runtime_of_files(query: TableQuery, names: Iterable[str]) -> TableQuer
     return replace(query, conditions=implied | query.conditions)
 
 
-def _table_to_follow(query: TableQuery, narrowed: Iterable[TableQuery]) -> Entry | None:
+def _table_to_follow(
+    query: TableQuery, narrowed: Iterable[TableQuery]
+) -> Entry[BlockHeader] | None:
     """Return the stored table whose conditions the measurement should use, if there is one.
 
     Only the conditions matter here, so tables that share them are as good as each other.

@@ -11,7 +11,7 @@ from lutnas.conditions import UNKNOWN
 from lutnas.errors import InputError, LutnasError, RunError
 from lutnas.lut_data.history import Occasion, add_to_history
 from lutnas.lut_data.store import Store
-from lutnas.lut_data.table import Table, TableKind
+from lutnas.lut_data.table import BlockTable, TableKind
 from lutnas.predictors.table import TablePredictor
 from lutnas.profiler.bench import Setup, Subject, open_bench
 from lutnas.profiler.engine import Startup
@@ -88,7 +88,7 @@ class LatencyBudget:
         if setup and predictor.doubt_ms and can_grow:
             with query.store.writing(setup.device.hardware):
                 fill_table(table.path, setup, predictor.classes, on_progress)
-            predictor = TablePredictor(Table.read(table.path), predictor.classes)
+            predictor = TablePredictor(BlockTable.read(table.path), predictor.classes)
         rule = Margin(predictor, margin)
         target = cls(predictor, budget_ms, workload, rule, setup, because, query.store, on_progress)
         target._pace_now = target._shape = predictor.tail_ratio(workload.percentile)
@@ -286,7 +286,7 @@ class LatencyBudget:
         add_to_history(self.predictor.table, self.store, occasion)
 
 
-def _check_unverified(workload: Workload, table: Table, because: str | None) -> None:
+def _check_unverified(workload: Workload, table: BlockTable, because: str | None) -> None:
     """Refuse a workload that the table alone cannot predict."""
     if not workload.is_plain:
         raise InputError(

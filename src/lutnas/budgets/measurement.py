@@ -9,8 +9,9 @@ from typing import Any
 from lutnas.conditions import Conditions
 from lutnas.errors import InputError
 from lutnas.lut_data.history import Occasion, add_to_history
+from lutnas.lut_data.records import BlockHeader
 from lutnas.lut_data.store import Entry
-from lutnas.lut_data.table import Table, TableKind
+from lutnas.lut_data.table import BlockTable, TableKind
 from lutnas.profiler.bench import Setup, Subject, open_bench
 from lutnas.profiler.engine import Startup
 from lutnas.profiler.spot_check import TOLERATED_DRIFT, time_now
@@ -26,8 +27,7 @@ from lutnas.runtimes.model_files import (
 )
 from lutnas.runtimes.model_format import ModelFormat
 from lutnas.spaces import Graph
-from lutnas.tables.operators.breakdowns import breakdown_fields, inputs_of
-from lutnas.tables.operators.remember import remember
+from lutnas.tables.model_files import breakdown_fields, inputs_of, remember
 from lutnas.tables.query import TableQuery
 
 _FULL_TRIALS = 3  # any more models share the time of this many trials
@@ -56,7 +56,7 @@ def measure_subjects(
     subjects: Sequence[Subject],
     setup: Setup,
     query: TableQuery,
-    entry: Entry | None,
+    entry: Entry[BlockHeader] | None,
     workload: Workload,
     breakdown: bool,
     on_progress: OnProgress,
@@ -65,7 +65,7 @@ def measure_subjects(
     table = None
     if entry and entry.header.conditions == setup.conditions:
         with suppress(InputError):  # the table only lends its reference networks
-            table = Table.read(entry.path)
+            table = BlockTable.read(entry.path)
     distinct = list(dict.fromkeys(subjects))
     share = min(max(_FULL_TRIALS / len(distinct), 0.1), 1)
     measured = {}

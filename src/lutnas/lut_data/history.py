@@ -3,7 +3,6 @@
 A pace is a second's median time over the table's undisturbed one, so 1.2 is 20% slower.
 """
 
-import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
@@ -13,16 +12,12 @@ from statistics import geometric_mean, median
 
 import numpy as np
 
-from lutnas._util.files import read_text, safe_name, write_whole
-from lutnas._util.format_version import check_version, undamaged
 from lutnas.errors import RunError
 from lutnas.lut_data.records import Visit, now
-from lutnas.lut_data.store import Store, digest
-from lutnas.lut_data.table import Table
+from lutnas.lut_data.store import DocumentFormat, Store
+from lutnas.lut_data.table import BlockTable, Table
 from lutnas.spaces.definition import read_record
 
-FORMAT = "lutnas-history"
-VERSION = 1
 MOST_OCCASIONS = 200
 _FEWEST_VISITS = 8  # for one pace
 
@@ -49,6 +44,15 @@ class Occasion:
         return cls(at or now(), _references_ms(table), [round(pace, 3) for pace in paces])
 
 
+_FORMAT = DocumentFormat(
+    name="history",
+    version=1,
+    folder="history",
+    parse=lambda fields: read_record(list[Occasion], fields["occasions"]),
+    remedy="Delete it: it holds only how the device's pace has varied.",
+)
+
+
 def paces_of(visits: Sequence[Visit], undisturbed_ms: Mapping[str, float]) -> list[float]:
     """Return a pace for about each second of each sitting."""
     paces = []
@@ -67,7 +71,7 @@ def profile_occasion(table: Table) -> Occasion:
     return Occasion.of(table, paces_of(table.visits, undisturbed_ms), table.header.created)
 
 
-def read_history(table: Table) -> list[Occasion]:
+def read_history(table: BlockTable) -> list[Occasion]:
     """Return the occasions on the table's scale, beginning with its own profile.
 
     An imported table has none.
@@ -78,37 +82,29 @@ def read_history(table: Table) -> list[Occasion]:
     return [own, *(_rescaled(each, own.references_ms) for each in _stored(table))]
 
 
-def add_to_history(table: Table, store: Store, occasion: Occasion) -> None:
+def add_to_history(table: BlockTable, store: Store, occasion: Occasion) -> None:
     """Store an occasion, if the table belongs to this store and the store is writable."""
     if table.path.parent.resolve() == store.folder.resolve():
         newest = [*_stored(table), occasion][-MOST_OCCASIONS:]
-        occasions = [asdict(each) for each in newest]
-        fields = {"format": FORMAT, "version": VERSION, "occasions": occasions}
         with suppress(RunError):
-            write_whole({history_path(table): json.dumps(fields).encode() + b"\n"})
+            _FORMAT.write(history_path(table), {"occasions": [asdict(each) for each in newest]})
 
 
-def _stored(table: Table) -> list[Occasion]:
+def _stored(table: BlockTable) -> list[Occasion]:
     """Read the occasions in the table's history file, if it has one."""
     path = history_path(table)
-    if not path.is_file():
-        return []
-    text = read_text(path)
-    with undamaged(path, "Delete it: it holds only how the device's pace has varied."):
-        fields = json.loads(text)
-        check_version(path, "history format", fields["version"], VERSION)
-        return read_record(list[Occasion], fields["occasions"])
+    return _FORMAT.read(path) if path.is_file() else []
 
 
-def history_path(table: Table) -> Path:
+def history_path(table: BlockTable) -> Path:
     header = table.header
-    key = header.identity, header.classes, [str(arch) for arch in table.references]
-    return table.path.parent / "history" / f"{safe_name(header.name)}_{digest(key)}.json"
+    key = header.identity, header.classes, table.reference_keys
+    return _FORMAT.path(table.path.parent, header.name, key)
 
 
 def _references_ms(table: Table) -> float:
     """Return the geometric mean of the reference networks' latencies, or 1 if there are none."""
-    return geometric_mean([table.summary[str(arch)] for arch in table.references] or [1])
+    return geometric_mean([table.summary[key] for key in table.reference_keys] or [1])
 
 
 def _rescaled(occasion: Occasion, references_ms: float) -> Occasion:

@@ -4,26 +4,27 @@ import gzip
 import io
 import json
 import os
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, TypeVar, cast, get_args
+from typing import Any, get_args
 
 import msgspec
 
 from lutnas._util.files import write_failure, write_whole
 from lutnas._util.format_version import check_version, undamaged
 from lutnas.errors import InputError
-from lutnas.lut_data.records import Header, Record
+from lutnas.lut_data.records import BlockHeader, Header, OperatorHeader, ProbeCount, Record
 from lutnas.spaces.definition import read_record
 
-FORMAT = "lutnas-table"
 VERSION = 1
 MAX_BYTES = 256 * 2**20  # once expanded
 _MAX_HEADER_BYTES = 2**20
 
-T = TypeVar("T")
+_HEADERS: dict[str, type[Header]] = {kind.FORMAT: kind for kind in (BlockHeader, OperatorHeader)}
+_TYPE_NAMES = {kind: kind.__name__.lower() for kind in get_args(Record)} | {ProbeCount: "plan"}
+_TYPES = {name: kind for kind, name in _TYPE_NAMES.items()}
 
 
 def create(path: Path, header: Header) -> None:
@@ -31,13 +32,13 @@ def create(path: Path, header: Header) -> None:
 
 
 def serialised(header: Header, records: Iterable[Record]) -> bytes:
-    first = _line({"format": FORMAT, "version": VERSION, **header.to_dict()})
-    return first + record_lines(records)
+    first = _line({"format": header.FORMAT, "version": VERSION, **header.to_dict()})
+    return first + _record_lines(records)
 
 
-def append(path: Path, records: Iterable[object]) -> None:
+def append(path: Path, records: Iterable[Record]) -> None:
     """Append records to the file, after repairing a last line that has no newline."""
-    data = record_lines(records)
+    data = _record_lines(records)
     try:
         with path.open("r+b") as file:
             file.seek(-1, os.SEEK_END)
@@ -52,11 +53,11 @@ def append(path: Path, records: Iterable[object]) -> None:
         raise write_failure(path, error) from error
 
 
-def append_whole(path: Path, records: Iterable[object]) -> None:
+def append_whole(path: Path, records: Iterable[Record]) -> None:
     """Append all of the records or none, as for a plan that would mislead if cut short."""
     with _reading(path, line=1):
         before = _whole_lines(path.read_bytes())
-    write_whole({path: before + record_lines(records)})
+    write_whole({path: before + _record_lines(records)})
 
 
 def sync(path: Path) -> None:
@@ -72,28 +73,23 @@ def sync(path: Path) -> None:
 
 
 def read_header(path: Path) -> Header:
-    return read_first_line(path, FORMAT, VERSION, Header)
-
-
-def read_first_line(path: Path, format: str, newest: int, kind: type[T]) -> T:
-    """Read a file's header as `kind`, after checking its format and version."""
+    """Read a table's first line, whose format says which kind of header it is."""
     with _reading(path, line=1), _open(path) as file:
-        line = file.readline(_MAX_HEADER_BYTES)
-        return cast(T, _header(path, line, format, newest, cast(Hashable, kind)))
+        return _header(path, file.readline(_MAX_HEADER_BYTES))
 
 
 @lru_cache(maxsize=1024)  # a fleet lists the store once for each of its sites
-def _header(path: Path, line: bytes, format: str, newest: int, kind: Any) -> object:
+def _header(path: Path, line: bytes) -> Header:
     fields = json.loads(line)
-    if fields["format"] != format:
+    kind = _HEADERS.get(fields["format"])
+    if kind is None:
         raise ValueError("not a table")
-    check_version(path, "table format", fields["version"], newest)
+    check_version(path, "table format", fields["version"], VERSION)
     return read_record(kind, fields)
 
 
-def read_records(path: Path, union: object = Record) -> list[Any]:
-    """Read the records after the header, skipping any whose type is not in `union`."""
-    kinds = {kind.__name__.lower(): kind for kind in get_args(union)}
+def read_records(path: Path) -> list[Record]:
+    """Read the records after the header, skipping types that a later release has added."""
     with _reading(path, line=1), _open(path) as file:
         data = file.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
@@ -105,7 +101,7 @@ def read_records(path: Path, union: object = Record) -> list[Any]:
         if line.strip():
             with _reading(path, number):
                 fields = json.loads(line)
-                if kind := kinds.get(fields["type"]):
+                if kind := _TYPES.get(fields["type"]):
                     records.append(msgspec.convert(fields, kind))
     return records
 
@@ -124,13 +120,13 @@ def _whole_lines(data: bytes) -> bytes:
     return data + b"\n"
 
 
-def record_lines(records: Iterable[object]) -> bytes:
+def _record_lines(records: Iterable[Record]) -> bytes:
     return b"".join(map(_record_line, records))
 
 
-def _record_line(record: object) -> bytes:
+def _record_line(record: Record) -> bytes:
     fields = {key: value for key, value in vars(record).items() if value is not None}
-    return _line({"type": type(record).__name__.lower(), **fields})
+    return _line({"type": _TYPE_NAMES[type(record)], **fields})
 
 
 def _line(fields: dict[str, Any]) -> bytes:

@@ -1,18 +1,11 @@
 """The user's own models, as measured: to calibrate a table of operators, and for the report."""
 
-import json
 from dataclasses import asdict, dataclass, replace
 
-from lutnas._util.files import read_text, safe_name, write_whole
-from lutnas._util.format_version import check_version, undamaged
 from lutnas.conditions import Conditions
-from lutnas.errors import InputError
-from lutnas.lut_data.store import Store, digest
+from lutnas.lut_data.store import DocumentFormat, Store
 from lutnas.operators.operator import Operator
 from lutnas.spaces.definition import read_record
-
-FORMAT = "lutnas-model"
-VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -39,6 +32,15 @@ class MeasuredModel:
             raise ValueError("`operators` must have counts from 0 to a trillion")
 
 
+_FORMAT = DocumentFormat(
+    name="model",
+    version=1,
+    folder="models",
+    parse=lambda fields: read_record(MeasuredModel, fields),
+    remedy="Delete it, or measure the model again.",
+)
+
+
 def setting_of(conditions: Conditions) -> Conditions:
     """Return the conditions without precision and batch, which a model's file decides."""
     return replace(conditions, precision="fp32", batch=1)
@@ -55,22 +57,10 @@ def write_measured_model(store: Store, model: MeasuredModel) -> None:
         for earlier in stored:
             if (earlier.digest, setting_of(earlier.conditions)) == key:
                 model = replace(model, breakdown=earlier.breakdown)
-    fields = {"format": FORMAT, "version": VERSION, **asdict(model)}
-    path = store.folder / "models" / f"{safe_name(model.file)}_{digest(key)}.json"
-    write_whole({path: json.dumps(fields).encode() + b"\n"})
+    _FORMAT.write(_FORMAT.path(store.folder, model.file, key), asdict(model))
 
 
 def read_measured_models(store: Store) -> tuple[list[MeasuredModel], list[str]]:
     """Return the measured models, newest first, and an error for each unreadable file."""
-    models = []
-    errors = []
-    for path in sorted(store.folder.glob("models/[!.]*.json")):
-        try:
-            text = read_text(path)
-            with undamaged(path, "Delete it, or measure the model again."):
-                fields = json.loads(text)
-                check_version(path, "model format", fields["version"], VERSION)
-                models.append(read_record(MeasuredModel, fields))
-        except InputError as error:
-            errors.append(str(error))
-    return sorted(models, key=lambda model: model.created, reverse=True), errors
+    models, errors = _FORMAT.read_all(store)
+    return sorted(models.values(), key=lambda model: model.created, reverse=True), errors

@@ -1,11 +1,16 @@
 """What a table is made of: one header, then records in the order that they happened."""
 
 import math
-from dataclasses import asdict, dataclass
+from abc import ABC, abstractmethod
+from dataclasses import KW_ONLY, asdict, dataclass
 from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
-from lutnas.conditions import Conditions
+from lutnas._util.shell import command
+from lutnas.backends import backend_of
+from lutnas.conditions import Conditions, defaults_on
+from lutnas.operators.operator import Operator
+from lutnas.operators.probes import Role as ProbeRole
 from lutnas.spaces import Space
 
 CSV_VERSION = 1  # of the exported rows
@@ -24,24 +29,117 @@ def now() -> str:
 
 
 @dataclass(frozen=True)
-class Header:
+class Header(ABC):
+    """A table's first line: its name, the conditions of its timings, and what it times."""
+
+    FORMAT: ClassVar[str]
+    FOLDER: ClassVar[str]  # for new tables, inside the store
+
     name: str
     conditions: Conditions
+    _: KW_ONLY
+    created: str
+    imported: bool = False
+
+    @property
+    @abstractmethod
+    def identity(self) -> tuple[object, ...]:
+        """What tells this table from the others. Stored files are named after its hash."""
+
+    @property
+    @abstractmethod
+    def contents(self) -> str:
+        """What the table times, in words."""
+
+    @property
+    @abstractmethod
+    def _content_options(self) -> dict[str, object]:
+        """The options of `profile` that ask for these contents, where no default does."""
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def profile_command(self, quick: bool = False, force: bool = False) -> str:
+        """Return the command that makes or completes this table."""
+        conditions = self.conditions
+        options = {"device": self.name, **self._content_options}
+        options |= _without(defaults_on(conditions.hardware), conditions.settings)
+        # A hash stands for the user's own library, or for a runner, which is remembered.
+        backend = backend_of(conditions)
+        if conditions.runtime_version.startswith("sha256-") and backend and not backend.runner:
+            options["runtime_lib"] = "YOUR_LIBRARY"
+        flags = {"operators": isinstance(self, OperatorHeader), "quick": quick, "force": force}
+        words = [f"--{flag}" for flag, is_set in flags.items() if is_set]
+        return " ".join([command("profile", options), *words])
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.contents}, {self.conditions}"
+
+
+@dataclass(frozen=True)
+class BlockHeader(Header):
+    """The header of a table of one space's blocks, which predicts that space's networks."""
+
+    FORMAT = "lutnas-table"
+    FOLDER = ""
+
     space: Space
     resolution: int
     classes: int
-    created: str
-    imported: bool = False
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        return self.name, self.conditions, self.space, self.resolution, self.imported
+
+    @property
+    def contents(self) -> str:
+        return f"{self.space.name} at {self.resolution} px"
+
+    @property
+    def _content_options(self) -> dict[str, object]:
+        defaults = {
+            "space": DEFAULT_SPACE,
+            "resolution": self.space.table_resolution(DEFAULT_RESOLUTION),
+            "classes": DEFAULT_CLASSES,
+        }
+        own = {"space": self.space.name, "resolution": self.resolution, "classes": self.classes}
+        return _without(defaults, own)
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self) | {"space": self.space.to_dict()}
 
-    @property
-    def identity(self) -> tuple[str, Conditions, Space, int, bool]:
-        return (self.name, self.conditions, self.space, self.resolution, self.imported)
 
-    def __str__(self) -> str:
-        return f"{self.name}: {self.space.name} at {self.resolution} px, {self.conditions}"
+@dataclass(frozen=True)
+class OperatorHeader(Header):
+    """The header of a table of operators, which predicts anyone's model file."""
+
+    FORMAT = "lutnas-operators"
+    FOLDER = "operators"  # in which older releases never look
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        return self.name, self.conditions, self.imported
+
+    @property
+    def contents(self) -> str:
+        return "operators"
+
+    @property
+    def _content_options(self) -> dict[str, object]:
+        return {}
+
+    @property
+    def is_blocked(self) -> bool:
+        """Whether ONNX Runtime keeps channels in blocks on this hardware."""
+        return is_x86(self.conditions.hardware.platform)
+
+
+def is_x86(platform: str) -> bool:
+    return any(word in platform.lower() for word in ("x86", "amd64"))
+
+
+def _without(defaults: dict[str, object], options: dict[str, object]) -> dict[str, object]:
+    return {key: value for key, value in options.items() if value != defaults[key]}
 
 
 @dataclass(frozen=True)
@@ -50,6 +148,26 @@ class Network:
 
     arch: str
     role: Role
+
+
+@dataclass(frozen=True)
+class ProbeCount:
+    """How many probes a table of operators must have tried to be complete."""
+
+    probes: int
+
+
+@dataclass(frozen=True)
+class Traced:
+    """The operators that the runtime runs for a probe."""
+
+    model: str
+    role: ProbeRole
+    operators: list[Operator]
+
+    def __post_init__(self) -> None:
+        if not self.operators or not all(each.is_sound for each in self.operators):
+            raise ValueError("`operators` must be listed, with counts from 0 to a trillion")
 
 
 @dataclass(frozen=True)
@@ -122,7 +240,7 @@ class Prior:
 
 @dataclass(frozen=True)
 class Given:
-    """An imported latency of a block or a network."""
+    """An imported latency of a block, a network or a probe."""
 
     model: str
     ms: float
@@ -143,4 +261,5 @@ class Interval:
     slowest_pace: float = 1.0
 
 
-Record = Network | Sitting | Visit | Reading | Done | Failure | Sample | Prior | Given | Interval
+PlanRecord = Network | Sample | Prior | ProbeCount  # written before anything is timed
+Record = PlanRecord | Traced | Sitting | Visit | Reading | Done | Failure | Given | Interval

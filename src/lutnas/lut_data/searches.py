@@ -5,18 +5,12 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
-from itertools import compress
 from pathlib import Path, PureWindowsPath
 
-from lutnas._util.files import read_text, safe_name, write_whole
-from lutnas._util.format_version import check_version, undamaged
-from lutnas.errors import InputError
-from lutnas.lut_data.records import Header
-from lutnas.lut_data.store import Store, digest
+from lutnas._util.files import read_text
+from lutnas.lut_data.records import BlockHeader, Header
+from lutnas.lut_data.store import DocumentFormat, Store
 from lutnas.spaces.definition import read_record
-
-FORMAT = "lutnas-search"
-VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -83,7 +77,7 @@ class Search:
     out: str
     created: str
     run: str | None
-    table: Header
+    table: BlockHeader
     resolution: int
     classes: int
     budget_ms: float | None
@@ -108,6 +102,15 @@ class Search:
         return path.name if is_outside_project else self.out
 
 
+_FORMAT = DocumentFormat(
+    name="search",
+    version=1,
+    folder="searches",
+    parse=lambda fields: read_record(list[Search], fields["searches"]),
+    remedy="Delete it, or search again.",
+)
+
+
 def relative_to_store(path: Path, store: Store) -> str:
     """Return a path relative to the store's folder, or in full if that is impossible."""
     with suppress(ValueError):  # On Windows, the path may be on another drive.
@@ -117,12 +120,10 @@ def relative_to_store(path: Path, store: Store) -> str:
 
 def write_searches(store: Store, out: Path, searches: Sequence[Search]) -> None:
     """Store the searches. Like the result, they replace those of an earlier run into `out`."""
-    name = f"{safe_name(out.resolve().name)}_{digest(relative_to_store(out, store))}.json"
-    path = store.folder / "searches" / name
+    path = _FORMAT.path(store.folder, out.resolve().name, relative_to_store(out, store))
     if searches:
         plain = [asdict(search) | {"table": search.table.to_dict()} for search in searches]
-        fields = {"format": FORMAT, "version": VERSION, "searches": plain}
-        write_whole({path: json.dumps(fields).encode() + b"\n"})
+        _FORMAT.write(path, {"searches": plain})
     else:
         with suppress(OSError):
             path.unlink()
@@ -130,30 +131,17 @@ def write_searches(store: Store, out: Path, searches: Sequence[Search]) -> None:
 
 def read_searches(store: Store) -> tuple[list[Search], list[str]]:
     """Return the stored searches, newest first, and an error for each unreadable file."""
-    searches = []
-    errors = []
-    for path in sorted(store.folder.glob("searches/[!.]*.json")):
-        try:
-            searches += _read(path)
-        except InputError as error:
-            errors.append(str(error))
+    by_path, errors = _FORMAT.read_all(store)
+    searches = [search for own in by_path.values() for search in own]
     return sorted(searches, key=lambda search: search.created, reverse=True), errors
 
 
 def rename_table_in_searches(store: Store, table: Header, name: str) -> None:
-    for path in store.folder.glob("searches/[!.]*.json"):
-        with suppress(InputError):  # The report names any unreadable file.
-            ours = [search.table.identity == table.identity for search in _read(path)]
-            fields = json.loads(read_text(path))
-            for search in compress(fields["searches"], ours):
-                search["table"]["name"] = name
-            if any(ours):
-                write_whole({path: json.dumps(fields).encode() + b"\n"})
-
-
-def _read(path: Path) -> list[Search]:
-    text = read_text(path)
-    with undamaged(path, "Delete it, or search again."):
-        fields = json.loads(text)
-        check_version(path, "search format", fields["version"], VERSION)
-        return read_record(list[Search], fields["searches"])
+    by_path, _ = _FORMAT.read_all(store)  # The report names any unreadable file.
+    for path, searches in by_path.items():
+        ours = [n for n, search in enumerate(searches) if search.table.identity == table.identity]
+        if ours:
+            fields = json.loads(read_text(path))  # with any fields that a later release has added
+            for number in ours:
+                fields["searches"][number]["table"]["name"] = name
+            _FORMAT.write(path, fields)

@@ -55,6 +55,9 @@ class Summary:
     def __getitem__(self, model: str) -> float:
         return self.timings[model].latency_ms
 
+    def latencies_ms(self, models: Iterable[str]) -> Floats:
+        return np.array([self[model] for model in models])
+
 
 def summarise(visits: Sequence[Visit]) -> Summary:
     """Estimate each model's undisturbed latency from its visits."""

@@ -1,35 +1,37 @@
 """A table in memory. Every figure derives from its records."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
 from pathlib import Path
 from statistics import median
-from typing import TypeVar, get_args
+from typing import Self, TypeVar, get_args
 
 import numpy as np
 
-from lutnas._util.shell import command
-from lutnas.backends import backend_of
-from lutnas.conditions import defaults_on, join_backends
+from lutnas.conditions import join_backends
+from lutnas.errors import InputError
 from lutnas.lut_data import journal
 from lutnas.lut_data.records import (
-    DEFAULT_CLASSES,
-    DEFAULT_RESOLUTION,
-    DEFAULT_SPACE,
+    BlockHeader,
     Done,
+    Failure,
     Given,
     Header,
     Interval,
     Network,
+    OperatorHeader,
     Prior,
+    ProbeCount,
     Reading,
     Record,
     Role,
     Sample,
     Sitting,
+    Traced,
     Visit,
 )
 from lutnas.lut_data.summary import Floats, Summary, retest_errors, summarise
@@ -41,10 +43,11 @@ _QUICK_REFERENCES = 2
 
 
 class TableKind(StrEnum):
-    MEASURED = "measured"  # blocks, calibrated on whole networks
+    MEASURED = "measured"  # blocks or operators, calibrated on whole networks
     QUICK = "quick"  # a few whole networks
     IMPORTED_BLOCKS = "imported blocks"
     IMPORTED_NETWORKS = "imported networks"
+    IMPORTED_OPERATORS = "imported"
     UNFINISHED = "unfinished"  # it predicts nothing yet
 
     @property
@@ -53,14 +56,106 @@ class TableKind(StrEnum):
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class Table(ABC):
+    """The timings of a table, whether they are of blocks or of operators."""
+
     path: Path
     header: Header
     records: list[Record]
 
     @classmethod
-    def read(cls, path: Path) -> "Table":
-        return cls(path, journal.read_header(path), journal.read_records(path))
+    def read(cls, path: Path) -> Self:
+        return cls.of(path, journal.read_header(path), journal.read_records(path))
+
+    @classmethod
+    def of(cls, path: Path, header: Header, records: list[Record]) -> Self:
+        """Return the class of table that the header describes, which must be a `cls`."""
+        table: Table
+        if isinstance(header, BlockHeader):
+            table = BlockTable(path, header, records)
+        else:
+            assert isinstance(header, OperatorHeader)
+            table = OperatorTable(path, header, records)
+        if not isinstance(table, cls):
+            raise InputError(f"{path} is a table of {header.contents}. Give another.")
+        return table
+
+    @property
+    @abstractmethod
+    def kind(self) -> TableKind:
+        """Where the table's figures come from, or that it is unfinished."""
+
+    @property
+    @abstractmethod
+    def reference_keys(self) -> list[str]:
+        """The networks that are timed throughout a profile, to follow the device's pace."""
+
+    @property
+    @abstractmethod
+    def _retested_keys(self) -> list[str]:
+        """The networks whose timings show how repeatable a measurement is."""
+
+    def all(self, kind: type[T]) -> list[T]:
+        return [record for record in self.records if isinstance(record, kind)]
+
+    @cached_property
+    def visits(self) -> list[Visit]:
+        return self.all(Visit)
+
+    @property
+    def sittings(self) -> list[Sitting]:
+        return self.all(Sitting)
+
+    @property
+    def readings(self) -> list[Reading]:
+        return self.all(Reading)
+
+    @property
+    def given(self) -> list[Given]:
+        return self.all(Given)
+
+    @property
+    def backend(self) -> str:
+        """Return the providers or delegates that really ran."""
+        return join_backends(sitting.backend for sitting in self.sittings)
+
+    @cached_property
+    def done(self) -> set[str]:
+        """Return the keys of the blocks, networks and probes whose timing is finished."""
+        finished = {record.model for record in self.all(Done)}
+        return finished & {visit.model for visit in self.visits}
+
+    @cached_property
+    def summary(self) -> Summary:
+        return summarise(self.visits)
+
+    @cached_property
+    def retest_errors(self) -> Floats:
+        return retest_errors(self.visits, self._retested_keys)
+
+    @cached_property
+    def retest_error(self) -> float:
+        return float(np.abs(self.retest_errors).mean()) if len(self.retest_errors) else 0.0
+
+    @property
+    def drift(self) -> float:
+        """Return how much the reference networks' raw times rose from the run's first half.
+
+        A result of 0.02 means that they were 2% slower in the second half.
+        """
+        ratios = []
+        for key in self.reference_keys:
+            times = [median(visit.ms) for visit in self.visits if visit.model == key]
+            if half := len(times) // 2:
+                ratios.append(median(times[half:]) / median(times[:half]))
+        return median(ratios) - 1 if ratios else 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class BlockTable(Table):
+    """A table of one space's blocks, and of whole networks that are made of them."""
+
+    header: BlockHeader
 
     @cached_property
     def kind(self) -> TableKind:
@@ -81,58 +176,18 @@ class Table:
         """Whether its sums were calibrated on whole networks, here or before an export."""
         return self.kind is not TableKind.IMPORTED_BLOCKS or self.interval is not None
 
-    @cached_property
-    def visits(self) -> list[Visit]:
-        return self._all(Visit)
+    @property
+    def reference_keys(self) -> list[str]:
+        return [str(arch) for arch in self.references]
 
-    @cached_property
-    def done(self) -> set[str]:
-        """Return the keys of the blocks, and the strings of the networks, that are finished."""
-        finished = {record.model for record in self.records if isinstance(record, Done)}
-        return finished & {visit.model for visit in self.visits}
-
-    @cached_property
-    def summary(self) -> Summary:
-        return summarise(self.visits)
-
-    @cached_property
-    def retest_errors(self) -> Floats:
+    @property
+    def _retested_keys(self) -> list[str]:
         networks = [*self.networks("calibration"), *self.networks("test")] or self.networks("quick")
-        return retest_errors(self.visits, map(str, networks))
-
-    @cached_property
-    def retest_error(self) -> float:
-        return float(np.abs(self.retest_errors).mean()) if len(self.retest_errors) else 0.0
-
-    @property
-    def drift(self) -> float:
-        """Return how much the reference networks' raw times rose from the run's first half.
-
-        A result of 0.02 means that they were 2% slower in the second half.
-        """
-        ratios = []
-        for key in map(str, self.references):
-            times = [median(visit.ms) for visit in self.visits if visit.model == key]
-            if half := len(times) // 2:
-                ratios.append(median(times[half:]) / median(times[:half]))
-        return median(ratios) - 1 if ratios else 0.0
-
-    @property
-    def sittings(self) -> list[Sitting]:
-        return self._all(Sitting)
-
-    @property
-    def readings(self) -> list[Reading]:
-        return self._all(Reading)
-
-    @property
-    def backend(self) -> str:
-        """Return the providers or delegates that really ran."""
-        return join_backends(sitting.backend for sitting in self.sittings)
+        return [str(arch) for arch in networks]
 
     @property
     def planned(self) -> list[Network]:
-        return self._all(Network)
+        return self.all(Network)
 
     def networks(self, role: Role) -> list[Architecture]:
         """Return the fully measured networks that have this role."""
@@ -147,20 +202,16 @@ class Table:
         return self.networks("reference") or self.networks("quick")[:_QUICK_REFERENCES]
 
     @property
-    def given(self) -> list[Given]:
-        return self._all(Given)
-
-    @property
     def priors(self) -> list[Prior]:
-        return self._all(Prior)
+        return self.all(Prior)
 
     @property
     def samples(self) -> list[Sample]:
-        return self._all(Sample)
+        return self.all(Sample)
 
     @property
     def interval(self) -> Interval | None:
-        return next(iter(self._all(Interval)), None)
+        return next(iter(self.all(Interval)), None)
 
     @cached_property
     def lack(self) -> str | None:
@@ -202,34 +253,50 @@ class Table:
     def nearest_resolution(self, wanted: int) -> int:
         return nearest_resolution(self.resolutions, wanted)
 
-    def _all(self, kind: type[T]) -> list[T]:
-        return [record for record in self.records if isinstance(record, kind)]
+
+@dataclass(frozen=True, eq=False)
+class OperatorTable(Table):
+    """A table of probes: the operators that the runtime runs for each, and its whole time."""
+
+    header: OperatorHeader
+
+    @cached_property
+    def kind(self) -> TableKind:
+        """Return what kind of table this is.
+
+        It is whole once its smallest plan is, so that it stays in use while it is enlarged.
+        """
+        smallest_plan = min((each.probes for each in self.all(ProbeCount)), default=1)
+        if len(self.tried) < smallest_plan:
+            return TableKind.UNFINISHED
+        return TableKind.IMPORTED_OPERATORS if self.header.imported else TableKind.MEASURED
+
+    @property
+    def reference_keys(self) -> list[str]:
+        return [probe.model for probe, _ in self.timed if probe.role == "reference"]
+
+    @property
+    def _retested_keys(self) -> list[str]:
+        return [probe.model for probe, _ in self.timed if probe.role != "single"]
+
+    @property
+    def probe_count(self) -> int:
+        return max((each.probes for each in self.all(ProbeCount)), default=0)
+
+    @cached_property
+    def tried(self) -> set[str]:
+        """Return the keys of the probes that were timed, imported, or refused by the runtime."""
+        return {each.model for each in self.records if isinstance(each, Done | Failure | Given)}
+
+    @cached_property
+    def timed(self) -> list[tuple[Traced, float]]:
+        """Return each finished or imported probe with its latency in ms."""
+        times = {model: self.summary[model] for model in self.done}
+        times |= {each.model: each.ms for each in self.given}
+        traced = {each.model: each for each in self.all(Traced)}
+        return [(each, times[model]) for model, each in traced.items() if model in times]
 
 
 def nearest_resolution(known: Iterable[int], wanted: int) -> int:
     """Return the known resolution that is closest to `wanted` by ratio."""
     return min(known, key=lambda each: abs(math.log(each / wanted)))
-
-
-def profile_command(header: Header) -> str:
-    """Return the command that makes or completes this table."""
-    conditions = header.conditions
-    defaults = {
-        "space": DEFAULT_SPACE,
-        "resolution": header.space.table_resolution(DEFAULT_RESOLUTION),
-        "classes": DEFAULT_CLASSES,
-    }
-    defaults |= defaults_on(conditions.hardware)
-    options: dict[str, object] = {
-        "device": header.name,
-        "space": header.space.name,
-        "resolution": header.resolution,
-        "classes": header.classes,
-        **conditions.settings,
-    }
-    given = {key: value for key, value in options.items() if value != defaults.get(key)}
-    # A hash stands for the user's own library, or for a runner, which is remembered.
-    backend = backend_of(conditions)
-    if conditions.runtime_version.startswith("sha256-") and backend and not backend.runner:
-        given["runtime_lib"] = "YOUR_LIBRARY"
-    return command("profile", given)

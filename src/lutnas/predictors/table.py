@@ -1,7 +1,8 @@
 """The latency of any architecture of a table's space: the sum of its blocks' costs."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from statistics import median
@@ -10,19 +11,19 @@ import numpy as np
 
 from lutnas.errors import InputError
 from lutnas.lut_data.history import Occasion, read_history
-from lutnas.lut_data.records import Role
+from lutnas.lut_data.records import BlockHeader, Prior, Role
+from lutnas.lut_data.store import Entry, Store
 from lutnas.lut_data.summary import Floats
-from lutnas.lut_data.table import Table, TableKind, profile_command
-from lutnas.predictors.accuracy import MacsLine
-from lutnas.predictors.fit import Cost, Fit
-from lutnas.predictors.pace import PaceRange
-from lutnas.predictors.summed import extended, fit_imported, fit_measured
+from lutnas.lut_data.table import BlockTable, TableKind
+from lutnas.predictors.accuracy import MacsLine, PaceRange
+from lutnas.predictors.blocks import FEWEST_BLOCKS, Cost, Fit, extended, fit_imported, fit_measured
 from lutnas.predictors.transfer import transfer_of
 from lutnas.spaces import Architecture, Block, Domain
 from lutnas.spaces.skeletons import StageBlocks
 
 FARTHEST_RESOLUTION = 2  # the largest ratio to a known resolution, up or down
 RESOLUTION_DOUBT = 0.25  # added to the interval, for each unit of the ratio's logarithm
+MOST_PRIORS = 16
 
 
 class _StageCosts(dict[str, float]):
@@ -49,7 +50,7 @@ class TablePredictor:
 
     def __init__(
         self,
-        table: Table,
+        table: BlockTable,
         classes: int | None = None,
         hold_out: bool = False,
         resolution: int | None = None,
@@ -61,10 +62,9 @@ class TablePredictor:
         self.classes = classes or header.classes
         if table.kind is TableKind.UNFINISHED:
             is_quick = {network.role for network in table.planned} == {"quick"}
-            flag = " --quick" if is_quick else ""
             raise InputError(
                 f"The table {header.name} lacks {table.lack}. To measure what is missing, run: "
-                f"{profile_command(header)}{flag}"
+                f"{header.profile_command(is_quick)}"
             )
         roles: list[Role] = ["calibration"] if hold_out else ["calibration", "test", "reference"]
         self._timed = table.network_timings
@@ -76,10 +76,10 @@ class TablePredictor:
             fit = self._with_classifier(self._fit())
         except InputError as error:
             wanted = replace(header, resolution=self.resolution)
-            flag = " --quick" if table.kind is TableKind.QUICK else ""
+            remedy = wanted.profile_command(quick=table.kind is TableKind.QUICK)
             raise InputError(
                 f"The table {header.name} cannot predict {self.space.name} at {self.resolution} "
-                f"px: {error}. To measure that, run: {profile_command(wanted)}{flag}"
+                f"px: {error}. To measure that, run: {remedy}"
             ) from None
         self.costs = fit.costs
         self.half_width = fit.half_width
@@ -146,15 +146,17 @@ class TablePredictor:
     @property
     def upper_width(self) -> float:
         """The interval's relative upper width: the table's error and the device's slowdown."""
-        return math.hypot(self.half_width or 0, self.pace.slowest - 1)
+        _, upper = self.pace.widths(self.half_width or 0)
+        return upper
 
     def interval(self, latency_ms: float) -> tuple[float, float] | tuple[None, None]:
         """Return the low and high ends around a prediction, or two Nones if there is no basis."""
         if self.half_width is None:
             return None, None
-        lower_width = math.hypot(self.half_width, 1 / self.pace.fastest - 1)
-        low_ms = (latency_ms - self.doubt_ms) / (1 + lower_width)
-        return low_ms, (latency_ms + self.doubt_ms) * (1 + self.upper_width)
+        lower, upper = self.pace.widths(self.half_width)
+        low_ms = (latency_ms - self.doubt_ms) / (1 + lower)
+        high_ms = (latency_ms + self.doubt_ms) * (1 + upper)
+        return low_ms, high_ms
 
     @property
     def classifiers(self) -> list[Block]:
@@ -254,3 +256,36 @@ class TablePredictor:
             )
             for skeleton in self.domain.skeletons
         }
+
+
+def priors_for(header: BlockHeader, store: Store, resolutions: Collection[int]) -> list[Prior]:
+    """Return a prior for each other device and runtime, from its table most like this one.
+
+    A table of few timings stores these, and predicts with their help.
+    """
+
+    def distance(entry: Entry[BlockHeader]) -> tuple[bool, float, bool]:
+        ratio = entry.header.resolution / header.resolution
+        return entry.header.space != header.space, abs(math.log(ratio)), entry.is_bundled
+
+    priors: dict[object, Prior] = {}
+    for entry in sorted(store.entries(BlockHeader), key=distance):
+        other = entry.header
+        is_new = other.identity != header.identity and other.conditions not in priors
+        if is_new and len(priors) < MOST_PRIORS:
+            with suppress(InputError):  # unfinished or damaged
+                costs = _prior_costs(BlockTable.read(entry.path), resolutions)
+                if len(costs) >= FEWEST_BLOCKS:
+                    priors[other.conditions] = Prior(str(other), costs)
+    return list(priors.values())
+
+
+def _prior_costs(table: BlockTable, wanted: Collection[int]) -> dict[str, float]:
+    """Return block costs by key, at the table's resolutions nearest to the ends of `wanted`."""
+    costs = {}
+    for resolution in {table.nearest_resolution(end(wanted)) for end in (min, max)}:
+        predictor = TablePredictor(table, resolution=resolution)
+        space = table.header.space
+        for block in dict.fromkeys([*space.operators(resolution), *predictor.classifiers]):
+            costs[block.key] = float(f"{predictor.block_ms(block):.5g}")
+    return costs

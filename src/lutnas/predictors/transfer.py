@@ -9,11 +9,11 @@ import numpy as np
 
 from lutnas.lut_data.records import Prior
 from lutnas.lut_data.summary import Floats
-from lutnas.lut_data.table import Table
+from lutnas.lut_data.table import BlockTable
 from lutnas.predictors import features
-from lutnas.predictors.blocks import BlockModel
+from lutnas.predictors.accuracy import covering
+from lutnas.predictors.blocks import BlockModel, Cost, Fit, half_width
 from lutnas.predictors.calibration import calibrate
-from lutnas.predictors.fit import Cost, Fit, covering, half_width
 from lutnas.predictors.regression import Features, Regression, most_telling
 from lutnas.spaces import Architecture, Block, Space
 
@@ -65,7 +65,7 @@ def networks_to_time(
 
 
 class Transfer:
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: BlockTable) -> None:
         self._table = table
         header = table.header
         self.networks = [arch for arch, _ in table.network_timings]
@@ -99,7 +99,7 @@ class Transfer:
 
 
 @lru_cache(maxsize=4)
-def transfer_of(table: Table) -> Transfer:
+def transfer_of(table: BlockTable) -> Transfer:
     """Return the table's Transfer, cached because one regression serves every resolution."""
     return Transfer(table)
 

@@ -9,7 +9,7 @@ from time import monotonic
 from lutnas.lut_data.history import paces_of
 from lutnas.lut_data.records import Visit
 from lutnas.lut_data.summary import Summary, summarise
-from lutnas.lut_data.table import Table
+from lutnas.lut_data.table import BlockTable
 from lutnas.profiler.bench import Bench, Subject
 from lutnas.profiler.rounds import Rounds, split_for_memory
 from lutnas.progress import Meter, Progress
@@ -47,7 +47,7 @@ class SpotCheck:
 
 
 def time_now(
-    bench: Bench, subjects: Sequence[Subject], table: Table | None, takes: int = TAKES
+    bench: Bench, subjects: Sequence[Subject], table: BlockTable | None, takes: int = TAKES
 ) -> SpotCheck:
     """Time the subjects, together with the table's reference networks if there is a table."""
     references, expected_ms = _references(table) if table else ([], {})
@@ -65,7 +65,7 @@ def time_now(
     return SpotCheck(visits, expected_ms, bench.backend, discarded)
 
 
-def _references(table: Table) -> tuple[list[Subject], dict[str, float]]:
+def _references(table: BlockTable) -> tuple[list[Subject], dict[str, float]]:
     """Return the table's reference networks, and the latency that it holds for each."""
     subjects = []
     expected_ms = {}

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from lutnas._util.files import safe_name
 from lutnas.errors import InputError
-from lutnas.lut_data.records import Header
+from lutnas.lut_data.records import BlockHeader
 from lutnas.lut_data.searches import Search
-from lutnas.lut_data.table import Table
+from lutnas.lut_data.table import BlockTable
 from lutnas.nas.matchnas.run import Run
 from lutnas.predictors.table import TablePredictor
 from lutnas.report import sections
@@ -28,7 +28,7 @@ _LABELS = {"runtime": "{}", "precision": "{}", "accelerator": "{}", "threads": "
 def by_label(sources: Sequence[Source]) -> dict[str, Source]:
     """Return the sources by label: the table's name, plus whatever tells namesakes apart."""
 
-    def traits(header: Header) -> list[str]:
+    def traits(header: BlockHeader) -> list[str]:
         settings = header.conditions.settings.items()
         return [
             *(_LABELS.get(name, f"{name} {{}}").format(value) for name, value in settings),
@@ -56,12 +56,12 @@ def by_label(sources: Sequence[Source]) -> dict[str, Source]:
 
 def newest_searches(
     labelled: dict[str, Source], notes: list[str]
-) -> list[list[tuple[str, Search, Table]]]:
+) -> list[list[tuple[str, Search, BlockTable]]]:
     """Return the newest searches, each as a list with an entry for each of its devices.
 
     If older searches are left out, a note is appended to `notes`.
     """
-    by_folder: dict[tuple[str, str], list[tuple[str, Search, Table]]] = defaultdict(list)
+    by_folder: dict[tuple[str, str], list[tuple[str, Search, BlockTable]]] = defaultdict(list)
     for label, source in labelled.items():
         for search in source.searches:
             by_folder[search.created, search.out].append((label, search, source.table))

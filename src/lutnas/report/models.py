@@ -2,16 +2,16 @@
 
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
 from lutnas._util.units import latency, percentage
 from lutnas.lut_data.measured_models import MeasuredModel, read_measured_models
-from lutnas.lut_data.operator_table import OperatorEntry, OperatorTable
-from lutnas.predictors.operators.predictor import fit_of
+from lutnas.lut_data.table import OperatorTable
 from lutnas.report import operators
 from lutnas.report.page import Section
-from lutnas.tables.operators.breakdowns import breakdown_fields
-from lutnas.tables.operators.build import described
-from lutnas.tables.operators.manage import listed_operators
+from lutnas.report.prediction_error import predicted_against_measured
+from lutnas.tables.assess import assess_table, held_out
+from lutnas.tables.model_files import breakdown_fields
 from lutnas.tables.query import TableQuery
 
 MOST_MODELS = 12
@@ -31,7 +31,7 @@ def model_writers(query: TableQuery) -> list[Callable[[], Section]]:
     ]
     return [
         *(partial(_model_section, model) for model in models[:MOST_MODELS]),
-        *(partial(_table_section, entry) for entry in listed_operators(query)),
+        *(partial(_table_section, entry.path) for entry in query.fitting_operator_tables()),
     ]
 
 
@@ -54,14 +54,16 @@ def _model_section(model: MeasuredModel) -> Section:
     return Section("Models", f"{model.file} on {model.device}", subtitle, plots, facts, notes=notes)
 
 
-def _table_section(entry: OperatorEntry) -> Section:
-    header = entry.header
-    result = described(OperatorTable.read(entry.path))
+def _table_section(path: Path) -> Section:
+    table = OperatorTable.read(path)
+    header = table.header
+    test = held_out(table)
+    result = assess_table(table, test)
     facts = {
-        "Probes": f"{result.blocks_reused:,}",
+        "Probes": f"{len(table.tried):,}",
         "Held-out error": percentage(result.mape),
         "MACs line's error": percentage(result.macs_baseline_mape),
     }
     title = f"{header.name} {header.conditions.runtime} {header.conditions.precision} operators"
     subtitle = f"{header.conditions}; {header.conditions.hardware}; {header.created[:10]}"
-    return Section("Tables", title, subtitle, [operators.held_out_networks(fit_of(entry))], facts)
+    return Section("Tables", title, subtitle, [predicted_against_measured(test)], facts)

@@ -2,17 +2,11 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
-from lutnas.predictors.operators.predictor import Fit
 from lutnas.report.figures import (
     BLUE,
-    GREY,
     ORANGE,
     Plot,
-    legend_above,
     new_axes,
-    plain_log_ticks,
     shortened,
 )
 
@@ -31,22 +25,6 @@ def dearest_operators(bars: Sequence[Bar]) -> Plot:
     share = sum(sorted(bar[2] for bar in bars)[-shown:])
     caption = f"These {shown} of its {len(bars)} operators take {share:.0f}% of the time."
     return _shares("operators", "The dearest operators", caption, bars)
-
-
-def held_out_networks(fit: Fit) -> Plot:
-    predicted, measured, macs = np.array(fit.held_out).T
-    figure, axes = new_axes(
-        xscale="log", yscale="log", xlabel="measured (ms)", ylabel="predicted (ms)"
-    )
-    ends = [measured.min(), measured.max()]
-    axes.plot(ends, ends, color=GREY, linewidth=1)
-    axes.plot(measured, fit.macs_line(macs).clip(1e-3), "x", color=ORANGE, ms=4, label="MACs line")
-    axes.plot(measured, predicted, "o", color=BLUE, ms=4, label="operators")
-    for axis in (axes.xaxis, axes.yaxis):
-        plain_log_ticks(axis)
-    legend_above(figure)
-    caption = f"{len(measured)} random networks that were left out of the fit."
-    return Plot("errors", "Predicted against measured", caption, figure)
 
 
 def _shares(name: str, title: str, caption: str, bars: Sequence[Bar]) -> Plot:

@@ -10,7 +10,6 @@ from matplotlib.ticker import MaxNLocator
 
 from lutnas.lut_data.table import Table
 from lutnas.predictors.accuracy import mape
-from lutnas.predictors.held_out import HeldOut
 from lutnas.report.figures import (
     BLUE,
     GREEN,
@@ -20,14 +19,17 @@ from lutnas.report.figures import (
     legend_above,
     new_axes,
     new_figure,
+    plain_log_ticks,
 )
+from lutnas.tables.assess import HeldOut
 
 _MOST_POINTS = 300
+_WIDE_RANGE = 8  # from the fastest network to the slowest, beyond which the axes are logarithmic
 _STEPS_IN_TIME = 80
 
 
 def predicted_against_measured(test: HeldOut) -> Plot:
-    by_macs = test.by_macs
+    by_macs = test.by_macs_ms
     measured = test.measured_ms
     assert by_macs is not None
     step = math.ceil(len(measured) / _MOST_POINTS)
@@ -38,6 +40,11 @@ def predicted_against_measured(test: HeldOut) -> Plot:
     axes.plot(ends, ends, color=GREY, linewidth=0.8)
     axes.plot(measured[shown], by_macs[shown], "x", color=ORANGE, markersize=5, label="MACs line")
     axes.plot(measured[shown], test.predicted_ms[shown], "o", color=BLUE, ms=4, label="table")
+    if ends[1] > _WIDE_RANGE * ends[0]:
+        axes.set_xscale("log")
+        axes.set_yscale("log", nonpositive="mask")  # The MACs line may predict below zero.
+        plain_log_ticks(axes.xaxis)
+        plain_log_ticks(axes.yaxis)
     legend_above(figure)
     caption = (
         f"Networks that the fit never saw, {len(measured):,} in all. The table is off by "

@@ -4,11 +4,10 @@ from collections.abc import Mapping, Sequence
 
 from lutnas._util.units import duration, latency, percentage, with_interval
 from lutnas.lut_data.searches import Search
-from lutnas.lut_data.table import Table
+from lutnas.lut_data.table import BlockTable
 from lutnas.nas.matchnas.run import Run
 from lutnas.nas.search.scores import UNTRAINED_SCORES
 from lutnas.nas.search.solver import pareto_front
-from lutnas.predictors.held_out import held_out
 from lutnas.predictors.table import TablePredictor
 from lutnas.report import blocks, comparison, prediction_error
 from lutnas.report.front import front_with_winner
@@ -16,7 +15,7 @@ from lutnas.report.page import Section
 from lutnas.report.timeline import latency_over_time
 from lutnas.report.training import training_curves
 from lutnas.spaces import Architecture, Domain
-from lutnas.tables.assess import assess
+from lutnas.tables.assess import assess_table, held_out
 
 _UNCHANGED = 0.01  # a table that only grew predicts within this of before
 
@@ -38,8 +37,8 @@ def table_section(
         blocks.kernel_by_expansion(predictor, domain),
     ]
     notes = predictor.notes
-    if test.networks:
-        errors = assess(test, table.summary, table.retest_errors, drift=0.0)
+    if test.keys:
+        errors = assess_table(table, test)
         facts["Held-out error"] = percentage(errors.mape)
         facts["MACs line's error"] = percentage(errors.macs_baseline_mape)
         if table.visits:
@@ -69,7 +68,7 @@ def comparison_section(predictors: Mapping[str, TablePredictor]) -> Section:
     )
 
 
-def search_section(parts: Sequence[tuple[str, Search, Table]]) -> Section:
+def search_section(parts: Sequence[tuple[str, Search, BlockTable]]) -> Section:
     """Return the section on one search, given a label, record and table for each device."""
     _, first, _ = parts[0]
     facts = {}

@@ -1,40 +1,142 @@
-"""A table's errors on networks that it was not fitted to."""
+"""What a table holds, and its errors on networks that it was not fitted to."""
+
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
+from lutnas.lut_data.records import Failure
 from lutnas.lut_data.summary import Floats, Summary
+from lutnas.lut_data.table import BlockTable, OperatorTable, Table
 from lutnas.predictors.accuracy import mape, percent, share_within, spearman
-from lutnas.predictors.held_out import HeldOut
+from lutnas.predictors.operators.predictor import fit_of
+from lutnas.predictors.table import TablePredictor
+from lutnas.predictors.transfer import transfer_of
 from lutnas.results import Validation
+from lutnas.spaces import Architecture, Domain
 
 # Both limits are in percent.
 NOISY_RETEST = 5
 NOISY_DISTURBED = 67
 
 
-def assess(test: HeldOut, summary: Summary, retest: Floats, drift: float) -> Validation:
-    """Return a table's errors on the test networks, without judging whether it is stale."""
-    predictor, _, measured, predicted = test
-    by_macs = test.by_macs
-    intervals = [predictor.interval(ms) for ms in predicted]
-    low, high = np.array(intervals, float).reshape(-1, 2).T
-    is_within = None if predictor.half_width is None else (low <= measured) & (measured <= high)
-    name = str(predictor.table.header)
-    times = (measured, predicted, by_macs)
-    return assess_times(name, times, is_within, summary, retest, drift)
+@dataclass(frozen=True)
+class Contents:
+    """How many blocks or probes a table has times for, and its range of latencies.
+
+    The range is that of a space's networks, or of the probes, which have no architecture.
+    """
+
+    known: int
+    estimated: int
+    fastest_ms: float
+    slowest_ms: float
+    fastest_arch: str | None
+    slowest_arch: str | None
+    notes: list[str]
+
+    @classmethod
+    def of(cls, table: Table) -> "Contents":
+        if isinstance(table, BlockTable):
+            predictor = TablePredictor(table)
+            return cls.of_blocks(predictor, predictor.domain)
+        assert isinstance(table, OperatorTable)
+        notes = []
+        if failures := table.all(Failure):
+            notes.append(
+                f"The runtime refused {len(failures)} probes, such as with: {failures[0].error}"
+            )
+        times_ms = [ms for _, ms in table.timed]
+        return cls(len(table.tried), 0, min(times_ms), max(times_ms), None, None, notes)
+
+    @classmethod
+    def of_blocks(cls, predictor: TablePredictor, domain: Domain) -> "Contents":
+        """Describe a table of blocks, with the range of only the networks in `domain`."""
+        estimated = sum(cost.source == "estimated" for cost in predictor.costs.values())
+        fastest = domain.least(predictor.block_ms)
+        slowest = domain.most(predictor.block_ms)
+        return cls(
+            known=len(predictor.costs) - estimated,
+            estimated=estimated,
+            fastest_ms=predictor.latency_ms(fastest),
+            slowest_ms=predictor.latency_ms(slowest),
+            fastest_arch=str(fastest),
+            slowest_arch=str(slowest),
+            notes=predictor.notes,
+        )
 
 
-def assess_times(
-    table: str,
-    times: tuple[Floats, Floats, Floats | None],
-    is_within: NDArray[np.bool_] | None,
-    summary: Summary,
-    retest: Floats,
-    drift: float,
-) -> Validation:
-    """Return the errors, where `times` are as measured, as predicted and by the MACs line."""
-    measured, predicted, by_macs = times
+@dataclass(frozen=True)
+class HeldOut:
+    """The measured and the predicted times of networks that a table's fit never saw."""
+
+    keys: list[str]
+    measured_ms: Floats
+    predicted_ms: Floats
+    by_macs_ms: Floats | None  # None if the table has no network to fit that line to
+    is_within_interval: NDArray[np.bool_] | None
+
+    @classmethod
+    def of(
+        cls,
+        predictor: TablePredictor,
+        networks: list[Architecture],
+        measured_ms: Floats,
+        predicted_ms: Floats | None = None,
+    ) -> "HeldOut":
+        """Compare a predictor of blocks with measured networks."""
+        if predicted_ms is None:
+            predicted_ms = np.array([predictor.latency_ms(arch) for arch in networks])
+        is_within = None
+        if predictor.half_width is not None:
+            intervals = [predictor.interval(ms) for ms in predicted_ms]
+            low, high = np.array(intervals, float).reshape(-1, 2).T
+            is_within = (low <= measured_ms) & (measured_ms <= high)
+        keys = [str(arch) for arch in networks]
+        return cls(keys, measured_ms, predicted_ms, predictor.by_macs(networks), is_within)
+
+
+def held_out(table: Table) -> HeldOut:
+    """Return the table's predictions of its test networks."""
+    if isinstance(table, BlockTable):
+        return held_out_of_blocks(TablePredictor(table, hold_out=True))
+    assert isinstance(table, OperatorTable)
+    fit = fit_of(table)
+    keys = [probe.model for probe, _ in table.timed if probe.role == "test"]
+    predicted_ms, measured_ms, macs = np.array(fit.held_out).T
+    is_within = np.abs(np.log(predicted_ms / measured_ms)) <= fit.half_width
+    return HeldOut(keys, measured_ms, predicted_ms, fit.macs_line(macs), is_within)
+
+
+def held_out_of_blocks(predictor: TablePredictor) -> HeldOut:
+    """Test a predictor that was made with `hold_out`.
+
+    A table that holds only whole networks has no test networks, and leaves each out in turn.
+    """
+    table = predictor.table
+    if not table.kind.is_networks_only:
+        networks = table.networks("test")
+        return HeldOut.of(predictor, networks, table.summary.latencies_ms(map(str, networks)))
+    transfer = transfer_of(table)
+    rows = transfer.regression.left_out_rows
+    networks = [transfer.networks[row] for row in rows]
+    measured_ms = transfer.measured_ms[rows]
+    predicted_ms = measured_ms * (1 + transfer.regression.left_out_errors)
+    return HeldOut.of(predictor, networks, measured_ms, predicted_ms)
+
+
+def assess_table(table: Table, test: HeldOut | None = None) -> Validation:
+    """Return the errors that a table's own timings show. `test` saves a second fit."""
+    test = test or held_out(table)
+    return assess(str(table.header), test, table.summary, table.retest_errors, drift=0.0)
+
+
+def assess(table: str, test: HeldOut, summary: Summary, retest: Floats, drift: float) -> Validation:
+    """Return the errors and the noise of a test, without judging whether the table is stale."""
+    measured = test.measured_ms
+    predicted = test.predicted_ms
+    by_macs = test.by_macs_ms
+    is_within = test.is_within_interval
     retest_mape = percent(np.abs(retest))
     disturbed = 100 * summary.disturbed_share
     noisy = (retest_mape or 0) > NOISY_RETEST or disturbed > NOISY_DISTURBED

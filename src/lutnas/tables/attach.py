@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from lutnas import devices
 from lutnas.backends import DEFAULT_RUNTIME
@@ -15,10 +15,13 @@ from lutnas.options import Options, StrPath, refuse_options
 from lutnas.profiler.bench import Setup
 from lutnas.profiler.engine import find_engine
 from lutnas.progress import OnProgress, ignore
+from lutnas.tables.lookup import Query
 from lutnas.tables.query import TableQuery
 
+Q = TypeVar("Q", bound=Query[Any])
 
-def new_setup(query: TableQuery) -> Setup:
+
+def new_setup(query: Query[Any]) -> Setup:
     """Return the setup that the options ask for, with defaults for the rest.
 
     A setup that cannot run is refused here, before any work.
@@ -42,7 +45,7 @@ def new_setup(query: TableQuery) -> Setup:
     return setup
 
 
-def check_tools(query: TableQuery, setup: Setup) -> None:
+def check_tools(query: Query[Any], setup: Setup) -> None:
     """Refuse a library or an agent that this setup would not load. Engines check a runner."""
     if not setup.device.is_remote:
         cause = f"{setup.device.name} runs the {setup.conditions.runtime} that is installed here."
@@ -53,7 +56,7 @@ def check_tools(query: TableQuery, setup: Setup) -> None:
     refuse_options(dict.fromkeys(query.given_tools, True), ["runtime_lib", "agent"], cause)
 
 
-def setup_for(header: Header, query: TableQuery) -> Setup:
+def setup_for(header: Header, query: Query[Any]) -> Setup:
     """Return a setup with a table's hardware and conditions, but the installed runtime version."""
     conditions = header.conditions
     device = devices.find_matching(conditions.hardware, query.unit)
@@ -65,19 +68,20 @@ def setup_for(header: Header, query: TableQuery) -> Setup:
 
 
 def select(device: StrPath, options: Options, on_progress: OnProgress = ignore) -> TableQuery:
-    """Return the query for a command that measures.
+    """Return the query for a command that measures."""
+    return with_device_name(TableQuery.of(device, options, on_progress))
 
-    A serial, an address or a model becomes the device's name.
-    """
-    query = TableQuery.of(device, options, on_progress)
+
+def with_device_name(query: Q) -> Q:
+    """Return the query with a serial, an address or a model replaced by that device's name."""
     name = query.name
-    hardware = {entry.header.conditions.hardware for entry in query.named}
+    hardware = {entry.header.conditions.hardware for entry in query.namesakes}
     if len(hardware) > 1 and all(map(devices.is_remote, hardware)):
         with suppress(LutnasError):  # one name covers several chips, and the attached one decides
             found = devices.find(name)
             if found and found.hardware in hardware:
                 return replace(query, name=found.name, only_on=found.hardware)
-    by_own_name = any(name == e.header.name or Path(name) == e.path for e in query.named)
+    by_own_name = any(name == e.header.name or Path(name) == e.path for e in query.namesakes)
     if by_own_name or devices.is_table_name(name):
         return query
     if found := devices.find(name):
@@ -87,17 +91,17 @@ def select(device: StrPath, options: Options, on_progress: OnProgress = ignore) 
     return query
 
 
-def attached_device(query: TableQuery) -> Device:
+def attached_device(query: Query[Any]) -> Device:
     """Return the device that the query names, or one with the hardware of a table that it names."""
     if query.names_a_device:
         found = devices.find(query.unit)
         if not found:
             raise query.unknown_device()
         return found
-    for entry in query.named:
+    for entry in query.namesakes:
         if device := devices.find_matching(entry.header.conditions.hardware):
             return device
-    raise _away(query.named[0].header)
+    raise _away(query.namesakes[0].header)
 
 
 def _away(header: Header) -> InputError:

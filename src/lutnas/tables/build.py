@@ -1,31 +1,34 @@
-"""Making, resuming and replacing a table."""
+"""Making, resuming and replacing tables."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from threading import Event, Lock
+from typing import Any
 
 from lutnas._util.files import write_failure
-from lutnas.errors import InputError, LutnasError
+from lutnas.errors import InputError, LutnasError, RunError
 from lutnas.lut_data import journal
 from lutnas.lut_data.history import add_to_history, profile_occasion
-from lutnas.lut_data.records import Header, Network, Prior, Sample, now
-from lutnas.lut_data.store import SUFFIX, Store
-from lutnas.lut_data.table import Table, profile_command
-from lutnas.predictors.held_out import held_out
+from lutnas.lut_data.records import BlockHeader, Header, PlanRecord
+from lutnas.lut_data.store import SUFFIX, H, Store
+from lutnas.lut_data.table import BlockTable, Table
+from lutnas.options import Options, StrPath
 from lutnas.predictors.table import TablePredictor
 from lutnas.profiler.bench import Setup
 from lutnas.profiler.fill import fill_table
 from lutnas.progress import OnProgress, Progress
 from lutnas.results import ProfileResult
-from lutnas.spaces import Domain
-from lutnas.tables.assess import assess
-from lutnas.tables.attach import new_setup
-from lutnas.tables.plan import ProfilePlan
+from lutnas.tables.assess import Contents, assess_table
+from lutnas.tables.attach import new_setup, with_device_name
+from lutnas.tables.coverage import Coverage
+from lutnas.tables.lookup import OperatorQuery, Query
 from lutnas.tables.query import TableQuery
 
 
-def plan_table(query: TableQuery, name: str | None) -> tuple[Setup, Header]:
+def plan_table(query: Query[H], name: str | None) -> tuple[Setup, H]:
     """Return the setup and the header of the table that a profile would make or resume.
 
     A profile that cannot run is refused here.
@@ -35,74 +38,174 @@ def plan_table(query: TableQuery, name: str | None) -> tuple[Setup, Header]:
         existing = candidates[0].header
         query = query.like(existing)
         name = name or existing.name
-    domain = query.new_domain()
-    if name is None and query.name.endswith(SUFFIX) and query.named:
+    query = query.for_new_table()
+    if name is None and query.name.endswith(SUFFIX) and query.namesakes:
         raise InputError(
-            f"{query.name} is a table for other options: {query.named[0].header}. "
+            f"{query.name} is a table for other options: {query.namesakes[0].header}. "
             "Leave those out, or give the new table a --name."
         )
-    setup = new_setup(query.following() if query.follows else query)
-    header = Header(
-        name or query.name, setup.conditions, domain.space, domain.resolution, domain.classes, now()
-    )
-    return setup, header
+    setup = new_setup(query)
+    return setup, query.new_header(name or query.name, setup.conditions)
 
 
-def run_profile(
-    query: TableQuery, setup: Setup, header: Header, plan: ProfilePlan, on_progress: OnProgress
-) -> ProfileResult:
-    """Make, resume or replace the table, and return its errors on held-out networks."""
-    with query.store.writing(header.conditions.hardware):
-        given = [e.path for e in query.named if e.path == Path(query.name)]
-        is_given = given and journal.read_header(given[0]).identity == header.identity
-        path = given[0] if is_given else query.store.path_for(header)
+@dataclass(frozen=True)
+class Profile:
+    """A profile that has been checked, and is ready to make, resume or replace its table."""
 
-        def fill(path: Path, classes: int | None) -> int:
-            plan.write_plan(path, query.store)
-            return fill_table(path, setup, classes, on_progress)
+    query: TableQuery
+    setup: Setup
+    header: Header
+    coverage: Coverage
+    force: bool = False
 
-        if plan.force and path.exists():
-            classes = query.classes or journal.read_header(path).classes
-            measured = _replace(path, replace(header, classes=classes), fill, on_progress)
+    @classmethod
+    def prepare(
+        cls, device: StrPath, name: str | None, coverage: Coverage, force: bool, options: Options
+    ) -> "Profile":
+        query = TableQuery.of(device, options)
+        wanted: Query[Any] = query
+        if coverage.operators:
+            _refuse_shapes(query)
+            wanted = OperatorQuery.of(query)
+        setup, header = plan_table(with_device_name(wanted), name)
+        return cls(query, setup, header, coverage, force)
+
+    def run(self, on_progress: OnProgress) -> ProfileResult:
+        """Measure what the table lacks, and return its errors on held-out networks."""
+        with self.query.store.writing(self.header.conditions.hardware):
+            path = self._path()
+            if self.force and path.exists():
+                measured = self._replace(path, on_progress)
+            else:
+                measured = self._resume(path, on_progress)
+        if self.coverage.operators:
+            on_progress(Progress("Fitting", 1.0))
+        return self._result(Table.read(path), measured)
+
+    def _path(self) -> Path:
+        """Return the table's file. One that was given by its path stays where it is."""
+        for entry in self.query.namesakes:
+            if (
+                entry.path == Path(self.query.name)
+                and entry.header.identity == self.header.identity
+            ):
+                return entry.path
+        return self.query.store.path_for(self.header)
+
+    def _fill(self, path: Path, on_progress: OnProgress) -> int:
+        self.coverage.write_plan(path, self.query.store)
+        return fill_table(path, self.setup, self.query.classes, on_progress)
+
+    def _resume(self, path: Path, on_progress: OnProgress) -> int:
+        if not path.exists():
+            journal.create(path, self.header)
+        try:
+            return self._fill(path, on_progress)
+        except (LutnasError, KeyboardInterrupt):
+            _remove_if_empty(path)
+            raise
+
+    def _replace(self, path: Path, on_progress: OnProgress) -> int:
+        """Fill a draft and put it in the table's place, so that the old one serves until then."""
+        header = self.header
+        if isinstance(header, BlockHeader) and not self.query.classes:
+            old_header = journal.read_header(path)
+            assert isinstance(old_header, BlockHeader)
+            header = replace(header, classes=old_header.classes)
+        draft = path.with_name(f"{path.name}.new")
+        if _is_resumable(draft, header):
+            on_progress(Progress("Going on with the replacement that was interrupted today."))
         else:
-            if not path.exists():
-                journal.create(path, header)
-            try:
-                measured = fill(path, query.classes)
-            except (LutnasError, KeyboardInterrupt):
-                _remove_if_empty(path)
-                raise
-    predictor = TablePredictor(Table.read(path), query.classes)
-    return _result(predictor, query.domain_of(predictor), measured, plan)
+            journal.create(draft, header)
+        measured = self._fill(draft, on_progress)
+        with suppress(InputError):  # a damaged table is what --force is for
+            old = Table.read(path)
+            if isinstance(old, BlockTable) and old.references:
+                add_to_history(old, Store(path.parent), profile_occasion(old))
+        try:
+            draft.replace(path)
+        except OSError as error:
+            raise write_failure(path, error) from error
+        return measured
+
+    def _result(self, table: Table, measured: int) -> ProfileResult:
+        errors = assess_table(table)
+        if isinstance(table, BlockTable):
+            predictor = TablePredictor(table, self.query.classes)
+            contents = Contents.of_blocks(predictor, self.query.domain_of(predictor))
+        else:
+            contents = Contents.of(table)
+        notes = [*contents.notes, *errors.notes]
+        if errors.noisy:
+            again = table.header.profile_command(self.coverage.quick, force=True)
+            notes.append(f"When it is idle, run: {again}")
+        return ProfileResult(
+            **vars(replace(errors, drift=100 * table.drift, notes=notes)),
+            fastest_ms=contents.fastest_ms,
+            slowest_ms=contents.slowest_ms,
+            fastest_arch=contents.fastest_arch,
+            slowest_arch=contents.slowest_arch,
+            blocks_measured=measured,
+            blocks_reused=max(contents.known - measured, 0),
+            blocks_estimated=contents.estimated,
+            backend=table.backend,
+            path=table.path,
+        )
+
+
+def run_together(profiles: Sequence[Profile], on_progress: OnProgress) -> list[ProfileResult]:
+    """Run the remote devices' profiles side by side, then this computer's one at a time."""
+    hardware = [each.setup.conditions.hardware for each in profiles]
+    if twice := [each for each in hardware if hardware.count(each) > 1]:
+        raise InputError(f"{twice[0]} is given twice, and one table serves both. Leave one out.")
+    names = [each.query.name for each in profiles]
+    stop = Event()
+    reporting = Lock()
+
+    def run(index: int) -> ProfileResult:
+        def report(progress: Progress) -> None:
+            if stop.is_set():
+                raise KeyboardInterrupt
+            with reporting:
+                on_progress(replace(progress, message=f"{names[index]}: {progress.message}"))
+
+        return profiles[index].run(report)
+
+    futures: dict[int, Future[ProfileResult]] = {}
+    remote = [index for index, each in enumerate(profiles) if each.setup.device.is_remote]
+    local_turns = [[index] for index in range(len(profiles)) if index not in remote]
+    turns = [remote, *local_turns]
+    with ThreadPoolExecutor(max(len(remote), 1)) as pool:
+        try:
+            for turn in turns:
+                futures |= {index: pool.submit(run, index) for index in turn}
+                while wait(futures.values(), timeout=0.5).not_done:
+                    pass  # Windows cannot interrupt an endless wait
+        finally:
+            stop.set()  # after Ctrl-C, each profile ends at its next step and cleans up
+    failures = []
+    for index, future in futures.items():
+        error = future.exception()
+        if isinstance(error, LutnasError):
+            failures.append(f"{names[index]}: {error}")
+    if failures:
+        raise RunError("\n".join([*failures, "The tables of any other devices are complete."]))
+    return [futures[index].result() for index in range(len(profiles))]
+
+
+def _refuse_shapes(query: TableQuery) -> None:
+    if query.spaces or query.resolution or query.classes or query.conditions.get("batch", 1) > 1:
+        raise InputError(
+            "A table of operators serves every model and shape. Leave out --space, --supernet, "
+            "--resolution, --classes and --batch."
+        )
 
 
 def _remove_if_empty(path: Path) -> None:
     """Delete a table that holds only its plan, since it would make the others ambiguous."""
     with suppress(InputError, OSError):
-        table = Table.read(path)
-        if all(isinstance(record, Network | Prior | Sample) for record in table.records):
+        if all(isinstance(record, PlanRecord) for record in journal.read_records(path)):
             path.unlink()
-
-
-def _replace(
-    path: Path, header: Header, fill: Callable[[Path, int], int], on_progress: OnProgress
-) -> int:
-    """Fill a draft, put it in the table's place, and return how many blocks were measured."""
-    draft = path.with_name(f"{path.name}.new")
-    if _is_resumable(draft, header):
-        on_progress(Progress("Going on with the replacement that was interrupted today."))
-    else:
-        journal.create(draft, header)
-    measured = fill(draft, header.classes)
-    with suppress(InputError):  # a damaged table is what --force is for
-        old = Table.read(path)
-        if old.references:
-            add_to_history(old, Store(path.parent), profile_occasion(old))
-    try:
-        draft.replace(path)
-    except OSError as error:
-        raise write_failure(path, error) from error
-    return measured
 
 
 def _is_resumable(draft: Path, header: Header) -> bool:
@@ -111,31 +214,5 @@ def _is_resumable(draft: Path, header: Header) -> bool:
         begun = Table.read(draft).header
     except InputError:
         return False
-    is_same = (begun.identity, begun.classes) == (header.identity, header.classes)
+    is_same = replace(begun, created=header.created) == header
     return is_same and begun.created[:10] == header.created[:10]
-
-
-def _result(
-    predictor: TablePredictor, domain: Domain, measured: int, plan: ProfilePlan
-) -> ProfileResult:
-    table = predictor.table
-    validation = assess(held_out(table), table.summary, table.retest_errors, drift=0.0)
-    notes = [*predictor.notes, *validation.notes]
-    estimated = sum(cost.source == "estimated" for cost in predictor.costs.values())
-    if validation.noisy:
-        quick = " --quick" if plan.quick else ""
-        notes.append(f"When it is idle, run: {profile_command(table.header)}{quick} --force")
-    fastest = domain.least(predictor.block_ms)
-    slowest = domain.most(predictor.block_ms)
-    return ProfileResult(
-        **vars(replace(validation, drift=100 * table.drift, notes=notes)),
-        fastest_ms=predictor.latency_ms(fastest),
-        slowest_ms=predictor.latency_ms(slowest),
-        fastest_arch=str(fastest),
-        slowest_arch=str(slowest),
-        blocks_measured=measured,
-        blocks_reused=max(len(predictor.costs) - estimated - measured, 0),
-        blocks_estimated=estimated,
-        backend=table.backend,
-        path=table.path,
-    )

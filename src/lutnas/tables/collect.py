@@ -1,6 +1,5 @@
 """The stored tables that an export or a report covers, each with its searches."""
 
-import os
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -10,8 +9,8 @@ from typing import TypeVar
 
 from lutnas.errors import InputError
 from lutnas.lut_data.searches import Search, read_searches
-from lutnas.lut_data.store import Entry, Store
-from lutnas.lut_data.table import Table
+from lutnas.lut_data.store import Store
+from lutnas.lut_data.table import BlockTable
 from lutnas.options import StrPath
 from lutnas.predictors.table import TablePredictor
 from lutnas.spaces import ArchPrefix, Domain
@@ -22,7 +21,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Source:
-    table: Table
+    table: BlockTable
     query: TableQuery
     searches: list[Search]
 
@@ -56,23 +55,21 @@ def gather(
     for search in searches:
         if _is_asked_for(search, query):
             by_table[search.table.identity].append(search)
-    named = [replace(query, name=os.fspath(each), unit=os.fspath(each)) for each in devices]
     anywhere = replace(query, resolution=None)  # a table may serve several resolutions
-    if not named:
-        own = (
-            e for e in store.listing.entries if not e.is_bundled or e.header.identity in by_table
-        )
-        entries = [entry for entry in own if anywhere.fits(entry.header)]
+    if not devices:
+        entries = [
+            e for e in anywhere.fitting() if not e.is_bundled or e.header.identity in by_table
+        ]
         complaints += [*store.listing.unreadable, *_orphans(searches, store)]
     elif all_tables:
-        entries = [e for each in named for e in _all_that_fit(replace(each, resolution=None))]
+        entries = [entry for each in devices for entry in anywhere.on(each).all_required()]
     else:
-        entries = [each.stored_or_nearest() for each in named]
+        entries = [query.on(each).stored_or_nearest() for each in devices]
 
     used = []
     for path, header in dict.fromkeys(entries):
         try:
-            source = Source(Table.read(path), query, by_table[header.identity])
+            source = Source(BlockTable.read(path), query, by_table[header.identity])
             if not takes_all or source.searches or source.is_at_resolution:
                 used.append(use(source))
         except InputError as error:
@@ -94,10 +91,6 @@ def _is_asked_for(search: Search, query: TableQuery) -> bool:
     if query.classes not in (None, search.classes):
         return False
     return not query.resolution or query.resolution == ArchPrefix.of(search.winner.arch).resolution
-
-
-def _all_that_fit(query: TableQuery) -> list[Entry]:
-    return [e for e in query.named if query.fits(e.header)] or [query.required()]
 
 
 def _orphans(searches: Sequence[Search], store: Store) -> list[str]:

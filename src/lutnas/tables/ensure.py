@@ -5,15 +5,15 @@ from dataclasses import replace
 from lutnas import devices
 from lutnas.errors import InputError, RunError
 from lutnas.lut_data.records import Header
-from lutnas.lut_data.table import Table, TableKind
+from lutnas.lut_data.table import BlockTable, TableKind
 from lutnas.predictors.table import TablePredictor
 from lutnas.profiler.bench import Setup
 from lutnas.profiler.fill import fill_table
 from lutnas.progress import OnProgress, Progress
 from lutnas.spaces import Space
 from lutnas.tables.attach import setup_for
-from lutnas.tables.build import plan_table, run_profile
-from lutnas.tables.plan import ProfilePlan
+from lutnas.tables.build import Profile, plan_table
+from lutnas.tables.coverage import Coverage
 from lutnas.tables.query import TableQuery
 
 _EARLIER_DEFAULT = "mbv3-large"  # the user may have a table of this space without choosing it
@@ -48,7 +48,7 @@ def predictor_or_profile(query: TableQuery, on_progress: OnProgress) -> TablePre
     """
     query = _preferring_default_space(query)
     if entry := query.stored():
-        table = Table.read(entry.path)
+        table = BlockTable.read(entry.path)
         setup = None
         if table.kind is TableKind.UNFINISHED:
             setup, _ = exact_setup(entry.header, query)
@@ -56,19 +56,19 @@ def predictor_or_profile(query: TableQuery, on_progress: OnProgress) -> TablePre
             on_progress(Progress(f"Measuring what the table {entry.header.name} lacks."))
             with query.store.writing(setup.device.hardware):
                 if not table.planned:
-                    ProfilePlan().write_plan(table.path, query.store)
+                    Coverage().write_plan(table.path, query.store)
                 fill_table(table.path, setup, query.classes, on_progress)
-            table = Table.read(entry.path)
+            table = BlockTable.read(entry.path)
         return TablePredictor(table, query.classes)
     if _is_away(query):
         return query.predictor()
     setup, header = plan_table(query, name=None)
     remark = f"{query.name} has no table of {header.space.name} that fits, so it is profiled first."
     on_progress(Progress(remark))
-    result = run_profile(query, setup, header, ProfilePlan(), on_progress)
+    result = Profile(query, setup, header, Coverage()).run(on_progress)
     for note in result.notes:
         on_progress(Progress(note))
-    return TablePredictor(Table.read(result.path), query.classes)
+    return TablePredictor(BlockTable.read(result.path), query.classes)
 
 
 def space_to_search(query: TableQuery) -> Space:

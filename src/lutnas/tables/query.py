@@ -1,10 +1,8 @@
-"""Resolving a device's name and options to a stored table, or to the conditions of a new one."""
+"""Reading the user's options as a query, and what a table of blocks adds to one: its space."""
 
 import os
-from collections import Counter
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -12,23 +10,28 @@ from typing import Any
 from lutnas import devices
 from lutnas._util.shell import command
 from lutnas._util.units import check_range
-from lutnas.backends import DEFAULT_RUNTIME
-from lutnas.conditions import COUNTS, DEFAULTS, MOST_COUNT, Conditions, Hardware
+from lutnas.conditions import COUNTS, DEFAULTS, MOST_COUNT, Conditions
 from lutnas.errors import InputError
-from lutnas.lut_data import journal
-from lutnas.lut_data.operator_table import is_operator_table, operator_tables
-from lutnas.lut_data.records import DEFAULT_CLASSES, DEFAULT_RESOLUTION, DEFAULT_SPACE, Header
-from lutnas.lut_data.store import SUFFIX, Entry, Store
-from lutnas.lut_data.table import TableKind, nearest_resolution
+from lutnas.lut_data.records import (
+    DEFAULT_CLASSES,
+    DEFAULT_RESOLUTION,
+    DEFAULT_SPACE,
+    BlockHeader,
+    OperatorHeader,
+    now,
+)
+from lutnas.lut_data.store import Entry, Store
+from lutnas.lut_data.table import BlockTable, nearest_resolution
 from lutnas.nas.matchnas.run import Run
 from lutnas.options import TOOL_OPTIONS, Options, StrPath
 from lutnas.predictors.table import TablePredictor
-from lutnas.profiler.engine import Tools, find_engine
+from lutnas.profiler.engine import Tools
 from lutnas.progress import OnProgress, Progress, ignore
 from lutnas.runtimes import get_runtime
 from lutnas.spaces import ArchPrefix, Domain, Space, builtin_names, load_space
 from lutnas.spaces.donors import DonorSpace
 from lutnas.spaces.space import RESOLUTIONS
+from lutnas.tables.lookup import OperatorQuery, Query
 
 _RANGES = {
     "resolution": (RESOLUTIONS[0], RESOLUTIONS[-1]),
@@ -37,23 +40,15 @@ _RANGES = {
 }
 
 
-@dataclass(frozen=True)
-class TableQuery:
-    """A device's name and the user's options, which together choose or describe a table."""
+@dataclass(frozen=True, kw_only=True)
+class TableQuery(Query[BlockHeader]):
+    """A device's name and all the user's options, which choose or describe a table of blocks."""
 
-    name: str  # of the tables
-    unit: str  # as the user gave it, which may single out one of several like devices
-    store: Store
     spaces: tuple[Space, ...]  # several where tables hold different spaces under one name
     resolution: int | None  # of the networks; a table of donors holds several
     classes: int | None
-    conditions: dict[str, Any]
-    tools: Tools
-    given_tools: tuple[str, ...] = ()  # the names of those that are options, and not defaults
-    only_on: Hardware | None = None
     run_folder: str | None = None  # of the supernet that gave the space, resolution and classes
     follows: bool = False  # a new table takes the conditions of the device's other tables
-    say: Callable[[str], None] = field(default=lambda remark: None, compare=False)
 
     @classmethod
     def of(cls, name: StrPath, options: Options, on_progress: OnProgress = ignore) -> "TableQuery":
@@ -153,64 +148,14 @@ class TableQuery:
         return replace(self, spaces=spaces, resolution=family.resolution)
 
     @property
-    def named(self) -> list[Entry]:
-        """The tables that go by this name, or the table whose path it is."""
-        named = [entry for entry in self.store.listing.entries if entry.header.name == self.name]
-        if not named and self.name.endswith(SUFFIX) and os.path.isfile(Path(self.name)):
-            path = Path(self.name)
-            return [] if is_operator_table(path) else [Entry(path, journal.read_header(path))]
-        return named or [
-            entry
-            for entry in self.store.listing.entries
-            if entry.header.name == devices.table_name(entry.header.conditions.hardware, self.name)
-        ]
+    def kind(self) -> type[BlockHeader]:
+        return BlockHeader
 
-    def candidates(self) -> list[Entry]:
-        """Return the named tables that fit the options.
+    def fitting_operator_tables(self) -> list[Entry[OperatorHeader]]:
+        """Return the tables of operators that fit. None fits a space or a resolution."""
+        return [] if self.spaces or self.resolution else OperatorQuery.of(self).fitting()
 
-        Of tables that no option tells apart, prefer the measured ones, then those of attached
-        hardware, then those of the installed runtime version.
-        """
-        entries = [entry for entry in self.named if self.fits(entry.header)]
-        entries = _prefer(entries, lambda header: not header.imported)
-        entries = _prefer(
-            entries, lambda h: any(d.hardware == h.conditions.hardware for d in devices.attached())
-        )
-        return _prefer(entries, lambda header: self._is_installed(header.conditions))
-
-    @property
-    def names_a_device(self) -> bool:
-        return self.only_on is not None or devices.is_device_name(self.name)
-
-    def stored(self) -> Entry | None:
-        """Return the table that the query chooses, or None if none fits."""
-        entries = self.candidates()
-        return self.obvious(entries) if entries else None
-
-    def obvious(self, entries: list[Entry]) -> Entry:
-        """Choose a table: a whole one, then one with the default runtime, then the newest."""
-        if len(entries) == 1:
-            return entries[0]
-
-        def merit(entry: Entry) -> tuple[bool, bool, str]:
-            conditions = entry.header.conditions
-            is_whole = False
-            with suppress(InputError):
-                is_whole = self.store.read(entry.path).kind is not TableKind.UNFINISHED
-            is_default = conditions.runtime == DEFAULT_RUNTIME.get(conditions.hardware.kind)
-            return is_whole, is_default, entry.header.created
-
-        best = max(map(merit, entries))
-        first, *tied = (entry for entry in entries if merit(entry) == best)
-        if tied:
-            raise self.ambiguous([first, *tied])
-        self.say(
-            f"Of {len(entries)} tables that fit, this takes {first.header}. "
-            "Options such as --space and --runtime choose another."
-        )
-        return first
-
-    def nearest(self) -> Entry | None:
+    def nearest(self) -> Entry[BlockHeader] | None:
         """Return a table that fits in all but its resolution, from which to estimate the rest."""
         wanted = self.resolution
         if not wanted:
@@ -227,32 +172,13 @@ class TableQuery:
         by_resolution = {entry.header.resolution: entry for entry in reversed(others)}
         return by_resolution[nearest_resolution(by_resolution, wanted)] if others else None
 
-    def stored_or_nearest(self) -> Entry:
+    def stored_or_nearest(self) -> Entry[BlockHeader]:
         return self.stored() or self.nearest() or self.required()
 
     def predictor(self) -> TablePredictor:
         table = self.store.read(self.stored_or_nearest().path)
+        assert isinstance(table, BlockTable)
         return TablePredictor(table, self.classes, resolution=self.resolution)
-
-    def required(self) -> Entry:
-        """Return the table that the query chooses, or raise an error that says how to make one."""
-        if entry := self.stored():
-            return entry
-        if not self.named and not self.names_a_device:
-            raise self.unknown_device()
-        others = (
-            f" It has tables for other conditions:{_lines(self.named)}\n" if self.named else " "
-        )
-        raise InputError(
-            f"No table of {self.name} fits.{others}To make one, run: {self._profile_command()}"
-            + _lines(self.store.listing.unreadable)
-        )
-
-    def ambiguous(self, candidates: Sequence[object], place: str = "as --device") -> InputError:
-        return InputError(
-            f"Several tables of {self.name} fit:{_lines(candidates)}\nChoose one with options "
-            f"such as --space, --resolution or --runtime, or give its path {place}."
-        )
 
     def new_domain(self) -> Domain:
         """Return the domain of a new table, with defaults for what the options leave out."""
@@ -267,7 +193,13 @@ class TableQuery:
         resolution = space.table_resolution(self.resolution or DEFAULT_RESOLUTION)
         return Domain(space, resolution, self.classes or DEFAULT_CLASSES)
 
-    def like(self, header: Header) -> "TableQuery":
+    def new_header(self, name: str, conditions: Conditions) -> BlockHeader:
+        domain = self.new_domain()
+        return BlockHeader(
+            name, conditions, domain.space, domain.resolution, domain.classes, created=now()
+        )
+
+    def like(self, header: BlockHeader) -> "TableQuery":
         """Return the query with a stored table's settings in place of the defaults."""
         domain = Domain(header.space, header.resolution, self.classes or header.classes)
         return replace(
@@ -276,28 +208,27 @@ class TableQuery:
             conditions=header.conditions.settings | self.conditions,
         )
 
-    def following(self) -> "TableQuery":
-        """Return the query with the settings of the device's other tables, if those all agree."""
+    def for_new_table(self) -> "TableQuery":
+        """Return the query, with the settings of the tables that it `follows` if those agree."""
+        self.new_domain()  # A mistake in the options is refused before any device is looked for.
+        if not self.follows:
+            return self
         others = replace(self, spaces=(), resolution=None).candidates()
         settings = [self.like(e.header).conditions for e in others if not e.header.imported]
         agreed = settings and all(each == settings[0] for each in settings)
         return replace(self, conditions=settings[0]) if agreed else self
 
-    def _is_installed(self, conditions: Conditions) -> bool:
-        try:
-            return find_engine(conditions, self.tools).version == conditions.runtime_version
-        except InputError:
-            return False
-
-    def fits(self, header: Header) -> bool:
+    def fits(self, header: BlockHeader) -> bool:
+        space = header.space
         return (
-            (not self.spaces or header.space in self.spaces)
-            and self.only_on in (None, header.conditions.hardware)
-            and _offers(header.space, self.resolution)
-            and header.space.table_resolution(self.resolution or header.resolution)
-            == header.resolution
-            and all(getattr(header.conditions, k) == v for k, v in self.conditions.items())
+            (not self.spaces or space in self.spaces)
+            and _offers(space, self.resolution)
+            and space.table_resolution(self.resolution or header.resolution) == header.resolution
+            and super().fits(header)
         )
+
+    def _absence(self) -> str:
+        return f"No table of {self.name} fits."
 
     def _profile_command(self) -> str:
         space = self.spaces[0].name if self.spaces else None
@@ -306,35 +237,15 @@ class TableQuery:
             options = {"device": self.name, "supernet": self.run_folder}
         return command("profile", options | self.conditions)
 
-    def unknown_device(self) -> InputError:
-        entries, unreadable = self.store.listing
-        if any(self.name in (e.header.name, str(e.path)) for e in operator_tables(self.store)[0]):
-            return InputError(
-                f"{self.name} has only a table of operators, which predicts model files. For "
-                "this, give a device that `lutnas devices` lists."
-            )
-        attached = ", ".join(device.name for device in devices.attached())
-        stored = ", ".join(sorted({entry.header.name for entry in entries})) or "none"
-        return InputError(
-            f"Unknown device {self.name!r}. Attached: {attached}. "
-            f"{devices.other_names()} "
-            f"Stored tables ({self.store.folder}): {stored}.{_lines(unreadable)}"
-        )
-
-
-def check_table_name(name: str) -> None:
-    if not (name.strip() and name.isprintable() and len(name) <= 100):
-        raise InputError(f"{name!r} cannot name a table. Use 1 to 100 printable characters.")
-
 
 def spaces_called(
-    name_or_path: StrPath, store: Store, also: Sequence[Entry] = ()
+    name_or_path: StrPath, store: Store, also: Sequence[Entry[BlockHeader]] = ()
 ) -> tuple[Space, ...]:
     """Return the stored spaces of this name, or else the built-in one or the one in this file.
 
     A table carries its space, so a user's own space goes by its name once it is profiled.
     """
-    stored = dict.fromkeys(entry.header.space for entry in [*also, *store.listing.entries])
+    stored = dict.fromkeys(entry.header.space for entry in [*also, *store.entries(BlockHeader)])
     named = tuple(space for space in stored if space.name == name_or_path)
     if named and name_or_path not in builtin_names():
         return named
@@ -363,20 +274,3 @@ def _with_every_resolution(space: DonorSpace) -> Space:
     resolution = space.resolutions[0]
     is_part = _offers(whole, resolution) and whole.only_at(resolution) == space
     return whole if is_part else space
-
-
-def _prefer(entries: list[Entry], test: Callable[[Header], bool]) -> list[Entry]:
-    """Among tables that no option could tell apart, keep those that pass, if any does."""
-
-    def settings(entry: Entry) -> tuple[object, ...]:
-        header = entry.header
-        return (header.space, header.resolution, *header.conditions.settings.values())
-
-    rivals = Counter(map(settings, entries))
-    passing = [e for e in entries if rivals[settings(e)] > 1 and test(e.header)]
-    covered = {settings(entry) for entry in passing}
-    return [entry for entry in entries if entry in passing or settings(entry) not in covered]
-
-
-def _lines(items: Sequence[object]) -> str:
-    return "".join(f"\n  {item}" for item in items)

@@ -2,18 +2,21 @@
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import fields
 from functools import cache
 from typing import NamedTuple
 
 from lutnas.conditions import DEFAULTS
+from lutnas.lut_data.importers.importer import OPERATOR_COLUMNS
 from lutnas.lut_data.records import CSV_VERSION, Reading
 from lutnas.lut_data.searches import Candidate
-from lutnas.predictors.held_out import held_out
+from lutnas.lut_data.table import OperatorTable, Table
+from lutnas.predictors.operators.predictor import fit_of
 from lutnas.predictors.table import TablePredictor
 from lutnas.spaces import ArchPrefix, Block
 from lutnas.spaces.donors import DonorSpace
+from lutnas.tables.assess import held_out_of_blocks
 from lutnas.tables.collect import Source
 
 Cells = dict[str, object]
@@ -24,6 +27,11 @@ _HEALTH = ["thermal_status", "hottest_c", "battery_c", "battery_percent"]
 _CONDITIONS = [
     *["space", "resolution", "hardware", "runtime_version", "backend", "accelerator", "threads"],
     *["cores", "precision", "batch", "format_version"],
+]
+OPERATOR_ROW = [
+    *["device", "runtime", "probe", "role", "probe_ms", "latency_ms", *OPERATOR_COLUMNS],
+    *["hardware", "hardware_kind", "platform", "backend", "format_version"],
+    *[name for name in DEFAULTS if name != "runtime"],
 ]
 
 
@@ -40,25 +48,44 @@ class RowKind(NamedTuple):
 
     def rows(self, source: Source) -> list[Cells]:
         """Return the source's rows. A cell that has no value is None."""
-        blank = dict.fromkeys(self.columns) | _conditions(source)
-        return [blank | cells for cells in self.cells(source)]
+        header = source.table.header
+        shared = _conditions(source.table)
+        shared |= {"space": header.space.name, "resolution": header.resolution}
+        return _in_columns(self.columns, shared, self.cells(source))
 
 
-def _conditions(source: Source) -> Cells:
-    header = source.table.header
+def operator_rows(table: OperatorTable) -> list[Cells]:
+    """Return a row for each operator of each timed probe."""
+    costs = fit_of(table).costs
+    rows = []
+    for probe, probe_ms in table.timed:
+        for op, ms in zip(probe.operators, costs.each_ms(probe.operators), strict=True):
+            cells = {"probe": probe.model, "role": probe.role, "probe_ms": probe_ms}
+            rows.append({**cells, "latency_ms": ms, **op._asdict()})
+    return _in_columns(OPERATOR_ROW, _conditions(table), rows)
+
+
+def _in_columns(columns: list[str], shared: Cells, rows: Iterable[Cells]) -> list[Cells]:
+    """Return rows of exactly these columns, with the `shared` cells where they have none."""
+    blank = {name: shared.get(name) for name in columns}
+    return [blank | {name: row[name] for name in row.keys() & blank.keys()} for row in rows]
+
+
+def _conditions(table: Table) -> Cells:
+    header = table.header
+    hardware = header.conditions.hardware
     return vars(header.conditions) | {
         "device": header.name,
-        "space": header.space.name,
-        "resolution": header.resolution,
-        "hardware": str(header.conditions.hardware),
-        "backend": source.table.backend,
+        "hardware": str(hardware),
+        "hardware_kind": hardware.kind,
+        "platform": hardware.platform,
+        "backend": table.backend,
         "format_version": CSV_VERSION,
     }
 
 
 def _blocks(source: Source) -> Iterator[Cells]:
     predictor = source.predictor
-    hardware = source.table.header.conditions.hardware
     domain = source.domain
     wanted = set(domain.layout.blocks)
     for block, cost in predictor.costs.items():
@@ -74,8 +101,6 @@ def _blocks(source: Source) -> Iterator[Cells]:
             "spread_ms": timing.spread * timing.latency_ms if timing else None,
             "visits": timing.visits if timing else 0,
             "resolution": domain.resolution,
-            "hardware_kind": hardware.kind,
-            "platform": hardware.platform,
             "interval_percent": predictor.half_width and 100 * predictor.half_width,
             "interval_ms": predictor.doubt_ms or None,
             "fastest_pace": predictor.pace.fastest,
@@ -86,11 +111,13 @@ def _blocks(source: Source) -> Iterator[Cells]:
 def _networks(source: Source) -> Iterator[Cells]:
     table = source.table
     classes = table.header.classes
-    test = held_out(table)
-    unseen = dict(zip(zip(test.networks, test.measured_ms), test.predicted_ms.tolist()))  # noqa: B905
+    tested = TablePredictor(table, hold_out=True)
+    test = held_out_of_blocks(tested)
+    timings = zip(test.keys, test.measured_ms, strict=True)
+    unseen = dict(zip(timings, test.predicted_ms.tolist(), strict=True))
     roles = {network.arch: network.role for network in table.planned}
     timed = table.timed_networks
-    by_macs = test.predictor.by_macs([arch for arch, _ in timed])
+    by_macs = tested.by_macs([arch for arch, _ in timed])
     predictor_at = cache(lambda resolution: TablePredictor(table, resolution=resolution))
     for number, (arch, measured_ms) in enumerate(timed):
         if source.query.resolution not in (None, arch.resolution):
@@ -103,7 +130,7 @@ def _networks(source: Source) -> Iterator[Cells]:
             "role": roles.get(key, "imported"),
             "measured_ms": measured_ms,
             "predicted_ms": predictor.latency_ms(arch),
-            "held_out_ms": unseen.get((arch, measured_ms)),
+            "held_out_ms": unseen.get((key, measured_ms)),
             "macs_line_ms": float(by_macs[number]),
             "visits": 0,
             "macs": arch.macs(classes),

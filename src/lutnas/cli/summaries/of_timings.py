@@ -80,7 +80,7 @@ def measurements(results: Sequence[lutnas.Measurement], over_time: bool) -> str:
 
 
 def _inputs(result: lutnas.Measurement | lutnas.FilePrediction) -> str:
-    from lutnas.tables.operators.breakdowns import in_words
+    from lutnas.tables.model_files import in_words
 
     signature = f"signature {result.signature}, " if result.signature else ""
     return f"{result.precision}, {signature}fed {in_words(result.inputs)}"

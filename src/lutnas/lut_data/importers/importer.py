@@ -1,10 +1,11 @@
 """Files of latencies from elsewhere, as the headers and records of new tables."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast, get_args
 
 from lutnas._util.files import read_text
 from lutnas._util.impostors import refuse_impostor
@@ -12,13 +13,29 @@ from lutnas.conditions import COUNTS, DEFAULTS, IMPORTED, UNKNOWN, Conditions, H
 from lutnas.errors import InputError, about
 from lutnas.lut_data.importers import ofa
 from lutnas.lut_data.importers.sheets import Row, Sheet
-from lutnas.lut_data.records import CSV_VERSION, DEFAULT_CLASSES, Given, Header, Interval, Record
+from lutnas.lut_data.records import (
+    CSV_VERSION,
+    DEFAULT_CLASSES,
+    BlockHeader,
+    Given,
+    Header,
+    Interval,
+    OperatorHeader,
+    ProbeCount,
+    Record,
+    Traced,
+)
+from lutnas.operators.operator import Operator
+from lutnas.operators.probes import FEWEST_PROBES, Role
 from lutnas.spaces import Architecture, ArchPrefix, Block, Space
 
 FEWEST_NETWORKS = 5
 _YAML = (".yaml", ".yml")
-PER_DEVICE = ("device", "hardware", *DEFAULTS)
-_PER_TABLE = (*PER_DEVICE, "space", "resolution")
+_PER_DEVICE = ("device", "hardware", *DEFAULTS)
+_PER_TABLE = (*_PER_DEVICE, "space", "resolution")
+OPERATOR_COLUMNS = [name for name in Operator._fields if name != "name"]
+_OPERATOR_TEXTS = ("kind", "family", "fused")
+_HEADER_WITHIN = 20_000  # characters
 
 Draft = tuple[Header, list[Record]]
 
@@ -44,27 +61,30 @@ class Importer:
     conditions: Mapping[str, Any]
     created: str
 
-    def read(self, path: Path, text: str) -> list[Draft]:
-        """Return a draft of each table in a file or a folder. For a folder, `text` is unused."""
+    def read(self, path: Path) -> list[Draft]:
+        """Return a draft of each table in a file or a folder."""
         if path.is_dir():
             files = sorted(f for f in path.glob("[!.]*") if f.suffix.lower() in _YAML)
             if not files:
                 raise InputError(f"{path} holds no YAML file. Give the file to import.")
             return [self._ofa(read_text(file), file) for file in files]
+        text = read_text(path)
+        if re.search(r"\bprobe[\W_]+ms\b", text[:_HEADER_WITHIN], re.IGNORECASE):
+            return self._operator_tables(text, path)
         refuse_impostor(path)
         if path.suffix.lower() in _YAML or "expanded_conv-input:" in text:
             return [self._ofa(text, path)]
         sheet = Sheet.parse(text, path, keys=("arch", "block"), value="latency_ms")
-        check_sheet(sheet, path)
+        _check_sheet(sheet, path)
         if "arch" in sheet.columns and "block" in sheet.columns:
             raise InputError(f"{path} has both an arch and a block column. Remove one.")
         if "block" in sheet.columns:
             return [
                 self._block_table(rows, sheet, path)
-                for rows in self.groups(sheet, _PER_TABLE, path)
+                for rows in self._groups(sheet, _PER_TABLE, path)
             ]
         drafts = []
-        for rows in self.groups(sheet, PER_DEVICE, path):
+        for rows in self._groups(sheet, _PER_DEVICE, path):
             drafts += self._networks(rows, path)
         return drafts
 
@@ -75,7 +95,7 @@ class Importer:
         space, records = _placed(timings, ofa.name_of, self.spaces(None), resolution, classes)
         return self._header(space, resolution, classes), records
 
-    def groups(
+    def _groups(
         self, sheet: Sheet, columns: Sequence[str], path: Path, value: str = "latency_ms"
     ) -> list[list[tuple[Row, float]]]:
         """Group this device's rows and latencies by `columns`, so that conditions never mix."""
@@ -144,13 +164,29 @@ class Importer:
             drafts.append((header, [Given(str(arch), ms) for arch, ms in timed]))
         return drafts
 
+    def _operator_tables(self, text: str, path: Path) -> list[Draft]:
+        """Return a draft of each table in our own CSV of operators."""
+        sheet = Sheet.parse(text, path, keys=("probe",), value="probe_ms")
+        _check_sheet(sheet, path)
+        if missing := [name for name in ["role", *OPERATOR_COLUMNS] if name not in sheet.columns]:
+            raise InputError(f"{path} lacks the column {missing[0]}. Export the table again.")
+        drafts: list[Draft] = []
+        for rows in self._groups(sheet, _PER_DEVICE, path, "probe_ms"):
+            records = _probe_records(rows, path)
+            conditions = self._conditions_in(rows[0][0])
+            header = OperatorHeader(self.name, conditions, created=self.created, imported=True)
+            drafts.append((header, records))
+        return drafts
+
     def _header(
         self, space: Space, resolution: int, classes: int, row: Row | None = None
     ) -> Header:
-        conditions = self.conditions_in(row)
-        return Header(self.name, conditions, space, resolution, classes, self.created, True)
+        conditions = self._conditions_in(row)
+        return BlockHeader(
+            self.name, conditions, space, resolution, classes, created=self.created, imported=True
+        )
 
-    def conditions_in(self, row: Row | None) -> Conditions:
+    def _conditions_in(self, row: Row | None) -> Conditions:
         """Return the conditions that a row and the user's options state, if they agree."""
         conditions = Conditions(Hardware(IMPORTED, self.name, "imported"))
         stated: dict[str, Any] = {}
@@ -174,7 +210,7 @@ class Importer:
         return replace(conditions, **stated)
 
 
-def check_sheet(sheet: Sheet, path: Path) -> None:
+def _check_sheet(sheet: Sheet, path: Path) -> None:
     """Refuse a sheet that has no rows, or has a newer format than we can read."""
     if not sheet.rows:
         raise InputError(f"{path} has a header and no rows. Check that it was saved whole.")
@@ -226,6 +262,47 @@ def _placed(
         if record.ms != ms:
             raise InputError(f"{place}: {name} already has another latency. Keep one.")
     return space, list(records.values())
+
+
+def _probe_records(rows: list[tuple[Row, float]], path: Path) -> list[Record]:
+    """Return the records of a table of operators, from rows with the same conditions."""
+    probes = defaultdict(list)
+    for row, ms in rows:
+        probes[row.cells["probe"]].append((row, ms))
+    if len(probes) < FEWEST_PROBES:
+        raise InputError(
+            f"{rows[0][0].place}: there are {len(probes)} probes with its device and "
+            f"conditions, and a table needs {FEWEST_PROBES}. Correct it, or export again."
+        )
+    records: list[Record] = [ProbeCount(len(probes))]
+    roles = set()
+    for key, own in probes.items():
+        first, ms = own[0]
+        operators = [_operator(row) for row, _ in own]
+        if others := [row for row, other in own if other != ms]:
+            raise InputError(f"{others[0].place}: {key} already has another probe_ms. Keep one.")
+        role = first.cells["role"].lower()
+        if role not in get_args(Role):
+            raise InputError(f"{first.place}: role is {role[:40]!r}. Export the table again.")
+        roles.add(role)
+        records += [Traced(key, cast(Role, role), operators), Given(key, ms)]
+    if not roles.issuperset(["test", "calibration"]):
+        raise InputError(f"{path} lacks the whole networks of a table. Export it again.")
+    return records
+
+
+def _operator(row: Row) -> Operator:
+    fields: dict[str, Any] = {name: row.cells[name] for name in _OPERATOR_TEXTS}
+    for name in OPERATOR_COLUMNS:
+        if name in _OPERATOR_TEXTS:
+            continue
+        match = re.fullmatch(r"([0-9]{1,12})([.,]0+)?", row.cells[name])
+        if not match:
+            raise InputError(
+                f"{row.place}: {name} is {row.cells[name][:40]!r}. Give a whole number."
+            )
+        fields[name] = int(match[1])
+    return Operator(**fields)
 
 
 def _whole_number(row: Row, column: str) -> int:

@@ -11,11 +11,10 @@ import xgboost
 from numpy.typing import NDArray
 from scipy.optimize import nnls
 
-from lutnas.lut_data.operator_table import Traced
+from lutnas.lut_data.records import Traced
 from lutnas.lut_data.summary import Floats
 from lutnas.operators.operator import CALL
-from lutnas.predictors.operators.costs import Costs, Tree
-from lutnas.predictors.operators.work import Term, traits, weight_bytes, work
+from lutnas.predictors.operators.costs import Costs, Term, Tree, traits, weight_bytes, work
 
 Timed = Sequence[tuple[Traced, float]]
 

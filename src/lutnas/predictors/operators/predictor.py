@@ -13,14 +13,13 @@ import numpy as np
 
 from lutnas._util import home
 from lutnas.errors import InputError
-from lutnas.lut_data.history import Occasion, paces_of
+from lutnas.lut_data import journal
+from lutnas.lut_data.history import profile_occasion
 from lutnas.lut_data.measured_models import MeasuredModel
-from lutnas.lut_data.operator_table import OperatorEntry, OperatorTable, profile_command
-from lutnas.lut_data.records import Visit
+from lutnas.lut_data.table import OperatorTable, TableKind
 from lutnas.operators.operator import Operator
-from lutnas.predictors.accuracy import MacsLine
+from lutnas.predictors.accuracy import MacsLine, PaceRange, covering
 from lutnas.predictors.operators.costs import Costs
-from lutnas.predictors.pace import PaceRange
 from lutnas.version import __version__
 
 # Real models are less like the probes than the probes are like each other.
@@ -34,7 +33,7 @@ _OPAQUE = ("WHILE", "IF", "LSTM", "GRU", "RNN", "Einsum", "Attention", "NonMaxSu
 
 
 @dataclass(frozen=True)
-class Fit:
+class OperatorFit:
     """An operator table's cost model and its error.
 
     `held_out` has the predicted time, the measured time and the MACs of each test network.
@@ -59,47 +58,52 @@ class Estimate(NamedTuple):
     uncovered: list[str]
 
 
-def fit_of(entry: OperatorEntry) -> Fit:
-    """Return a table's fit, from the cache if possible.
+def fit_of(table: OperatorTable | Path) -> OperatorFit:
+    """Return the fit of a table or of a table's file, from the cache if possible.
 
     Fitting takes seconds, so it is cached until the table, this code or the release changes.
+    A file is not even parsed if its fit is cached.
     """
-    recipe = [entry.path, *sorted(Path(__file__).parent.glob("*.py"))]
-    contents = [__version__.encode(), *(path.read_bytes() for path in recipe)]
-    name = hashlib.sha256(b"".join(contents)).hexdigest()[:32]
+    if isinstance(table, Path):
+        content = table.read_bytes()
+    else:
+        content = journal.serialised(table.header, table.records)
+    code = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
+    name = hashlib.sha256(b"".join([__version__.encode(), content, *code])).hexdigest()[:32]
 
     def make() -> bytes:
-        return msgspec.json.encode(fitted(OperatorTable.read(entry.path)))
+        parsed = OperatorTable.read(table) if isinstance(table, Path) else table
+        return msgspec.json.encode(fitted(parsed))
 
     try:
-        return msgspec.json.decode(home.cached("operator-fits", name, make), type=Fit)
+        return msgspec.json.decode(home.cached("operator-fits", name, make), type=OperatorFit)
     except msgspec.DecodeError:
-        return msgspec.json.decode(make(), type=Fit)
+        return msgspec.json.decode(make(), type=OperatorFit)
 
 
-def fitted(table: OperatorTable, is_boosted: bool = True) -> Fit:
+def fitted(table: OperatorTable, is_boosted: bool = True) -> OperatorFit:
     """Fit the costs on all probes but the test networks, which then give the error."""
     from lutnas.predictors.operators.fit import fit_costs
 
     tests = [(probe, ms) for probe, ms in table.timed if probe.role == "test"]
     others = [(probe, ms) for probe, ms in table.timed if probe.role != "test"]
     networks = [(_macs(probe.operators), ms) for probe, ms in others if probe.role != "single"]
-    if not (table.is_whole and tests and networks):
+    if table.kind is TableKind.UNFINISHED or not (tests and networks):
         advice = (
-            "Export it again" if table.header.imported else f"Run: {profile_command(table.header)}"
+            "Export it again" if table.header.imported else f"Run: {table.header.profile_command()}"
         )
         raise InputError(f"The table {table.header} is unfinished. {advice}")
     costs = fit_costs(others, is_boosted)
     held_out = [(sum(costs.each_ms(p.operators)), ms, _macs(p.operators)) for p, ms in tests]
-    errors = sorted(abs(math.log(max(predicted, 1e-9) / ms)) for predicted, ms, _ in held_out)
-    rank = min(math.ceil(0.9 * (len(errors) + 1)), len(errors))
-    seen = errors[rank - 1]
+    errors = np.log([max(predicted, 1e-9) / ms for predicted, ms, _ in held_out])
+    half_width = math.hypot(covering(errors), _UNLIKENESS)
     line = MacsLine.fit(*np.array(networks).T)
-    return Fit(costs, held_out, line, math.hypot(seen, _UNLIKENESS), _pace(table))
+    pace = PaceRange.of([profile_occasion(table)] if table.visits else [])
+    return OperatorFit(costs, held_out, line, half_width, pace)
 
 
 class OperatorPredictor:
-    def __init__(self, fit: Fit, measured: Sequence[MeasuredModel] = ()) -> None:
+    def __init__(self, fit: OperatorFit, measured: Sequence[MeasuredModel] = ()) -> None:
         self.fit = fit
         costs = fit.costs
         usable = [
@@ -113,10 +117,7 @@ class OperatorPredictor:
 
     def estimate(self, operators: Sequence[Operator]) -> Estimate:
         costs = self.fit.costs
-        pace = self.fit.pace
-        width = math.expm1(self.fit.half_width)
-        below = 1 + math.hypot(width, 1 / pace.fastest - 1)
-        above = 1 + math.hypot(width, pace.slowest - 1)
+        lower, upper = self.fit.pace.widths(math.expm1(self.fit.half_width))
         each_ms = [
             ms * math.exp(self._device + self._families.get(op.family, 0))
             for op, ms in zip(operators, costs.each_ms(operators), strict=True)
@@ -127,8 +128,8 @@ class OperatorPredictor:
         is_open = any(word in op.kind for op in uncovered for word in _OPAQUE)
         return Estimate(
             each_ms,
-            known_ms / below,
-            None if is_open else max(most_ms, sum(each_ms)) * above,
+            known_ms / (1 + lower),
+            None if is_open else max(most_ms, sum(each_ms)) * (1 + upper),
             [*dict.fromkeys(op.kind for op in uncovered)],
         )
 
@@ -156,9 +157,3 @@ class OperatorPredictor:
 
 def _macs(operators: Sequence[Operator]) -> float:
     return float(sum(each.macs for each in operators))
-
-
-def _pace(table: OperatorTable) -> PaceRange:
-    undisturbed_ms = {model: each.latency_ms for model, each in table.summary.timings.items()}
-    paces = paces_of(table.all(Visit), undisturbed_ms)
-    return PaceRange.of([Occasion(table.header.created, 1, paces)] if paces else [])

@@ -1,1 +1,0 @@
-"""Choosing, filling and managing tables of operators, which predict model files."""
