@@ -9,7 +9,7 @@ import pytest
 from standins import FEW, TINY, TINY_ARCH, rewrite, write_table
 
 import lutnas
-from lutnas.report.private import without_places
+from lutnas.report.page import without_places
 from lutnas.runtimes import get_runtime
 from lutnas.runtimes.model import Model
 from lutnas.spaces import Architecture, load_space

@@ -102,14 +102,13 @@ def profile(
     """
     options |= {"force": force, "quick": quick, "blocks": blocks, "on_progress": on_progress}
     options["operators"] = operators
-    show = of_tables.operator_profile if operators else of_tables.profile
     if len(device) == 1:
         result = lutnas.profile(device[0], name=name, **options)
-        return Outcome(result, lambda: show(result))
+        return Outcome(result, lambda: of_tables.profile(result))
     if name is not None:
         raise InputError("--name names one table. Profile each device by itself to name them.")
     results = lutnas.profile_all(device, **options)
-    return Outcome(results, lambda: "\n\n".join(map(show, results)))
+    return Outcome(results, lambda: "\n\n".join(map(of_tables.profile, results)))
 
 
 def predict(

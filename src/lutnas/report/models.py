@@ -1,41 +1,38 @@
-"""What the report says of the user's own models, and of tables of operators."""
+"""What the report says of the user's own models: where the time of each goes."""
 
-from collections.abc import Callable
-from functools import partial
-from pathlib import Path
+from collections.abc import Sequence
 
 from lutnas._util.units import latency, percentage
 from lutnas.lut_data.measured_models import MeasuredModel, read_measured_models
-from lutnas.lut_data.table import OperatorTable
-from lutnas.report import operators
+from lutnas.report.figures import (
+    BLUE,
+    ORANGE,
+    Plot,
+    new_axes,
+    shortened,
+)
 from lutnas.report.page import Section
-from lutnas.report.prediction_error import predicted_against_measured
-from lutnas.tables.assess import assess_table, held_out
 from lutnas.tables.model_files import breakdown_fields
 from lutnas.tables.query import TableQuery
 
 MOST_MODELS = 12
+Bar = tuple[str, bool | None, float]  # a label, whether a delegate ran it, and its share
+
+_MOST_BARS = 14
 
 
-def model_writers(query: TableQuery) -> list[Callable[[], Section]]:
-    """Return writers for the measured models and operator tables that match the query.
-
-    A query without a device name matches every device.
-    """
+def models_to_show(query: TableQuery) -> list[MeasuredModel]:
+    """Return the newest models with a breakdown that fit the query, which may name no device."""
+    measured, _ = read_measured_models(query.store)
     models = [
         model
-        for model in read_measured_models(query.store)[0]
-        if model.breakdown
-        and query.name in ("", model.device)
-        and all(getattr(model.conditions, key) == value for key, value in query.conditions.items())
+        for model in measured
+        if model.breakdown and query.name in ("", model.device) and query.allows(model.conditions)
     ]
-    return [
-        *(partial(_model_section, model) for model in models[:MOST_MODELS]),
-        *(partial(_table_section, entry.path) for entry in query.fitting_operator_tables()),
-    ]
+    return models[:MOST_MODELS]
 
 
-def _model_section(model: MeasuredModel) -> Section:
+def model_section(model: MeasuredModel) -> Section:
     fields = breakdown_fields([(*each, "measured") for each in model.breakdown])
     kinds = [
         (f"{each.kind} ({each.count})", each.delegated, each.share) for each in fields["kinds"]
@@ -50,20 +47,31 @@ def _model_section(model: MeasuredModel) -> Section:
         facts["Off the delegate"] = percentage(sum(each.share for each in fallen))
         notes.append(f"These fell off the delegate: {', '.join(each.kind for each in fallen)}.")
     subtitle = f"{model.inputs}; {model.conditions}; measured {model.created[:10]}"
-    plots = [operators.time_by_kind(kinds), operators.dearest_operators(singles)]
+    plots = [_time_by_kind(kinds), _dearest_operators(singles)]
     return Section("Models", f"{model.file} on {model.device}", subtitle, plots, facts, notes=notes)
 
 
-def _table_section(path: Path) -> Section:
-    table = OperatorTable.read(path)
-    header = table.header
-    test = held_out(table)
-    result = assess_table(table, test)
-    facts = {
-        "Probes": f"{len(table.tried):,}",
-        "Held-out error": percentage(result.mape),
-        "MACs line's error": percentage(result.macs_baseline_mape),
-    }
-    title = f"{header.name} {header.conditions.runtime} {header.conditions.precision} operators"
-    subtitle = f"{header.conditions}; {header.conditions.hardware}; {header.created[:10]}"
-    return Section("Tables", title, subtitle, [predicted_against_measured(test)], facts)
+def _time_by_kind(bars: Sequence[Bar]) -> Plot:
+    label, _, share = max(bars, key=lambda bar: bar[2])
+    return _shares("kinds", "Time by kind", f"{label} takes {share:.0f}% of the time.", bars)
+
+
+def _dearest_operators(bars: Sequence[Bar]) -> Plot:
+    shown = min(len(bars), _MOST_BARS)
+    share = sum(sorted(bar[2] for bar in bars)[-shown:])
+    caption = f"These {shown} of its {len(bars)} operators take {share:.0f}% of the time."
+    return _shares("operators", "The dearest operators", caption, bars)
+
+
+def _shares(name: str, title: str, caption: str, bars: Sequence[Bar]) -> Plot:
+    """Plot the largest shares as bars, in orange for those that fell off the delegate."""
+    shown = sorted(bars, key=lambda bar: -bar[2])[:_MOST_BARS]
+    labels, delegated, shares = zip(*shown, strict=True)
+    figure, axes = new_axes(1 + 0.2 * len(shown), xlabel="share of the model (%)")
+    colours = [ORANGE if each is False else BLUE for each in delegated]
+    axes.barh(range(len(shown)), shares, color=colours)
+    axes.set_yticks(range(len(shown)), [*map(shortened, labels)], size=8.5)
+    axes.invert_yaxis()
+    if False in delegated:
+        caption += " Orange fell off the delegate."
+    return Plot(name, title, caption, figure)

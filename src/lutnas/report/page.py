@@ -1,5 +1,8 @@
-"""The report as one HTML file, which loads nothing and runs nothing."""
+"""The report as one HTML file, which loads nothing, runs nothing and names no local path."""
 
+import os
+import re
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,6 +13,10 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from lutnas.lut_data.records import now
 from lutnas.report.figures import Plot
 from lutnas.version import __version__
+
+_START = r"(?:~|\.\.|[A-Za-z]:)?[/\\]+"  # of an absolute path, or of one that leaves the project
+_FOLDERS = re.compile(rf"(?<![^\s'\"(=]){_START}(?:[^\s/\\]+[/\\]+)*(?=[^\s/\\])")
+_LOGIN = re.compile(r"[\w.-]+@(?=[\w\[])")
 
 
 class Line(NamedTuple):
@@ -59,3 +66,14 @@ def page(sections: Sequence[Section], notes: Sequence[str], verdict: Verdict | N
         sections=sections, notes=notes, verdict=verdict, version=__version__, date=now()[:10]
     )
     return html.encode(errors="replace")
+
+
+def without_places(note: str, store_folder: Path) -> str:
+    """Keep only the last name of each path, and only the host of each `user@host`."""
+    # The folders that we know go first, since the pattern cannot follow a name with spaces.
+    known = [store_folder.resolve(), Path.cwd(), Path(sys.prefix), os.path.expanduser("~")]
+    for folder in sorted(map(str, known), key=len, reverse=True):
+        if Path(folder).name:
+            note = re.sub(rf"(?<![^\s'\"(=]){re.escape(folder)}(?![\w-])", "~", note)
+    note = note.replace(f"{store_folder}{os.sep}", "")
+    return _LOGIN.sub("", _FOLDERS.sub("", note))

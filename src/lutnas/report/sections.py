@@ -1,59 +1,75 @@
 """What the report says of a table, of several, of a search and of a run."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
 
 from lutnas._util.units import duration, latency, percentage, with_interval
 from lutnas.lut_data.searches import Search
-from lutnas.lut_data.table import BlockTable
+from lutnas.lut_data.table import BlockTable, OperatorTable, Table
 from lutnas.nas.matchnas.run import Run
 from lutnas.nas.search.scores import UNTRAINED_SCORES
 from lutnas.nas.search.solver import pareto_front
 from lutnas.predictors.table import TablePredictor
-from lutnas.report import blocks, comparison, prediction_error
-from lutnas.report.front import front_with_winner
+from lutnas.report import comparison, table_plots
 from lutnas.report.page import Section
-from lutnas.report.timeline import latency_over_time
+from lutnas.report.search_plots import front_with_winner, latency_over_time
 from lutnas.report.training import training_curves
 from lutnas.spaces import Architecture, Domain
-from lutnas.tables.assess import assess_table, held_out
+from lutnas.tables.assess import Contents, assess_table, held_out
 
 _UNCHANGED = 0.01  # a table that only grew predicts within this of before
 
 
-def table_section(
+def block_table_section(
     label: str, predictor: TablePredictor, domain: Domain, arch: Architecture | None
 ) -> Section:
-    """Return the section on one table. `domain` holds the networks that were asked for."""
-    table = predictor.table
-    header = table.header
-    test = held_out(table)
-    fastest_ms = predictor.latency_ms(domain.least(predictor.block_ms))
-    slowest_ms = predictor.latency_ms(domain.most(predictor.block_ms))
-    facts = {"Fastest network": latency(fastest_ms), "Slowest": latency(slowest_ms)}
+    """Return the section on a table of blocks. `domain` holds the networks that were asked for."""
+    contents = Contents.of_blocks(predictor, domain)
+    facts = {
+        "Fastest network": latency(contents.fastest_ms),
+        "Slowest": latency(contents.slowest_ms),
+    }
     shown = arch or Architecture.largest(domain.space, domain.resolution)
     called = "The network above" if arch else "The largest network"
     plots = [
-        blocks.time_by_block(predictor, shown, called),
-        blocks.kernel_by_expansion(predictor, domain),
+        table_plots.time_by_block(predictor, shown, called),
+        table_plots.kernel_by_expansion(predictor, domain),
     ]
-    notes = predictor.notes
+    subtitle = f"{domain.space.name} at {domain.resolution} px, {domain.classes} classes"
+    section = Section("Tables", label, subtitle, plots, facts, str(arch or ""), contents.notes)
+    return _with_errors(section, predictor.table)
+
+
+def operator_table_section(path: Path) -> Section:
+    table = OperatorTable.read(path)
+    header = table.header
+    title = f"{header.name} {header.conditions.runtime} {header.conditions.precision} operators"
+    facts = {"Probes": f"{len(table.tried):,}"}
+    return _with_errors(Section("Tables", title, header.contents, [], facts), table)
+
+
+def _with_errors(section: Section, table: Table) -> Section:
+    """Add what is said of every table: its conditions, its errors and its device's drift."""
+    facts = dict(section.facts)
+    plots = list(section.plots)
+    notes = list(section.notes)
+    test = held_out(table)
     if test.keys:
         errors = assess_table(table, test)
         facts["Held-out error"] = percentage(errors.mape)
         facts["MACs line's error"] = percentage(errors.macs_baseline_mape)
         if table.visits:
             facts["Retest error"] = percentage(errors.retest_mape)
-        plots.append(prediction_error.predicted_against_measured(test))
+        plots.append(table_plots.predicted_against_measured(test))
         notes += errors.notes
     if table.visits:
-        plots.append(prediction_error.drift_and_temperature(table))
+        plots.append(table_plots.drift_and_temperature(table))
+    header = table.header
     hardware = f"{header.conditions.hardware}; " if header.conditions.hardware.is_known else ""
     origin = "imported" if header.imported else "measured"
-    subtitle = (
-        f"{domain.space.name} at {domain.resolution} px, {domain.classes} classes; "
-        f"{header.conditions}; {hardware}{origin} {header.created[:10]}"
-    )
-    return Section("Tables", label, subtitle, plots, facts, str(arch or ""), notes)
+    subtitle = f"{section.subtitle}; {header.conditions}; {hardware}{origin} {header.created[:10]}"
+    return replace(section, subtitle=subtitle, facts=facts, plots=plots, notes=notes)
 
 
 def comparison_section(predictors: Mapping[str, TablePredictor]) -> Section:
@@ -99,7 +115,7 @@ def search_section(parts: Sequence[tuple[str, Search, BlockTable]]) -> Section:
             called += " today"
         whole_front = None if is_outdated else _whole_front(search, predictor)
         plots.append(front_with_winner(label, search, whole_front))
-        plots.append(blocks.time_by_block(predictor, arch, called))
+        plots.append(table_plots.time_by_block(predictor, arch, called))
         if search.timeline:
             plots.append(latency_over_time(label, search))
     facts["MACs"] = f"{first.winner.macs / 1e6:.1f} M"

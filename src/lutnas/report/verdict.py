@@ -8,8 +8,8 @@ from pathlib import Path
 from lutnas._util.home import cache_folder
 from lutnas._util.units import latency, with_interval
 from lutnas.lut_data.searches import Search, Tested
-from lutnas.report.confusion import confusion_matrix
 from lutnas.report.page import Line, Photo, Section, Verdict
+from lutnas.report.search_plots import confusion_matrix
 
 _FEW_IMAGES = 100
 

@@ -68,7 +68,9 @@ class Query(ABC, Generic[H]):
         return self
 
     def fits(self, header: H) -> bool:
-        conditions = header.conditions
+        return self.allows(header.conditions)
+
+    def allows(self, conditions: Conditions) -> bool:
         if self.only_on not in (None, conditions.hardware):
             return False
         return all(getattr(conditions, key) == value for key, value in self.conditions.items())

@@ -7,7 +7,7 @@ from datetime import date
 
 import lutnas
 from lutnas._util.units import latency, percentage
-from lutnas.cli.summaries.columns import columns
+from lutnas.cli.summaries.text import columns
 
 
 def diagnosis(checks: Sequence[lutnas.Check]) -> str:
@@ -29,27 +29,21 @@ def diagnosis(checks: Sequence[lutnas.Check]) -> str:
     return "\n".join([*columns(rows), verdict])
 
 
-def operator_profile(result: lutnas.ProfileResult) -> str:
-    rows = [
-        ("Probes", f"{result.blocks_measured} measured, {result.blocks_reused} reused"),
-        ("Ran on", result.backend),
-        *_errors(result, "held-out"),
-        ("Table", str(result.path)),
-    ]
-    return "\n".join([result.table, *columns(rows), *result.notes])
-
-
 def profile(result: lutnas.ProfileResult) -> str:
-    estimated = f", {result.blocks_estimated} estimated" if result.blocks_estimated else ""
+    counts = f"{result.blocks_measured} measured, {result.blocks_reused} reused"
+    if result.blocks_estimated:
+        counts += f", {result.blocks_estimated} estimated"
+    is_of_blocks = result.fastest_arch is not None
     rows = [
-        ("Blocks", f"{result.blocks_measured} measured, {result.blocks_reused} reused{estimated}"),
+        ("Blocks" if is_of_blocks else "Probes", counts),
         ("Ran on", result.backend),
         *_errors(result, "held-out"),
         ("Drift", f"{result.drift:+.1f}% from the first half of the run to the second"),
-        ("Fastest", f"{latency(result.fastest_ms)}  {result.fastest_arch}"),
-        ("Slowest", f"{latency(result.slowest_ms)}  {result.slowest_arch}"),
-        ("Table", str(result.path)),
     ]
+    if is_of_blocks:
+        rows.append(("Fastest", f"{latency(result.fastest_ms)}  {result.fastest_arch}"))
+        rows.append(("Slowest", f"{latency(result.slowest_ms)}  {result.slowest_arch}"))
+    rows.append(("Table", str(result.path)))
     return "\n".join([result.table, *columns(rows), *result.notes])
 
 

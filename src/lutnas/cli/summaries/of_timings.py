@@ -1,4 +1,4 @@
-"""Summaries of predicted and measured latencies."""
+"""Summaries of predicted and measured latencies, and of their breakdowns."""
 
 from __future__ import annotations
 
@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 import lutnas
 from lutnas._util.units import latency
-from lutnas.cli.summaries.breakdowns import breakdown, comparison
-from lutnas.cli.summaries.columns import columns
+from lutnas.cli.summaries.text import columns, interval_text, is_long, megabytes, timeline_text
+
+_OPERATORS_SHOWN = 10
 
 
 def predictions(results: Sequence[lutnas.Prediction], devices: int) -> str:
@@ -23,7 +24,7 @@ def predictions(results: Sequence[lutnas.Prediction], devices: int) -> str:
         operator_lines = []
         if isinstance(result, lutnas.FilePrediction):
             name = f"{result.file}: {_inputs(result)}"
-            operator_lines = breakdown(result)
+            operator_lines = _breakdown(result)
             if result.estimated:
                 marks.append(f"{', '.join(result.uncovered)} not covered")
         mark = f"  ({', '.join(marks)})" if marks else ""
@@ -40,7 +41,7 @@ def predictions(results: Sequence[lutnas.Prediction], devices: int) -> str:
             for cost in result.blocks or ()
         )
     if devices > 1:
-        lines += comparison(results, devices)
+        lines += _comparison(results, devices)
     return "\n".join(lines)
 
 
@@ -70,7 +71,7 @@ def measurements(results: Sequence[lutnas.Measurement], over_time: bool) -> str:
     conditions = "; ".join(dict.fromkeys(r.conditions for r in results))
     title = f"{conditions}, on {results[0].backend}"
     inputs = [f"{r.file}: {_inputs(r)}" for r in results if r.file]
-    parts = [line for each in results for line in breakdown(each)]
+    parts = [line for each in results for line in _breakdown(each)]
     timelines = [
         (timeline_text(r.timeline), r.arch or r.file or "")
         for r in results
@@ -86,28 +87,52 @@ def _inputs(result: lutnas.Measurement | lutnas.FilePrediction) -> str:
     return f"{result.precision}, {signature}fed {in_words(result.inputs)}"
 
 
-def is_long(timeline: Sequence[lutnas.Moment]) -> bool:
-    """Return whether a trial ran for long enough to heat a device."""
-    return any(moment.at_s > 30 for moment in timeline)
+def _breakdown(result: lutnas.Measurement | lutnas.FilePrediction) -> list[str]:
+    """Return lines with a model file's latency by kind of operator, and its slowest operators."""
+    if not (result.kinds and result.operators):
+        return []
+    uncovered = {each.kind for each in result.operators if each.source == "uncovered"}
+
+    def row(each: lutnas.KindCost | lutnas.OperatorCost, label: str) -> tuple[str, ...]:
+        marks = []
+        if each.delegated is False:  # None means that there is no delegate
+            marks.append("off the delegate")
+        if each.kind in uncovered:
+            marks.append("a guess")
+        return (
+            f"{each.latency_ms:.3f} ms",
+            f"{each.share:5.1f}%",
+            each.kind,
+            label,
+            ", ".join(marks),
+        )
+
+    slowest = sorted(result.operators, key=lambda each: -each.latency_ms)[:_OPERATORS_SHOWN]
+    total_ms = sum(each.latency_ms for each in result.operators)
+    note = " under its profiler" if isinstance(result, lutnas.Measurement) else ""
+    return [
+        f"{result.file}, by kind: {latency(total_ms)}{note}",
+        *columns(row(each, f"x{each.count}") for each in result.kinds),
+        f"The dearest {len(slowest)} of its {len(result.operators)} operators",
+        *columns(row(each, each.name[-60:]) for each in slowest),
+    ]
 
 
-def timeline_text(timeline: Sequence[lutnas.Moment]) -> str:
-    """Describe the median latency at up to five evenly spaced moments of a trial."""
-    shown = dict.fromkeys(timeline[step * (len(timeline) - 1) // 4] for step in range(5))
-    return "over time: " + ", ".join(f"{latency(m.p50_ms)} at {m.at_s:.3g} s" for m in shown)
+def _comparison(results: Sequence[lutnas.Prediction], devices: int) -> list[str]:
+    """Return a table with a row for each model and a column for each device.
 
-
-def megabytes(size: float | None) -> str:
-    if size is None:
-        return "unknown"
-    if size >= 99.95:
-        return f"{size:.0f} MB"
-    return f"{size:.1f} MB" if size >= 1 else f"{size:.3f} MB"
-
-
-def interval_text(low_ms: float | None, high_ms: float | None) -> str:
-    if low_ms is None:
-        return "(uncalibrated sum, no interval)"
-    if high_ms is None:
-        return f"(at least {latency(low_ms)})"
-    return f"(90%: {latency(low_ms).removesuffix(' ms')} to {latency(high_ms)})"
+    `results` holds all of the first device's predictions, then the second's, and so on.
+    """
+    models = len(results) // devices
+    device_names = [results[models * number].device or "" for number in range(devices)]
+    rows = [[*device_names, ""]]
+    for model in range(models):
+        by_device = results[model::models]
+        fastest_ms = min(each.latency_ms for each in by_device)
+        cells = [
+            f"{latency(each.latency_ms)} ({each.latency_ms / fastest_ms:.2f}x)"
+            for each in by_device
+        ]
+        name = getattr(by_device[0], "file", None) or by_device[0].arch or ""
+        rows.append([*cells, name])
+    return ["Side by side", *columns(rows)]

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import lutnas
 from lutnas._util.units import duration, image_count, with_interval
-from lutnas.cli.summaries.columns import columns
+from lutnas.cli.summaries.text import columns
 
 _MOST_CLASSES = 12
 

@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING
 
 import lutnas
 from lutnas._util.units import image_count, latency, percentage, with_interval
-from lutnas.cli.summaries.columns import columns
 from lutnas.cli.summaries.of_tables import profile
-from lutnas.cli.summaries.of_timings import interval_text, is_long, megabytes, timeline_text
 from lutnas.cli.summaries.of_training import training
+from lutnas.cli.summaries.text import columns, interval_text, is_long, megabytes, timeline_text
 
 if TYPE_CHECKING:
     from lutnas.api.demo import Demo

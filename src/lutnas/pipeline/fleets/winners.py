@@ -24,7 +24,7 @@ from lutnas.pipeline.fleets.sites import Ready, in_turn
 from lutnas.pipeline.search.record import record_search
 from lutnas.profiler.engine import Tools
 from lutnas.progress import OnProgress, counter
-from lutnas.report.selection_history import selection_plot
+from lutnas.report.training import selection_plot
 from lutnas.results import SearchResult
 from lutnas.spaces import Architecture
 from lutnas.winner.deliver import Destination, Winner

@@ -1,20 +1,26 @@
-"""A search: the latency-score front, its candidates and its winner."""
+"""Plots of a search: its front, and its winner's latency over time and its mistakes."""
 
 from collections.abc import Sequence
 from itertools import accumulate
 
+import numpy as np
+
 from lutnas._util.units import latency
-from lutnas.lut_data.searches import Search
+from lutnas.lut_data.searches import Search, Tested
 from lutnas.report.figures import (
     BLUE,
     GREY,
     INK,
     ORANGE,
     Plot,
+    heat_map,
     legend_above,
     new_axes,
     plain_log_ticks,
+    shortened,
 )
+
+_MOST_CLASSES = 10
 
 
 def front_with_winner(
@@ -64,3 +70,39 @@ def _best_so_far(search: Search) -> list[tuple[float, float]]:
     points = sorted((each.predicted_ms, each.score) for each in [search.winner, *search.others])
     times, scores = zip(*points, strict=True)
     return list(zip(times, accumulate(scores, max), strict=True))
+
+
+def latency_over_time(device: str, search: Search) -> Plot:
+    at_s, p50_ms, slowest_ms = zip(*search.timeline, strict=True)
+    figure, axes = new_axes(2.8, xlabel="seconds", ylabel="latency (ms)")
+    axes.plot(at_s, p50_ms, ".-", color=BLUE, label="median")
+    axes.plot(at_s, slowest_ms, ".", color=GREY, label="slowest call")
+    if search.budget_ms:
+        axes.axhline(search.budget_ms, color=INK, linestyle="--", linewidth=1, label="budget")
+    axes.set_ylim(bottom=0)
+    legend_above(figure)
+    caption = (
+        f"The winner alone on {device}. A line that rises and stays up is heat. "
+        f"It took {latency(search.held_ms)}, as {search.workload}."
+    )
+    return Plot("timeline", f"Latency over time on {device}", caption, figure)
+
+
+def confusion_matrix(tested: Tested) -> Plot:
+    """Plot the confusion matrix of the classes that are involved in the most mistakes."""
+    counts = np.zeros((len(tested.classes),) * 2, int)
+    for truth, guess, count in tested.confusion:
+        counts[truth, guess] = count
+    errors = counts.sum(0) + counts.sum(1) - 2 * counts.diagonal()
+    shown = np.sort(np.argsort(-errors, kind="stable")[:_MOST_CLASSES])
+    cells = counts[np.ix_(shown, shown)]
+    names = [shortened(tested.classes[n]) for n in shown]
+    figure, axes = new_axes(4, xlabel="taken for", ylabel="true class")
+    shares = cells / np.maximum(counts.sum(1)[shown, None], 1)
+    heat_map(axes, shares, [[str(count or "") for count in row] for row in cells], "Blues")
+    axes.set_xticks(np.arange(len(shown)) + 0.5, names, rotation=90)
+    axes.set_yticks(np.arange(len(shown)) + 0.5, names)
+    caption = "Counts of images. Those off the diagonal are mistakes."
+    if len(shown) < len(counts):
+        caption += f" These are the {len(shown)} classes with the most."
+    return Plot("confusion", "Confusion matrix", caption, figure)
