@@ -14,14 +14,15 @@ import numpy as np
 import torch
 from harness import print_table, step
 
+from lutnas.budgets.verify import find_winner
 from lutnas.images.reader import ImageReader
 from lutnas.lut_data.table import BlockTable
 from lutnas.nas.matchnas.run import Run
 from lutnas.nas.matchnas.trained import Trained
 from lutnas.nas.search import scores
 from lutnas.nas.search.strategies import STRATEGIES
-from lutnas.nas.search.verify import find_winner
 from lutnas.nas.supernet.subnets import accuracy
+from lutnas.pipeline.search.from_run import subnet_judge
 from lutnas.predictors.table import TablePredictor
 from lutnas.progress import ignore
 from lutnas.spaces import Limit
@@ -43,7 +44,11 @@ def main() -> None:
     budgets = np.geomspace(*ends, 7)[1:-1]
 
     def trial(name: str, strategy: str) -> dict[str, float]:
-        score, rng = scores.make_score(name, domain, trained, ignore), Random(0)
+        rng = Random(0)
+        if name in scores.UNTRAINED_SCORES:
+            score = scores.UNTRAINED_SCORES[name](domain)
+        else:
+            score = scores.fitted_score(subnet_judge(name, trained), domain, ignore)
 
         def propose(budget: float, none: list[Limit]) -> list:
             return STRATEGIES[strategy](

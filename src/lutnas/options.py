@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import TypeVar, cast
 
 from lutnas.conditions import ConditionOptions
@@ -33,6 +34,10 @@ def listed(value: T | Iterable[T] | None) -> list[T]:
         return []
     is_several = isinstance(value, Iterable) and not isinstance(value, str)
     return list(cast(Iterable[T], value)) if is_several else [cast(T, value)]
+
+
+def optional_path(value: StrPath | None) -> Path | None:
+    return None if value is None else Path(value)
 
 
 def refuse_options(options: Mapping[str, object], unused: Iterable[str], cause: str) -> None:

@@ -10,7 +10,8 @@ from standins import TINY, network_ms, write_table
 
 import lutnas
 from lutnas._util import units
-from lutnas.budgets.latency import LatencyBudget
+from lutnas.budgets.budgets import Budgets
+from lutnas.budgets.target import Target
 from lutnas.lut_data.table import BlockTable
 from lutnas.progress import ignore
 from lutnas.spaces import Architecture, load_space
@@ -105,7 +106,7 @@ def test_a_lucky_moment_does_not_pass_a_slow_network(device):
 
 def test_a_network_is_judged_by_its_own_trial_and_has_one(device, table):
     query = TableQuery.of("cpu", {})
-    budget = LatencyBudget.prepare(query, 3, True, ignore, margin=0)
+    budget = Target.prepare(query, Budgets.given(3, margin=0), True, ignore)
     first, second = (Architecture.parse(searched(ms).arch, SPACE) for ms in (2.6, 2.4))
     budget.screen([first, second])
     device.slowdown = 1.5

@@ -23,6 +23,7 @@ from standins import (
 )
 
 import lutnas
+from lutnas.budgets import verify
 from lutnas.images.collection import Images
 from lutnas.nas.ccdnas import rounds
 from lutnas.nas.ccdnas.customiser import PrototypeMatcher, draw, latency_loss, moved_averages
@@ -30,7 +31,6 @@ from lutnas.nas.ccdnas.decisions import Decisions
 from lutnas.nas.ccdnas.mixed_supernet import mixed
 from lutnas.nas.ccdnas.settings import Settings
 from lutnas.nas.ccdnas.site import Holdings, Site
-from lutnas.nas.search import verify
 from lutnas.nas.supernet.network import Supernet
 from lutnas.pipeline.fleets import winners
 from lutnas.runtimes.pytorch.module import one_thread

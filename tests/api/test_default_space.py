@@ -9,7 +9,8 @@ from simulated import SimulatedDevice
 from standins import FEW, write_table
 
 import lutnas
-from lutnas.budgets.latency import LatencyBudget
+from lutnas.budgets.budgets import Budgets
+from lutnas.budgets.target import Target
 from lutnas.lut_data.table import BlockTable
 from lutnas.predictors.blocks import worth_measuring
 from lutnas.progress import ignore
@@ -60,7 +61,7 @@ def test_a_plain_profile_is_of_donors(default_profile):
 def test_it_serves_a_run_after_timing_only_the_classifiers(table, store, space):
     before = BlockTable.read(table).done
     query = select("cpu", {}).within(Domain(space, space.resolutions[-1], 5))
-    target = LatencyBudget.prepare(query, 1000, True, ignore)
+    target = Target.prepare(query, Budgets.given(1000), True, ignore)
     assert list(store.glob("*.jsonl")) == [table]
     new = BlockTable.read(table).done - before
     assert new == {"classifier-r1-i1024-o5", "classifier-r1-i1280-o5"}

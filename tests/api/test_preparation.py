@@ -17,7 +17,7 @@ import lutnas
 from lutnas.images import views
 from lutnas.images.catalogue import Item, Reading
 from lutnas.images.decode import decode
-from lutnas.winner.scorecard import softmax
+from lutnas.winner.export import softmax
 
 SEARCH = {"macs": "1G", "score": "macs", "supernet": "run", "out": "best"}
 OPTIONS = QUICK | {"resolution": 48}

@@ -9,7 +9,7 @@ import pytest
 from standins import CONDITIONS, TINY, write_table
 
 import lutnas
-from lutnas.budgets import latency as budget
+from lutnas.budgets import target as budget
 from lutnas.nas.int8.quantiser import Quantiser
 from lutnas.winner.precision import expected_loss
 
@@ -112,7 +112,7 @@ def test_convert_takes_images_from_the_run_or_the_user_or_stops(search, photos, 
 
 
 def test_a_runtime_that_cannot_run_here_gets_no_int8_file(search, monkeypatch):
-    monkeypatch.setattr("lutnas.pipeline.search.contest.setup_to_run", lambda *_: None)
+    monkeypatch.setattr("lutnas.pipeline.search.stage.setup_to_run", lambda *_: None)
     with pytest.raises(lutnas.InputError, match="needs litert on this computer"):
         search(**INT8)
 

@@ -124,7 +124,7 @@ def test_one_network_meets_every_budget(away, store, tmp_path):
 
 
 def test_filling_a_budget_of_macs_with_macs_ends(monkeypatch):
-    monkeypatch.setattr("lutnas.nas.search.skeletons._MOST_SECONDS", 0.5)
+    monkeypatch.setattr("lutnas.nas.search.solver._MOST_SECONDS", 0.5)
     result = lutnas.search(macs="20M", space="mbv3-large", resolution=32, score="macs")
     assert 19.5e6 < result.macs <= 20e6
 

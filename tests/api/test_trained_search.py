@@ -15,6 +15,7 @@ from lutnas.nas.matchnas.trained import Trained
 from lutnas.nas.search import scores
 from lutnas.nas.search.solver import best_within
 from lutnas.nas.supernet.subnets import extract
+from lutnas.pipeline.search.from_run import subnet_judge
 from lutnas.progress import ignore
 from lutnas.runtimes.normalisation import with_one_mean
 from lutnas.runtimes.pytorch.module import evaluate
@@ -85,7 +86,7 @@ def test_every_score_finds_a_network_within_the_budget(run, score):
 
 def test_the_largest_subnet_agrees_with_itself_more_than_the_smallest_does(run):
     kept = Trained.read(Run.read(run))
-    agreement = scores.make_score("agreement", kept.run.domain, kept, ignore).of
+    agreement = subnet_judge("agreement", kept)
     smallest, _, largest = kept.run.landmarks.values()
     assert agreement(smallest) < agreement(largest) == pytest.approx(100)
 

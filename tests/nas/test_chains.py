@@ -8,8 +8,7 @@ from standins import CHAIN, TINY, lone_block_ms, network_ms, write_table
 
 import lutnas
 from lutnas.nas.ccdnas.decisions import Decisions
-from lutnas.nas.search import chains
-from lutnas.nas.search.solver import best_within, pareto_front
+from lutnas.nas.search.solver import best_in_chain, best_within, pareto_front
 from lutnas.spaces import Architecture, Domain, Limit, load_space
 from lutnas.spaces.definition import space_from_dict
 from lutnas.tables import coverage
@@ -111,8 +110,8 @@ def test_under_two_limits_the_bonus_ranks_as_the_same_score_would(seed):
     def total(arch):
         return sum(map(score, chain.place(arch).values()))
 
-    by_score = chains.best_within(chain, score, limits)
-    by_bonus = chains.best_within(chain, lambda block: 0, limits, bonus)
+    by_score = best_in_chain(chain, score, limits)
+    by_bonus = best_in_chain(chain, lambda block: 0, limits, bonus)
     assert total(by_bonus) == pytest.approx(total(by_score))
 
 

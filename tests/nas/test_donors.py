@@ -14,13 +14,13 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from lutnas import InputError
+from lutnas.budgets.verify import find_winner
 from lutnas.images.views import MEAN, STD, cropped
 from lutnas.nas.donors import cuts, plan
 from lutnas.nas.pretrained.timm import read_donor
 from lutnas.nas.search.scores import Score
 from lutnas.nas.search.solver import best_within
 from lutnas.nas.search.strategies import random_within
-from lutnas.nas.search.verify import find_winner
 from lutnas.nas.supernet.network import Supernet
 from lutnas.nas.supernet.subnets import extract
 from lutnas.progress import ignore

@@ -1,25 +1,12 @@
 """The accuracy of a run's subnets, or of a winner's files."""
 
-from collections.abc import Callable, Iterable, Mapping
-from functools import cache
+from collections.abc import Iterable
 from pathlib import Path
 
-from lutnas.errors import InputError
-from lutnas.images.reader import ImageReader, TestSet
-from lutnas.lut_data.store import Store
-from lutnas.nas.matchnas.run import DESCRIPTION, Run, named_architecture
-from lutnas.nas.matchnas.trained import Trained
-from lutnas.nas.supernet.subnets import extracted_logits
 from lutnas.options import StrPath, listed
-from lutnas.pipeline.search.from_run import seen_by
-from lutnas.progress import OnProgress, Progress, ignore
+from lutnas.progress import OnProgress, ignore
 from lutnas.results import Evaluation
-from lutnas.spaces import Architecture
-from lutnas.winner.deliver import UNCHECKED
-from lutnas.winner.evidence import read_test_set
-from lutnas.winner.folder import RESULT_FILE, WinnerFolder, refuse_lone_model
-from lutnas.winner.inference import score_file
-from lutnas.winner.scorecard import Scorecard
+from lutnas.winner.evaluate import evaluate_folder
 
 
 def evaluate(
@@ -34,67 +21,4 @@ def evaluate(
     Images that were trained on are left out.
     `run` may also be a winner. Then each of its exported files is tested, in its own runtime.
     """
-    path = Path(run)
-    names: list[str] = listed(archs)
-    folder = path if path.is_dir() else path.parent
-    is_winner = (folder / RESULT_FILE).exists()
-    if is_winner and (path.exists() or path.suffix) and not (path / DESCRIPTION).exists():
-        if names:
-            raise InputError(f"{path} is a winner, which has no subnets. Leave them out.")
-        return _of_winner(WinnerFolder.read(path), Path(data), on_progress)
-    refuse_lone_model(path)
-    described = Run.read(path)
-    trained = Trained.read(described)
-    subnets = {name: named_architecture(name, described) for name in names} or described.landmarks
-
-    @cache
-    def images_at(side: int) -> TestSet:
-        is_first = not images_at.cache_info().currsize
-        reader = ImageReader(side, on_progress if is_first else ignore, described.reading)
-        return read_test_set(Path(data), reader, described.classes, trained.seen)
-
-    return evaluations(trained, subnets, images_at, on_progress)
-
-
-def _of_winner(folder: WinnerFolder, data: Path, on_progress: OnProgress) -> list[Evaluation]:
-    """Test each of a winner's exported files in its own runtime."""
-    result = folder.result
-    setups = {name: folder.setup(name) for name in folder.models}
-    classes = folder.classes
-    reader = ImageReader(result.input.resolution, on_progress, folder.reading)
-    images, kind = read_test_set(data, reader, classes, seen_by(folder, Store.at(None)))
-    if kind == "unchecked":
-        on_progress(Progress(UNCHECKED))
-    rows = []
-    for name, input in folder.models.items():
-        card = score_file(folder.path / name, input, setups[name], images, on_progress)
-        fields = card.fields(classes)
-        fields |= {"macs": result.macs, "params": result.params}
-        rows.append(Evaluation(arch=result.arch, name=None, file=name, on=kind, **fields))
-    return rows
-
-
-def evaluations(
-    trained: Trained,
-    subnets: Mapping[str, Architecture],
-    images_at: Callable[[int], TestSet],
-    on_progress: OnProgress = ignore,
-) -> list[Evaluation]:
-    """Test each subnet on the images that `images_at` gives for its resolution."""
-    classes = trained.run.domain.classes
-    results = []
-    for number, (name, arch) in enumerate(subnets.items()):
-        on_progress(Progress("Evaluating", number / len(subnets)))
-        images, kind = images_at(arch.resolution)
-        logits = extracted_logits(trained.supernet, arch, trained.calibration, images)
-        results.append(
-            Evaluation(
-                arch=str(arch),
-                name=name if name in trained.run.landmarks else None,
-                **Scorecard(logits, images.labels, images.group_count).fields(trained.run.classes),
-                on=kind,
-                macs=arch.macs(classes),
-                params=arch.params(classes),
-            )
-        )
-    return results
+    return evaluate_folder(Path(run), Path(data), listed(archs), on_progress)

@@ -7,7 +7,6 @@ from torch import nn
 from lutnas.options import StrPath
 from lutnas.runtimes.pytorch.module import to_module
 from lutnas.winner.folder import WinnerFolder
-from lutnas.winner.network import Network
 
 
 def load(winner: StrPath) -> nn.Module:
@@ -16,6 +15,5 @@ def load(winner: StrPath) -> nn.Module:
     It takes NCHW images, prepared as `result.json` says.
     It can be trained. Batch norm is folded into its convolutions, so keep the learning rate low.
     """
-    folder = WinnerFolder.read(Path(winner))
-    network = Network.read(folder.path)
+    network = WinnerFolder.read(Path(winner)).network
     return to_module(network.model).requires_grad_()

@@ -10,7 +10,6 @@ from typing import Any, Literal, TypedDict, Unpack, cast
 
 from lutnas._util.csv_rows import to_csv
 from lutnas._util.files import check_writable, sole_writer, write_whole
-from lutnas.api.evaluate import evaluations
 from lutnas.errors import InputError
 from lutnas.images.catalogue import Reading
 from lutnas.images.layouts import read_catalogue
@@ -32,6 +31,7 @@ from lutnas.pipeline.train.leader import leaders_run
 from lutnas.pipeline.train.request import Request, typical_side
 from lutnas.progress import OnProgress, Progress, ignore
 from lutnas.results import TrainResult
+from lutnas.winner.evaluate import evaluations
 
 
 class Overrides(TypedDict, total=False):

@@ -1,21 +1,25 @@
-"""Timing whole models, each with a trial of its own."""
+"""Timing whole models, each with a trial of its own, and checking them against budgets."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from lutnas._util.outputs import check_outputs
+from lutnas.budgets.budgets import Budgets
 from lutnas.conditions import Conditions
 from lutnas.errors import InputError
 from lutnas.lut_data.history import Occasion, add_to_history
 from lutnas.lut_data.records import BlockHeader
 from lutnas.lut_data.store import Entry
 from lutnas.lut_data.table import BlockTable, TableKind
+from lutnas.options import Options, StrPath, refuse_options
 from lutnas.profiler.bench import Setup, Subject, open_bench
 from lutnas.profiler.engine import Startup
 from lutnas.profiler.spot_check import TOLERATED_DRIFT, time_now
-from lutnas.profiler.trial import Trial, Workload, run_trial, time_operators
+from lutnas.profiler.trial import Trial, Workload, check_profiler, run_trial, time_operators
 from lutnas.progress import OnProgress, Progress
 from lutnas.results import Measurement, Moment
 from lutnas.runtimes import get_runtime
@@ -23,14 +27,72 @@ from lutnas.runtimes.description import Feed
 from lutnas.runtimes.feeds import Shapes
 from lutnas.runtimes.model_files import (
     FedFile,
+    check_unconverted,
     fed_files,
+    is_model_file,
+    runtime_of_file,
 )
 from lutnas.runtimes.model_format import ModelFormat
-from lutnas.spaces import Graph
-from lutnas.tables.model_files import breakdown_fields, inputs_of, remember
+from lutnas.spaces import Architecture, ArchPrefix, Graph
+from lutnas.tables.attach import new_setup, select, setup_for
+from lutnas.tables.model_files import breakdown_fields, inputs_of, remember, write_breakdowns
 from lutnas.tables.query import TableQuery
 
 _FULL_TRIALS = 3  # any more models share the time of this many trials
+
+
+@dataclass(frozen=True, kw_only=True)
+class MeasureRequest:
+    """Architectures or model files to time on a device. See `lutnas.measure`."""
+
+    device: StrPath
+    models: Sequence[StrPath]
+    budgets: Budgets
+    shapes: Shapes
+    signature: str | None
+    breakdown: bool
+    csv: StrPath | None
+    options: Options
+
+
+def measure_models(request: MeasureRequest, on_progress: OnProgress) -> list[Measurement]:
+    """Time each model, and note in its `missed` the budgets that it is over."""
+    if not request.models:
+        return []
+    check_outputs(request.csv)
+    budgets = request.budgets
+    query = select(request.device, request.options, on_progress)
+    query = _with_runtime_of_files(query, request.models)
+    archs = [str(each) for each in request.models if not is_model_file(each)]
+    narrowed = {arch: query.narrowed_to(ArchPrefix.of(arch)) for arch in archs}
+    breakdown = request.breakdown or bool(request.csv)
+    if breakdown and archs:
+        raise InputError("Only a model file is broken down here. Use `lutnas predict --breakdown`.")
+
+    entry = _table_to_follow(query, [narrowed.get(str(each), query) for each in request.models])
+    if entry:
+        setup_for(entry.header, query)  # refuses a table whose hardware is away
+        query = query.like(entry.header)
+    setup = new_setup(query)
+    workload = budgets.workload
+    workload.check(setup)
+    if breakdown:
+        check_profiler(setup)
+    if budgets.latency_ms:
+        workload = workload.sustained_on(setup.device)
+
+    by_name = {
+        file.name: Subject(file.name, "file", file) for file in _files(request, setup, entry)
+    }
+    for arch, own_query in narrowed.items():
+        domain = replace(own_query, classes=query.classes).new_domain()
+        by_name[arch] = Subject.network(Architecture.parse(arch, domain.space), domain.classes)
+    subjects = [by_name[os.fspath(each)] for each in request.models]
+    measured = _measure(subjects, setup, query, entry, workload, breakdown, on_progress)
+    if request.csv:
+        rows = [(setup.device.name, each) for each in measured.values()]
+        write_breakdowns(request.csv, rows, on_progress)
+    return [_checked(measured[subject], budgets) for subject in subjects]
 
 
 def measure_winner(
@@ -49,10 +111,63 @@ def measure_winner(
     entries = [each for each in query.named if each.header.conditions == setup.conditions]
     entry = entries[0] if entries else None
     workload = workload.sustained_on(setup.device)
-    return measure_subjects([subject], setup, query, entry, workload, False, on_progress)[subject]
+    return _measure([subject], setup, query, entry, workload, False, on_progress)[subject]
 
 
-def measure_subjects(
+def _with_runtime_of_files(query: TableQuery, models: Iterable[StrPath]) -> TableQuery:
+    """Return the query with the runtime that the files imply, unless --runtime names one."""
+    runtimes = sorted({runtime_of_file(Path(each)).name for each in models if is_model_file(each)})
+    if len(runtimes) > 1 and "runtime" not in query.conditions:
+        raise InputError(f"These files are for {' and '.join(runtimes)}. Measure each kind apart.")
+    implied = {"runtime": runtimes[0]} if runtimes else {}
+    return replace(query, conditions=implied | query.conditions)
+
+
+def _table_to_follow(
+    query: TableQuery, narrowed: Iterable[TableQuery]
+) -> Entry[BlockHeader] | None:
+    """Return the stored table whose conditions the measurement should use, if there is one.
+
+    Only the conditions matter here, so tables that share them are as good as each other.
+    """
+    entries = list(dict.fromkeys(entry for each in narrowed for entry in each.candidates()))
+    if not entries and not query.names_a_device:
+        entries = query.candidates()
+    if len({entry.header.conditions for entry in entries}) > 1:
+        return query.obvious(entries)
+    return entries[0] if entries else None
+
+
+def _files(
+    request: MeasureRequest, setup: Setup, entry: Entry[BlockHeader] | None
+) -> list[FedFile]:
+    """Return the request's model files with their inputs, after checking them and the options."""
+    options = request.options
+    budgets = request.budgets
+    runtime = get_runtime(setup.conditions.runtime)
+    names = dict.fromkeys(os.fspath(each) for each in request.models if is_model_file(each))
+    paths = [(name, runtime) for name in names]
+    files = fed_files(paths, request.shapes, setup.conditions.batch, request.signature)
+    if all(map(is_model_file, request.models)):  # then refuse the options of architectures
+        check_unconverted(files, options.get("precision"), options.get("resolution"))
+        refuse_options(options, ["classes"], "A model file has its own classes.")
+        if not entry:
+            cause = "For a model file, a space only chooses a stored table, and none fits."
+            refuse_options(options, ["space", "supernet"], cause)
+    for file in files:
+        file.check_path()
+        file.check_sizes(is_gated=bool(budgets.latency_ms or budgets.memory_mb))
+    return files
+
+
+def _checked(found: Measurement, budgets: Budgets) -> Measurement:
+    missed = budgets.missed(
+        {"latency": found.held_ms, "memory": found.peak_memory_mb, "size": found.file_mb}
+    )
+    return replace(found, missed=missed)
+
+
+def _measure(
     subjects: Sequence[Subject],
     setup: Setup,
     query: TableQuery,

@@ -28,7 +28,7 @@ def classify(
 
     lutnas classify best/ photo.jpg
     """
-    from lutnas.api.classify import as_csv
+    from lutnas.winner.classify import as_csv
 
     is_piped = bool(csv) and (csv == "-" or descriptor_of(Path(csv or "")) == 1)
     file = None if is_piped else csv

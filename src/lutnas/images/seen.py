@@ -1,15 +1,12 @@
 """The record of the images that a run or a winner has seen, so that none is taken for a test."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save
 
-from lutnas._util.format_version import check_version, undamaged
+from lutnas._util.format_version import pack_arrays, read_arrays, undamaged
 from lutnas.images.fingerprints import FINGERPRINT, Fingerprints, find_copies
 
 VERSION = 1
@@ -48,19 +45,14 @@ class Seen:
         parts = {"trained": self.trained, "validated": self.validated}
         arrays = {name: np.frombuffer(each.tobytes(), np.uint8) for name, each in parts.items()}
         facts = {"version": VERSION, "is_complete": self.is_complete}
-        return save(arrays, {"lutnas": json.dumps(facts)})
+        return pack_arrays(arrays, facts)
 
     @classmethod
     def read(cls, path: Path) -> "Seen | None":
         if not path.is_file():
             return None
         with undamaged(path, "Restore it from a copy."):
-            try:
-                with safe_open(path, "np") as file:
-                    facts = json.loads(file.metadata()["lutnas"])
-                    check_version(path, "digests format", facts["version"], VERSION)
-                    parts = [file.get_tensor(name).tobytes() for name in ("trained", "validated")]
-            except SafetensorError as error:
-                raise ValueError(error) from None
-            trained, validated = (np.frombuffer(each, FINGERPRINT) for each in parts)
+            arrays, facts = read_arrays(path, "digests format", VERSION)
+            trained = np.frombuffer(arrays["trained"].tobytes(), FINGERPRINT)
+            validated = np.frombuffer(arrays["validated"].tobytes(), FINGERPRINT)
             return cls(trained, validated, bool(facts["is_complete"]))

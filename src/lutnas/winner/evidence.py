@@ -2,17 +2,29 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from lutnas._util import home
+from lutnas.errors import InputError, LutnasError
 from lutnas.images.collection import Images
 from lutnas.images.fingerprints import connected, first_rows
 from lutnas.images.layouts import read_catalogue
 from lutnas.images.reader import ImageReader, TestSet
 from lutnas.images.seen import Seen
+from lutnas.lut_data.searches import read_searches
+from lutnas.lut_data.store import Store
+from lutnas.nas.matchnas.run import Run
 from lutnas.progress import ignore
+from lutnas.winner.folder import WinnerFolder
+from lutnas.winner.network import WEIGHTS_FILE
+
+if TYPE_CHECKING:
+    from lutnas.nas.matchnas.trained import Trained
 
 NO_IMAGES = Images.of(np.empty((0, 1, 1, 3), np.uint8))
 _NO_TEST = TestSet(NO_IMAGES, "test")
@@ -30,6 +42,13 @@ class Evidence:
     held: Sequence[Images] = ()
     test: TestSet = _NO_TEST
     seen: Seen | None = None
+
+    @classmethod
+    def of_run(cls, trained: "Trained") -> "Evidence":
+        """Return the images that a run keeps."""
+        held = [trained.kept.held] if trained.kept else []
+        validation = TestSet(trained.validation, "validation")
+        return cls(trained.calibration, held, validation, trained.seen)
 
     def with_data(
         self, path: Path, reader: ImageReader, classes: Sequence[str], is_reduced: bool
@@ -54,6 +73,48 @@ class Evidence:
     def _also_seen(self, images: Images, reader: ImageReader) -> Seen | None:
         trained = replace(Seen.of_nothing(), trained=reader.fingerprints(images))
         return self.seen + trained if self.seen else None
+
+
+def remember_run(run: Run) -> None:
+    """Note where a run is, so that its winners can find its images later."""
+    with suppress(LutnasError):
+        home.remember(f"run {run.digest}", str(run.folder.resolve()))
+
+
+def run_evidence(winner: WinnerFolder, store: Store, given: Path | None = None) -> Evidence | None:
+    """Return the images of a winner's run, if its folder is given or can be found."""
+    from lutnas.nas.matchnas.trained import Trained
+
+    run = Run.read(given) if given else _find_run(winner, store)
+    if not run:
+        return None
+    if run.digest != winner.network.source:
+        raise InputError(f"The winner is not from {given}. Give its own run, or images as --data.")
+    return Evidence.of_run(Trained.read(run))
+
+
+def seen_by(winner: WinnerFolder, store: Store, given: Path | None = None) -> Seen | None:
+    """Return a winner's record of images, or else that of its run."""
+    if winner.seen:
+        return winner.seen
+    evidence = run_evidence(winner, store, given)
+    return evidence.seen if evidence else None
+
+
+def _find_run(winner: WinnerFolder, store: Store) -> Run | None:
+    """Return the run that a winner was searched from on this computer, if it is still there."""
+    if not (winner.path / WEIGHTS_FILE).is_file():
+        return None
+    source = winner.network.source
+    remembered = home.recall(f"run {source}")
+    folders = [Path(remembered)] if remembered else []
+    folders += [store.folder / each.run for each in read_searches(store)[0] if each.run]
+    for folder in dict.fromkeys(folders):
+        with suppress(LutnasError):
+            run = Run.read(folder)
+            if run.digest == source:
+                return run
+    return None
 
 
 def read_test_set(

@@ -1,21 +1,86 @@
-"""A network as one model file, and how that file does on labelled images."""
+"""An exported model file: writing it, running it in its own runtime, and scoring it on images."""
 
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
+from lutnas._util.units import accuracy_interval
+from lutnas.errors import InputError
+from lutnas.images.catalogue import Pixels
 from lutnas.images.collection import Images
-from lutnas.profiler.bench import Setup
-from lutnas.progress import OnProgress
+from lutnas.options import Options
+from lutnas.profiler.bench import Setup, Subject, open_bench
+from lutnas.profiler.engine import ModelFile, Tools
+from lutnas.progress import OnProgress, Progress
 from lutnas.results import ModelInput
 from lutnas.runtimes import get_runtime
 from lutnas.runtimes.model_format import ModelFormat
-from lutnas.winner.inference import score_file
+from lutnas.runtimes.weights import Array
+from lutnas.tables.attach import new_setup
+from lutnas.tables.query import TableQuery
 from lutnas.winner.network import Network
-from lutnas.winner.scorecard import Scorecard
+
+
+def softmax(logits: Array) -> Array:
+    powers = np.exp(logits - logits.max(-1, keepdims=True))
+    return np.asarray(powers / powers.sum(-1, keepdims=True))
+
+
+@dataclass(frozen=True)
+class Scorecard:
+    logits: Array
+    labels: NDArray[np.int64]
+    groups: int  # how many independent images the test is worth
+
+    @cached_property
+    def guesses(self) -> NDArray[np.int64]:
+        return np.asarray(self.logits.argmax(1))
+
+    @property
+    def accuracy(self) -> float:
+        return 100 * int((self.guesses == self.labels).sum()) / len(self.labels)
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        return accuracy_interval(self.accuracy, self.groups)
+
+    @cached_property
+    def confusion(self) -> NDArray[np.int64]:
+        """The counts, with a row for each true class and a column for each guess."""
+        counts = np.zeros((self.logits.shape[1],) * 2, np.int64)
+        np.add.at(counts, (self.labels, self.guesses), 1)
+        return counts
+
+    def surest_mistakes(self, most: int) -> list[tuple[int, float]]:
+        """Return the row and the guess's probability for each mistake, the surest first."""
+        sureness = softmax(self.logits).max(1)
+        wrong = np.flatnonzero(self.guesses != self.labels)
+        surest = wrong[np.argsort(-sureness[wrong])][:most]
+        return [(int(row), float(sureness[row])) for row in surest]
+
+    def fields(self, classes: Sequence[str]) -> dict[str, Any]:
+        """Return the fields of an `Evaluation` that give the accuracy."""
+        rights = self.confusion.diagonal().tolist()
+        totals = self.confusion.sum(1).tolist()
+        counts = zip(rights, totals, strict=True)
+        shares = [100 * right / total if total else None for right, total in counts]
+        low, high = self.interval
+        return {
+            "accuracy": self.accuracy,
+            "low": low,
+            "high": high,
+            "images": len(self.labels),
+            "groups": self.groups,
+            "per_class": dict(zip(classes, shares, strict=True)),
+            "confusion": self.confusion.tolist(),
+        }
 
 
 @dataclass(frozen=True)
@@ -71,3 +136,65 @@ class Exported:
             file = Path(folder, self.name)
             file.write_bytes(self.content)
             yield file
+
+
+def setup_here(runtime: str, batch: int, tools: Tools) -> Setup:
+    """Return a setup on this computer. It needs no precision, since a file holds its own."""
+    query = TableQuery.of("cpu", Options(runtime=runtime, batch=batch))
+    return new_setup(replace(query, tools=tools))
+
+
+def setup_to_run(format: ModelFormat, own: Setup | None, tools: Tools) -> Setup | None:
+    """Return the setup to run a file on images with, or None if there is none.
+
+    This computer is preferred if it has the runtime, since a remote device takes images one by one.
+    """
+    if own and not own.device.is_remote:
+        return own
+    with suppress(InputError):
+        return setup_here(format.runtime, format.batch, Tools() if own else tools)
+    return own if own and not own.engine.launches_each_visit else None
+
+
+@contextmanager
+def running(
+    file: Path, input: ModelInput, setup: Setup, on_progress: OnProgress
+) -> Iterator[Callable[[Pixels], Array]]:
+    """Yield a function that returns the file's logits for up to a batch of images."""
+    axes = get_runtime(setup.conditions.runtime).axes
+    shape = (input.shape[0], 3, input.resolution, input.resolution)
+    mean = np.array(input.mean, np.float32)
+    std = np.array(input.std, np.float32)
+    with open_bench(setup, on_progress) as bench:
+
+        def logits(pixels: Pixels) -> Array:
+            values = ((pixels.astype(np.float32) / 255 - mean) / std).transpose(0, 3, 1, 2)
+            output = bench.compute(file.name, np.resize(values, shape).transpose(axes).tobytes())
+            return np.frombuffer(output, np.float32).reshape(shape[0], -1)[: len(pixels)]
+
+        bench.load(Subject(file.name, "file", ModelFile("file", shape, file)))
+        yield logits
+
+
+def score_file(
+    file: Path, input: ModelInput, setup: Setup, images: Images, on_progress: OnProgress
+) -> Scorecard:
+    logits = file_logits(file, input, setup, images, on_progress)
+    return Scorecard(logits, images.labels, images.group_count)
+
+
+def file_logits(
+    file: Path, input: ModelInput, setup: Setup, images: Images, on_progress: OnProgress
+) -> Array:
+    parts = []
+    with running(file, input, setup, on_progress) as logits:
+        batches = images.batches(input.shape[0])
+        for number, batch in enumerate(batches):
+            on_progress(Progress("Testing the exported file", number / len(batches)))
+            pixels = batch.pixels()
+            if pixels.shape[1] != input.resolution:
+                from lutnas.images.views import resized
+
+                pixels = resized(pixels, input.resolution)
+            parts.append(logits(pixels))
+    return np.concatenate(parts)

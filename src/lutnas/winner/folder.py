@@ -5,21 +5,32 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from lutnas._util.files import read_text
 from lutnas._util.format_version import check_version, undamaged
 from lutnas._util.outputs import check_outputs, write_outputs
+from lutnas._util.units import image_count, latency, with_interval
 from lutnas.errors import InputError
 from lutnas.images.catalogue import FULL_WHITE, Reading
+from lutnas.images.decode import DRAFT_FACTOR
 from lutnas.images.seen import Seen
+from lutnas.nas.donors.plan import STOCK, TEACHER
 from lutnas.profiler.bench import Setup
 from lutnas.profiler.engine import Tools
 from lutnas.progress import OnProgress
-from lutnas.results import RESULT_VERSION, ModelInput, SearchResult, models_of, to_json
+from lutnas.results import (
+    RESULT_VERSION,
+    ModelInput,
+    SearchResult,
+    accuracies_of,
+    models_of,
+    to_json,
+)
 from lutnas.runtimes import RUNTIMES, runtime_of
 from lutnas.spaces.definition import read_record
-from lutnas.winner.inference import setup_here
+from lutnas.winner.export import setup_here
 from lutnas.winner.network import RESIZES, WEIGHTS_FILE, Network
 
 RESULT_FILE = "result.json"
@@ -29,6 +40,7 @@ _MODEL_NAME = r"model[-0-9]*\.[a-z]+"
 _MODEL_SUFFIXES = {each.suffix for each in RUNTIMES.values()}
 _MODEL_SUFFIXES |= {".ort", ".pth", ".pt2", ".ckpt", ".bin", ".safetensors", ".h5", ".keras", ".pb"}
 _TITLE = b"# A model from lutnas"
+_APACHE = {TEACHER, "timm/resnet18.a1_in1k", *(each.source for each in STOCK.values())}
 
 
 @dataclass(frozen=True)
@@ -78,7 +90,11 @@ class WinnerFolder:
         white_level = result.input.white_level or FULL_WHITE
         return Reading(result.layout, result.label_column, white_level, fit)
 
-    @property
+    @cached_property
+    def network(self) -> Network:
+        return Network.read(self.path)
+
+    @cached_property
     def seen(self) -> Seen | None:
         return Seen.read(self.path / DIGESTS_FILE)
 
@@ -130,17 +146,42 @@ def write_folder(
     models: Mapping[str, bytes],
     on_progress: OnProgress,
 ) -> None:
-    from lutnas.winner.readme import readme
-
+    """Write a winner's files, and remove those of the result that was in the folder before."""
     files = {**models, WEIGHTS_FILE: network.serialised()}
     if network.model.card:
         files[_LABELS_FILE] = network.model.card.labels_file
     if seen:
         files[DIGESTS_FILE] = seen.serialised()
-    files[_readme_name(folder)] = _TITLE + b"\n\n" + readme(result, network.credits).encode()
+    files[_readme_name(folder)] = _TITLE + b"\n\n" + _readme(result, network.credits).encode()
     files[RESULT_FILE] = f"{to_json(result)}\n".encode()
     contents = {folder / name: data for name, data in files.items()}
     write_outputs(contents, on_progress, network.source, _earlier_files(folder))
+
+
+def _readme(result: SearchResult, credits: Mapping[str, str]) -> str:
+    """Return the text of the folder's README."""
+    from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+    templates = Environment(
+        loader=FileSystemLoader(Path(__file__).parent),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    templates.filters |= {"latency": latency, "with_interval": with_interval, "code": _code}
+    templates.filters["image_count"] = image_count
+    return templates.get_template("readme.md.jinja").render(
+        result=result,
+        draft_factor=DRAFT_FACTOR,
+        files=[(name, runtime_of(name).name, input) for name, input in models_of(result).items()],
+        accuracies=accuracies_of(result),
+        credits=[(role, source, source in _APACHE) for role, source in credits.items()],
+    )
+
+
+def _code(text: str) -> str:
+    """Quote the text as Markdown code, so that a user's name is never read as markup."""
+    return "`" + " ".join(text.replace("`", "'").split()) + "`"
 
 
 def _readme_name(folder: Path) -> str:

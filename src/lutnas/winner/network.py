@@ -1,14 +1,11 @@
 """A winner apart from any runtime, and weights.safetensors, which holds it."""
 
-import json
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save
 
-from lutnas._util.format_version import check_version, undamaged
+from lutnas._util.format_version import pack_arrays, read_arrays, undamaged
 from lutnas.errors import InputError
 from lutnas.images.catalogue import FULL_WHITE, PAD_RGB, Fit, Reading
 from lutnas.nas.donors.plan import public_name
@@ -122,7 +119,7 @@ class Network:
             "credits": self.credits,
         }
         arrays = {name: np.ascontiguousarray(each) for name, each in tensors.items()}
-        return save(arrays, {"lutnas": json.dumps(facts)})
+        return pack_arrays(arrays, facts)
 
     @classmethod
     def read(cls, folder: Path) -> "Network":
@@ -133,13 +130,7 @@ class Network:
                 "Run its `lutnas search` or `lutnas customize` again to make it."
             )
         with undamaged(path, "Restore it from a copy, or search again."):
-            try:
-                with safe_open(path, "np") as file:
-                    fields = json.loads(file.metadata()["lutnas"])
-                    tensors = {name: file.get_tensor(name).copy() for name in file.keys()}  # noqa: SIM118
-            except SafetensorError as error:
-                raise ValueError(error) from None
-            check_version(path, "weights format", fields["version"], VERSION)
+            tensors, fields = read_arrays(path, "weights format", VERSION)
             facts = read_record(_Facts, fields)
             arch = Architecture.parse(facts.arch, facts.space)
             model = Model(arch.graph(facts.class_count), {}, card=facts.card)

@@ -17,10 +17,8 @@ from lutnas.runtimes.model_format import ModelFormat
 from lutnas.runtimes.pytorch.module import evaluate
 from lutnas.runtimes.weights import Array
 from lutnas.winner.evidence import Evidence
-from lutnas.winner.export import Exported
-from lutnas.winner.inference import file_logits
+from lutnas.winner.export import Exported, Scorecard, file_logits, softmax
 from lutnas.winner.network import Network
-from lutnas.winner.scorecard import Scorecard, softmax
 
 MOST_LOSS = 1.5  # points of accuracy
 _MOST_EXPECTED_LOSS = 0.8  # so that a test set's luck seldom takes the loss past MOST_LOSS

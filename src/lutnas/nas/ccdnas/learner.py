@@ -9,7 +9,7 @@ from torch import Tensor
 
 from lutnas.nas.ccdnas.settings import Settings
 from lutnas.nas.search.scores import Score
-from lutnas.nas.search.verify import Propose
+from lutnas.nas.search.strategies import Propose
 from lutnas.nas.supernet.network import Supernet
 from lutnas.spaces import Architecture
 

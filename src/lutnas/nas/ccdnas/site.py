@@ -25,10 +25,9 @@ from lutnas.nas.ccdnas.customiser import (
 from lutnas.nas.ccdnas.decisions import Decisions, Picks
 from lutnas.nas.ccdnas.mixed_supernet import mixed
 from lutnas.nas.ccdnas.settings import Settings
-from lutnas.nas.search.chains import best_within
 from lutnas.nas.search.scores import Score
-from lutnas.nas.search.strategies import ladder
-from lutnas.nas.search.verify import Propose
+from lutnas.nas.search.solver import best_in_chain
+from lutnas.nas.search.strategies import Propose, ladder
 from lutnas.nas.supernet.network import Supernet
 from lutnas.nas.training import checkpoints
 from lutnas.nas.training.optimiser import new_optimiser, step_at_rate
@@ -120,7 +119,7 @@ class Site:
             return sum(map(share, decisions.links, (c for stage in arch.stages for c in stage)))
 
         score = Score(log_probability, lambda block: 0)
-        best = partial(best_within, decisions.chain, score.surrogate, bonus=share)
+        best = partial(best_in_chain, decisions.chain, score.surrogate, bonus=share)
         return partial(ladder, best), score
 
     def credits(self, arch: Architecture) -> dict[str, str]:

@@ -6,7 +6,7 @@ from random import Random
 import torch
 from torch import Tensor
 
-from lutnas.nas.search.chains import best_within
+from lutnas.nas.search.solver import best_in_chain
 from lutnas.nas.supernet.channel_order import sort_channels
 from lutnas.nas.supernet.network import Supernet
 from lutnas.spaces import Architecture, Limit
@@ -64,4 +64,4 @@ def least_damaged(
         for link, offer in zip(chain.links, chain.options, strict=True)
         for choice, value in zip(offer, damage[link.position].tolist(), strict=True)
     }
-    return best_within(chain, lambda block: 0, limits, lambda link, c: -harm[link.position, c])
+    return best_in_chain(chain, lambda block: 0, limits, lambda link, c: -harm[link.position, c])

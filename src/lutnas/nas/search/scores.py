@@ -8,13 +8,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lutnas.errors import InputError
 from lutnas.nas.search.zen import additive_score, zen_score
 from lutnas.progress import OnProgress, Progress
 from lutnas.spaces import Architecture, Block, Domain, PerBlock
 
 if TYPE_CHECKING:
-    from lutnas.nas.matchnas.trained import Trained
+    from lutnas.images.collection import Images
+    from lutnas.nas.supernet.network import Supernet
+
+Judge = Callable[[Architecture], float]
 
 NAMES = ["zen", "macs", "agreement", "accuracy"]
 FITTING_SUBNETS = 80
@@ -26,7 +28,7 @@ _FEWEST_IMAGES = 64
 class Score:
     """A network's score and its per-block surrogate. `known` caches every score computed."""
 
-    judge: Callable[[Architecture], float]
+    judge: Judge
     surrogate: PerBlock
     known: dict[Architecture, float] = field(default_factory=dict)
 
@@ -59,68 +61,41 @@ UNTRAINED_SCORES: dict[str, Callable[[Domain], Score]] = {
 }
 
 
-def make_score(
-    name: str,
-    domain: Domain,
-    trained: "Trained | None",
-    on_progress: OnProgress,
-    agreement: Callable[[Architecture], float] | None = None,
-) -> Score:
-    """Return the score with this name.
-
-    `agreement`, if given, replaces the default measure of agreement with the largest subnet.
-    """
-    if name in UNTRAINED_SCORES:
-        return UNTRAINED_SCORES[name](domain)
-    assert trained
-    judge = (agreement or _agreement(trained)) if name == "agreement" else _accuracy(trained)
-    # A planned run picks its candidates by the damage of each cut, so it needs no surrogate.
-    if trained.run.plan:
-        return Score(judge, lambda block: 0)
-    # The surrogate is fitted on first use.
+def fitted_score(judge: Judge, domain: Domain, on_progress: OnProgress) -> Score:
+    """Return a score whose surrogate is fitted to the judge on first use."""
     fitted = cache(lambda: _fit_surrogate(domain, score.of, on_progress))
     score: Score = Score(judge, lambda block: fitted()[block])
     return score
 
 
-def _agreement(trained: "Trained") -> Callable[[Architecture], float]:
-    """Return a scorer: the percent overlap of a subnet's class probabilities with the largest's."""
+def agreement_judge(supernet: "Supernet", domain: Domain, images: "Images") -> Judge:
+    """Return a judge: the percent overlap of a subnet's class probabilities with the largest's."""
     from lutnas.nas.supernet.subnets import probabilities
 
-    domain = trained.run.domain
     largest = Architecture.largest(domain.space, domain.resolution)
     count = max(_FEWEST_IMAGES, int(_MACS_A_SCORE / largest.macs(domain.classes)))
-    images = trained.calibration[:count]
-    wanted = probabilities(trained.supernet, largest, images)
+    images = images[:count]
+    wanted = probabilities(supernet, largest, images)
 
     def agreement(arch: Architecture) -> float:
-        overlap = probabilities(trained.supernet, arch, images).minimum(wanted)
+        overlap = probabilities(supernet, arch, images).minimum(wanted)
         return 100 * float(overlap.sum(1).mean())
 
     return agreement
 
 
-def _accuracy(trained: "Trained") -> Callable[[Architecture], float]:
-    """Return a scorer: a subnet's accuracy on the validation images, in percent."""
+def accuracy_judge(supernet: "Supernet", images: "Images") -> Judge:
+    """Return a judge: a subnet's accuracy on the labelled images, in percent."""
     from lutnas.nas.supernet.subnets import probabilities
 
-    images = trained.validation
-    if len(images) < 2:
-        raise InputError(
-            f"{trained.run.folder} has no validation images. Use another --score, or train with "
-            "--validation."
-        )
-
     def accuracy(arch: Architecture) -> float:
-        guesses = probabilities(trained.supernet, arch, images).argmax(1).numpy()
+        guesses = probabilities(supernet, arch, images).argmax(1).numpy()
         return 100 * float(np.mean(guesses == images.labels))
 
     return accuracy
 
 
-def _fit_surrogate(
-    domain: Domain, score: Callable[[Architecture], float], on_progress: OnProgress
-) -> dict[Block, float]:
+def _fit_surrogate(domain: Domain, score: Judge, on_progress: OnProgress) -> dict[Block, float]:
     """Return a score for each block, fitted by ridge regression on random subnets.
 
     The penalty is the one with the least leave-one-out error.
@@ -159,9 +134,7 @@ def _traits(blocks: Sequence[Block]) -> np.ndarray:
     return np.hstack([own, 0.7 * by_place])
 
 
-def _scored(
-    score: Callable[[Architecture], float], archs: Sequence[Architecture], on_progress: OnProgress
-) -> list[float]:
+def _scored(score: Judge, archs: Sequence[Architecture], on_progress: OnProgress) -> list[float]:
     scores = []
     for number, arch in enumerate(archs):
         on_progress(Progress("Scoring networks", number / len(archs)))

@@ -8,6 +8,7 @@ from random import Random
 from lutnas.nas.search.solver import best_within
 from lutnas.spaces import Architecture, Block, Domain, Limit, PerBlock
 
+Propose = Callable[[list[Limit]], list[Architecture]]
 Strategy = Callable[[Domain, Sequence[Limit], PerBlock, Random], list[Architecture]]
 
 # The optimum sits at the limit, and search favours what the predictor underestimates. So the

@@ -10,7 +10,8 @@ import msgspec
 import numpy as np
 from msgspec.structs import asdict
 
-from lutnas.budgets.latency import LatencyBudget
+from lutnas.budgets.budgets import Budgets
+from lutnas.budgets.target import Target
 from lutnas.errors import InputError
 from lutnas.images.collection import UNLABELLED, Images
 from lutnas.images.layouts import read_catalogue
@@ -41,7 +42,7 @@ class Ready:
     plan: SitePlan
     folder: Path
     data: Data
-    target: LatencyBudget
+    target: Target
     request: dict[str, object]
     reader: ImageReader
     choices: Choices
@@ -101,7 +102,7 @@ def prepare(
             if not len(data.validation):
                 raise InputError("It has too few images to hold any out. Give others as `test`.")
             query = replace(query, classes=len(classes))
-            target = LatencyBudget.prepare(query, plan.budget_ms, verify, on_progress)
+            target = Target.prepare(query, Budgets(latency_ms=plan.budget_ms), verify, on_progress)
             table = str(target.predictor.table.header)
             folder = out / plan.folder_name
             request = common | {"table": table, "images": [data.fingerprint, classes]}

@@ -9,6 +9,7 @@ import torch
 
 from lutnas._util.csv_rows import to_csv
 from lutnas._util.outputs import write_outputs
+from lutnas.budgets.verify import find_winner
 from lutnas.errors import LutnasError
 from lutnas.images.reader import TestSet
 from lutnas.lut_data.store import Store, digest
@@ -16,21 +17,20 @@ from lutnas.nas.ccdnas.learner import Learner
 from lutnas.nas.ccdnas.tuning import fine_tune
 from lutnas.nas.matchnas.trained import CALIBRATION_IMAGES
 from lutnas.nas.search.scores import Score
-from lutnas.nas.search.verify import find_winner
 from lutnas.nas.supernet.subnets import extract
 from lutnas.nas.training.processes import ProcessGroup, together
 from lutnas.options import StrPath
 from lutnas.pipeline.fleets.sites import Ready, in_turn
-from lutnas.pipeline.search.record import record_search
+from lutnas.pipeline.search.delivery import Delivery
 from lutnas.profiler.engine import Tools
 from lutnas.progress import OnProgress, counter
 from lutnas.report.training import selection_plot
 from lutnas.results import SearchResult
 from lutnas.spaces import Architecture
-from lutnas.winner.deliver import Destination, Winner
 from lutnas.winner.evidence import Evidence
-from lutnas.winner.inference import setup_to_run
+from lutnas.winner.export import setup_to_run
 from lutnas.winner.network import Network
+from lutnas.winner.winner import Destination, Winner
 
 SELECTION_VERSION = 1
 T = TypeVar("T")
@@ -126,17 +126,14 @@ def _ship(
     if float_blocks:  # this is not the file that was timed, so check the budget again
         target.leave_in_float(float_blocks, arch)
         find_winner([target], lambda limits: [arch], score, on_progress)
-    delivery = winner.deliver(
-        own.folder,
-        [target],
-        on_progress,
-        score=score.of(arch),
+    delivery = Delivery(
+        winner=winner,
+        targets=[target],
+        score=score,
         score_name="log-probability",
         strategy="ccdnas",
-        workload=target.workload,
     )
-    record_search(Store.at(store), own.folder, None, delivery, [target], score, on_progress)
-    return delivery.result
+    return delivery.deliver(own.folder, Store.at(store), on_progress)
 
 
 def _write_history(folder: Path, site: Learner, on_progress: OnProgress) -> None:

@@ -1,131 +1,164 @@
-"""The networks that a run has trained."""
+"""The networks that a run has trained, as the source of a search's candidates."""
 
-from contextlib import suppress
-from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
-from lutnas._util import home
-from lutnas.errors import InputError, LutnasError
-from lutnas.images.reader import ImageReader, TestSet
-from lutnas.images.seen import Seen
-from lutnas.lut_data.searches import read_searches
-from lutnas.lut_data.store import Store
+from lutnas.errors import InputError
+from lutnas.images.collection import Images
+from lutnas.images.reader import ImageReader
 from lutnas.nas.donors.choose import Chooser
+from lutnas.nas.donors.plan import STOCK
 from lutnas.nas.matchnas.run import Run
 from lutnas.nas.matchnas.trained import Trained
 from lutnas.nas.search import scores
-from lutnas.nas.supernet.subnets import extract
-from lutnas.pipeline.search.candidates import DONOR_TOLERANCE, Candidates
+from lutnas.nas.search.scores import Score
+from lutnas.nas.supernet.network import Supernet
+from lutnas.nas.supernet.subnets import accuracy, extract
+from lutnas.pipeline.search.request import SearchRequest
+from lutnas.pipeline.search.sources import DONOR_TOLERANCE, NOT_FINE_TUNED, Source
 from lutnas.progress import OnProgress, ignore
 from lutnas.runtimes.model import Card
-from lutnas.spaces import Architecture, Limit
+from lutnas.spaces import Architecture, Domain, Limit
 from lutnas.spaces.donors import DonorSpace
-from lutnas.winner.evidence import Evidence
-from lutnas.winner.folder import WinnerFolder
-from lutnas.winner.network import WEIGHTS_FILE, Network, card_for
+from lutnas.winner.evidence import Evidence, remember_run
+from lutnas.winner.network import Network, card_for
+
+_LARGER_DONOR = "timm/resnet50.a1_in1k"
 
 
-def evidence_of(
-    trained: Trained, data: Path | None, side: int, on_progress: OnProgress
-) -> Evidence:
-    """Return the run's own images, with the test images at `data` if that is given."""
-    held = [trained.kept.held] if trained.kept else []
-    validation = TestSet(trained.validation, "validation")
-    evidence = Evidence(trained.calibration, held, validation, trained.seen)
-    if data is None:
-        return evidence
-    reader = ImageReader(side, on_progress, trained.run.reading)
-    return evidence.with_data(data, reader, trained.run.classes, is_reduced=False)
+def source_of_run(folder: Path, request: SearchRequest, on_progress: OnProgress) -> Source:
+    trained = Trained.read(Run.read(folder))
+    if trained.run.plan:
+        return DonorRunSource(trained, request, on_progress)
+    if not request.method.finetune:
+        raise InputError(NOT_FINE_TUNED)
+    return RunSource(trained, request, on_progress)
 
 
-def run_of(winner: WinnerFolder, store: Store) -> Run | None:
-    """Return the run that a winner was searched from on this computer, if it is still there."""
-    if not (winner.path / WEIGHTS_FILE).is_file():
-        return None
-    source = Network.read(winner.path).source
-    remembered = home.recall(f"run {source}")
-    folders = [Path(remembered)] if remembered else []
-    folders += [store.folder / each.run for each in read_searches(store)[0] if each.run]
-    for folder in dict.fromkeys(folders):
-        with suppress(LutnasError):
-            run = Run.read(folder)
-            if run.digest == source:
-                return run
-    return None
-
-
-def seen_by(winner: WinnerFolder, store: Store) -> Seen | None:
-    """Return a winner's record of images, or else that of its run."""
-    if own := winner.seen:
-        return own
-    run = run_of(winner, store)
-    return Trained.read(run).seen if run else None
-
-
-@dataclass
-class RunCandidates(Candidates):
-    trained: Trained
-    data: Path | None
-    first_evidence: Evidence  # at the run's own image size
-    finetune: bool
-
-    @property
-    def score_name(self) -> str:
-        return self.asked_score or "agreement"
-
-    @property
-    def tolerance(self) -> float:
-        return DONOR_TOLERANCE if self._chooser else super().tolerance
-
-    @cached_property
-    def score(self) -> scores.Score:
-        agreement = self._chooser.agreement if self._chooser else None
-        return scores.make_score(
-            self.score_name, self.domain, self.trained, self.on_progress, agreement
+def subnet_judge(name: str, trained: Trained) -> scores.Judge:
+    """Return the judge for the score "agreement" or "accuracy"."""
+    if name == "agreement":
+        return scores.agreement_judge(trained.supernet, trained.run.domain, trained.calibration)
+    if len(trained.validation) < 2:
+        raise InputError(
+            f"{trained.run.folder} has no validation images. Use another --score, or train with "
+            "--validation."
         )
+    return scores.accuracy_judge(trained.supernet, trained.validation)
 
-    def propose(self, limits: list[Limit]) -> list[Architecture]:
-        if family := self.trained.run.family:  # a narrowed run has trained no others
-            return [arch for arch in family if self.domain.fits(arch, limits)]
-        space = self.domain.space
-        if self._chooser and self.strategy == "exact" and isinstance(space, DonorSpace):
-            return self._chooser.candidates(space, limits)
-        return super().propose(limits)
 
-    def refusal(self) -> InputError | None:
-        run = self.trained.run
+class RunSource(Source):
+    """The subnets of a trained supernet."""
+
+    default_score = "agreement"
+
+    def __init__(self, trained: Trained, request: SearchRequest, on_progress: OnProgress) -> None:
+        super().__init__(request, on_progress)
+        run = trained.run
+        self.trained = trained
+        self.trained_domain = run.reach
         if run.family:
-            return InputError(
+            if request.method.strategy != "exact":
+                raise InputError(
+                    "Every subnet of a narrowed run is considered. Leave out --strategy."
+                )
+            self.family = run.family
+            self.refusal = (
                 f"{run.folder} trained only {len(run.family)} subnets, and none meets the budget. "
                 "Raise it, or train again with it as --narrow."
             )
-        if run.plan and self.strategy == "exact":
-            return InputError(
-                f"Nothing that {run.folder} trained meets the budget. Raise it, or train again "
-                "with it as --device and --latency."
-            )
-        return None
+        # The test images are read now, so that a fault in them stops the search before it begins.
+        self._evidence_by_side: dict[int, Evidence] = {}
+        self._evidence(request.query.resolution or run.image_side, on_progress)
+
+    def score(self, domain: Domain) -> Score:
+        if self.score_name in scores.UNTRAINED_SCORES:
+            return super().score(domain)
+        return self._trained_score(domain)
+
+    def propose(self, domain: Domain, score: Score, limits: list[Limit]) -> list[Architecture]:
+        if self.family:
+            return [arch for arch in self.family if domain.fits(arch, limits)]
+        return super().propose(domain, score, limits)
 
     def card(self, arch: Architecture) -> Card:
         run = self.trained.run
         return card_for(arch, run.classes, run.digest, run.fit)
 
-    def network(self, arch: Architecture) -> Network:
+    def weights(self, arch: Architecture, domain: Domain) -> tuple[Network, Evidence]:
         run = self.trained.run
-        supernet = self.trained.supernet
-        if self._chooser and self.finetune:
-            supernet = self._chooser.fine_tuned(arch, self.on_progress)
-        model = extract(supernet, arch, self.trained.calibration)
-        with suppress(LutnasError):  # so that `convert` finds images for int8
-            home.remember(f"run {run.digest}", str(run.folder.resolve()))
-        return Network.trained(arch, model, run.classes, run.reading, run.digest, run.credits(arch))
+        model = extract(self._supernet_for(arch), arch, self.trained.calibration)
+        remember_run(run)
+        credits = run.credits(arch)
+        network = Network.trained(arch, model, run.classes, run.reading, run.digest, credits)
+        return network, self._evidence(arch.resolution, ignore)
 
-    def evidence(self, arch: Architecture) -> Evidence:
-        if self.data is None or arch.resolution == self.trained.run.image_side:
-            return self.first_evidence
-        return evidence_of(self.trained, self.data, arch.resolution, ignore)
+    def advice_for_more(self, domain: Domain, budget: str) -> str:
+        return (
+            f"train again with a larger --space or --resolution, or on photos with {budget} and "
+            "no --space or --preset"
+        )
 
-    @cached_property
-    def _chooser(self) -> Chooser | None:
-        return Chooser(self.trained) if self.trained.run.plan else None
+    def _trained_score(self, domain: Domain) -> Score:
+        judge = subnet_judge(self.score_name, self.trained)
+        return scores.fitted_score(judge, domain, self.on_progress)
+
+    def _supernet_for(self, arch: Architecture) -> Supernet:
+        return self.trained.supernet
+
+    def _evidence(self, side: int, on_progress: OnProgress) -> Evidence:
+        """Return the run's images, with the request's test images decoded once at this size."""
+        if side not in self._evidence_by_side:
+            run = self.trained.run
+            evidence = Evidence.of_run(self.trained)
+            if data := self.request.data:
+                reader = ImageReader(side, on_progress, run.reading)
+                evidence = evidence.with_data(data, reader, run.classes, is_reduced=False)
+            self._evidence_by_side[side] = evidence
+        return self._evidence_by_side[side]
+
+
+class DonorRunSource(RunSource):
+    """The donors that a run on photos has trained, and their cuts."""
+
+    tolerance = DONOR_TOLERANCE
+
+    def __init__(self, trained: Trained, request: SearchRequest, on_progress: OnProgress) -> None:
+        super().__init__(trained, request, on_progress)
+        self._chooser = Chooser(trained)
+        self._is_exact = request.method.strategy == "exact" and not self.family
+        if self._is_exact:
+            self.refusal = (
+                f"Nothing that {trained.run.folder} trained meets the budget. Raise it, or train "
+                "again with it as --device and --latency."
+            )
+
+    def propose(self, domain: Domain, score: Score, limits: list[Limit]) -> list[Architecture]:
+        if self._is_exact and isinstance(domain.space, DonorSpace):
+            return self._chooser.candidates(domain.space, limits)
+        return super().propose(domain, score, limits)
+
+    def advice_for_more(self, domain: Domain, budget: str) -> str:
+        plan = self.trained.run.plan
+        assert plan
+        if plan.pupils[-1].donor in list(STOCK)[:-1]:
+            return f"train again with {budget}, which chooses a larger donor"
+        return f"train again with {budget} and a larger donor, such as --init {_LARGER_DONOR}"
+
+    def whole_donor(self, arch: Architecture, test: Images) -> tuple[Architecture, float | None]:
+        trained = self.trained
+        classes = trained.run.domain.classes
+        whole = trained.run.donor_space.chain(arch.donor, arch.resolution, classes).whole
+        if whole == arch or not len(test):
+            return whole, None
+        return whole, accuracy(trained.supernet, whole, trained.calibration, test)
+
+    def _trained_score(self, domain: Domain) -> Score:
+        # Candidates are picked by the damage of each cut, so the score needs no surrogate.
+        if self.score_name == "agreement":
+            return Score(self._chooser.agreement, lambda block: 0)
+        return Score(subnet_judge(self.score_name, self.trained), lambda block: 0)
+
+    def _supernet_for(self, arch: Architecture) -> Supernet:
+        if self.request.method.finetune:
+            return self._chooser.fine_tuned(arch, self.on_progress)
+        return self.trained.supernet

@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
-from lutnas._util.units import milliseconds
-from lutnas.budgets.latency import LatencyBudget
+from lutnas.budgets.budgets import Budgets
+from lutnas.budgets.target import Target
 from lutnas.errors import InputError
 from lutnas.images.split import Data
 from lutnas.nas.donors import plan
@@ -181,5 +181,5 @@ def _fitting(
     The margin will have changed by the time of the search.
     """
     query = replace(select(device, Options(store=store), on_progress).within(domain), follows=True)
-    target = LatencyBudget.prepare(query, milliseconds(latency), True, on_progress)
+    target = Target.prepare(query, Budgets.given(latency), True, on_progress)
     return [partial(domain.fits, limits=target.limits(each)) for each in (True, False)]

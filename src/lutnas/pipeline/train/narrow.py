@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from lutnas._util.units import count, milliseconds
-from lutnas.budgets.latency import LatencyBudget
-from lutnas.nas.search.limits import attainable, size_limits
+from lutnas._util.units import count
+from lutnas.budgets.budgets import Budgets
+from lutnas.budgets.target import Target
 from lutnas.options import Options, StrPath
 from lutnas.progress import OnProgress
 from lutnas.spaces import Domain, Limit
@@ -26,10 +26,10 @@ def budget_limits(
             query = replace(
                 select(device, Options(store=store), on_progress).within(domain), follows=True
             )
-            target = LatencyBudget.prepare(query, milliseconds(latency), True, on_progress)
+            target = Target.prepare(query, Budgets.given(latency), True, on_progress)
             limits += target.limits()
             continue
         ends = [count(end, "MACs") for end in budget.split("-", 1)]
         for macs in np.unique(np.linspace(ends[0], ends[-1], _RUNGS)):
-            limits += attainable(size_limits(float(macs)), domain)
+            limits += Budgets(macs=float(macs)).count_limits(domain)
     return limits

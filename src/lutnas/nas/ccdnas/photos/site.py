@@ -19,7 +19,7 @@ from lutnas.nas.donors.teaching import LEAST_CROP, taught_loss
 from lutnas.nas.matchnas.state import SHORT_MEMORY
 from lutnas.nas.matchnas.steps import mixed_precision
 from lutnas.nas.search.scores import Score
-from lutnas.nas.search.verify import Propose
+from lutnas.nas.search.strategies import Propose
 from lutnas.nas.training import checkpoints
 from lutnas.nas.training.optimiser import new_optimiser, step_at_rate
 from lutnas.nas.training.schedule import ramped_cosine

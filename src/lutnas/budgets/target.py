@@ -1,4 +1,4 @@
-"""A device's latency budget: the networks that its table allows, and the timing of finalists."""
+"""A search's target device: the networks that its table allows, and the timing of finalists."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -6,7 +6,7 @@ from statistics import median
 from typing import NamedTuple
 
 from lutnas.backends import backend_of
-from lutnas.budgets.margin import Margin
+from lutnas.budgets.budgets import Budgets
 from lutnas.conditions import UNKNOWN
 from lutnas.errors import InputError, LutnasError, RunError
 from lutnas.lut_data.history import Occasion, add_to_history
@@ -25,8 +25,56 @@ from lutnas.tables.ensure import exact_setup, predictor_or_profile
 from lutnas.tables.query import TableQuery
 
 NOTABLE_DRIFT = 0.08
-PLAIN = Workload()
+_LEAST_MARGIN = 0.03  # for the error of one timing
+_BRIEF_S = 120
 _FLOAT_SLOWDOWN = 4  # the most that a block should gain from int8
+
+
+@dataclass(frozen=True)
+class Margin:
+    """A margin from the device's history, unless the user has `given` a share."""
+
+    predictor: TablePredictor
+    given: float | None = None
+
+    def planned_pace(self, now: float, shape: float) -> float:
+        """Return the pace to plan for, margin included.
+
+        `now` is a network's held time divided by its undisturbed time. `shape` is the part of that
+        ratio that is not noise.
+        """
+        if self.given is not None:
+            return now * (1 + self.given)
+        return max(now, self.predictor.pace.slowest * shape) * (1 + _LEAST_MARGIN)
+
+    def unverified(self, with_margin: bool) -> float:
+        """Return the factor on a prediction. With no margin, it still covers the table's error."""
+        if self.given is not None:
+            return 1 + self.given
+        if with_margin:
+            return 1 + self.predictor.upper_width
+        return 1 + (self.predictor.half_width or 0)
+
+    @property
+    def reason(self) -> str:
+        pace = self.predictor.pace
+        if self.given is not None:
+            return "as given"
+        if not pace.occasions:
+            return "from its imported table"
+        seen = "its profile"
+        if pace.occasions > 1:
+            seen += f" and {pace.occasions - 1} later timings"
+        if pace.slowest < 1 + _LEAST_MARGIN:
+            doubt = ""
+            if pace.seconds < _BRIEF_S:
+                doubt = ", though too briefly to show heat (--duration does)"
+            return f"since it has been steady in {seen}{doubt}"
+        slower = max(pace.slowest_seen - 1, 0)
+        return (
+            f"since in {seen} its pace varied by {pace.spread:.0%}, "
+            f"and was up to {slower:.0%} slower than when undisturbed"
+        )
 
 
 class Screened(NamedTuple):
@@ -37,15 +85,15 @@ class Screened(NamedTuple):
 
 
 @dataclass
-class LatencyBudget:
-    """A latency budget on one device.
+class Target:
+    """A device with its table and its budgets. It verifies networks against the latency budget.
 
     Finalists are screened together, which ranks them. One that may win then gets a trial.
     """
 
     predictor: TablePredictor
-    budget_ms: float | None
-    workload: Workload
+    budgets: Budgets
+    workload: Workload  # that of the budgets, run until the device is hot if it needs that
     margin: Margin
     setup: Setup | None
     unverified_because: str | None
@@ -63,15 +111,10 @@ class LatencyBudget:
 
     @classmethod
     def prepare(
-        cls,
-        query: TableQuery,
-        budget_ms: float | None,
-        verify: bool,
-        on_progress: OnProgress,
-        workload: Workload = PLAIN,
-        margin: float | None = None,
-    ) -> "LatencyBudget":
-        """Return a budget with its table ready, or refuse one that no network can meet."""
+        cls, query: TableQuery, budgets: Budgets, verify: bool, on_progress: OnProgress
+    ) -> "Target":
+        """Return a target with its table ready, or refuse a latency that no network can meet."""
+        workload = budgets.workload
         predictor = predictor_or_profile(query, on_progress)
         table = predictor.table
         if verify:
@@ -89,8 +132,8 @@ class LatencyBudget:
             with query.store.writing(setup.device.hardware):
                 fill_table(table.path, setup, predictor.classes, on_progress)
             predictor = TablePredictor(BlockTable.read(table.path), predictor.classes)
-        rule = Margin(predictor, margin)
-        target = cls(predictor, budget_ms, workload, rule, setup, because, query.store, on_progress)
+        margin = Margin(predictor, budgets.margin)
+        target = cls(predictor, budgets, workload, margin, setup, because, query.store, on_progress)
         target._pace_now = target._shape = predictor.tail_ratio(workload.percentile)
         target._refuse_impossible()
         return target
@@ -98,6 +141,10 @@ class LatencyBudget:
     @property
     def name(self) -> str:
         return self.predictor.table.header.name
+
+    @property
+    def budget_ms(self) -> float | None:
+        return self.budgets.latency_ms
 
     @property
     def domain(self) -> Domain:
@@ -181,7 +228,7 @@ class LatencyBudget:
         if not self.setup:
             allowance_ms = self._allowance_ms(with_margin) * self._float_cost
             return not self.float_blocks or self.predicted_ms(arch) <= allowance_ms
-        return self.needed_ms(arch, with_margin) <= self.budget_ms
+        return self.budgets.allows("latency", self.needed_ms(arch, with_margin))
 
     def needed_ms(self, arch: Architecture, with_margin: bool = True) -> float:
         """Return the least budget that the network would meet."""
@@ -252,7 +299,7 @@ class LatencyBudget:
             return
         fastest_ms = self.predictor.latency_ms(self.predictor.fastest)
         problem = f"No network meets {self.budget_ms:g} ms on {self.name}: the fastest takes"
-        if fastest_ms > self.budget_ms:
+        if not self.budgets.allows("latency", fastest_ms):
             raise InputError(
                 f"{problem} {fastest_ms:.3g} ms ({self.predictor.fastest}). "
                 "Raise the budget, or use a lower resolution or a smaller space."

@@ -1,0 +1,97 @@
+"""Labelling images with a winner's exported file."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+from lutnas._util.csv_rows import to_csv
+from lutnas._util.outputs import check_outputs, write_outputs
+from lutnas._util.units import check_range
+from lutnas.errors import InputError
+from lutnas.images.catalogue import Item, Pixels
+from lutnas.images.decode import UnreadableError, decode
+from lutnas.images.faults import stop_on_machine_fault
+from lutnas.images.trees import file_on_disk, open_tree
+from lutnas.options import StrPath
+from lutnas.progress import OnProgress, Progress
+from lutnas.results import Classification, Guess
+from lutnas.runtimes.weights import Array
+from lutnas.winner.export import running, softmax
+from lutnas.winner.folder import WinnerFolder
+
+_ARCHIVES = (".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz")
+_CHUNK = 64  # this many images are decoded ahead of the network
+
+
+def classify_images(
+    winner: Path, paths: Iterable[StrPath], top: int, csv: StrPath | None, on_progress: OnProgress
+) -> list[Classification]:
+    """Label the images at these paths with the winner's main file, and write `csv` if given."""
+    check_range("top", top, 1, 100_000)
+    check_outputs(csv)
+    folder = WinnerFolder.read(winner)
+    classes = folder.classes
+    name, input = next(iter(folder.models.items()))
+    items = [item for path in paths for item in _items(Path(path))]
+    results = []
+
+    def read(item: Item) -> Pixels | str:
+        try:
+            return decode(item, input.resolution, folder.reading).pixels
+        except UnreadableError as error:
+            return str(error)
+
+    with (
+        running(folder.path / name, input, folder.setup(name), on_progress) as logits,
+        ThreadPoolExecutor(2) as pool,
+    ):
+        for start in range(0, len(items), _CHUNK):
+            on_progress(Progress("Classifying", start / len(items)))
+            chunk = items[start : start + _CHUNK]
+            with stop_on_machine_fault(chunk[0].name):  # a thread may fail to start
+                images = pool.map(read, chunk)
+            for item, image in zip(chunk, images, strict=True):
+                if isinstance(image, str):
+                    on_progress(Progress(f"Skipped {item.name!r}: {image}."))
+                    results.append(Classification(file=item.name, error=image))
+                else:
+                    results.append(_labelled(item.name, logits(image[None])[0], classes, top))
+    if all(each.error for each in results):
+        raise InputError("There is no readable image among those. Check the paths.")
+    if csv:
+        write_outputs({Path(csv): as_csv(results).encode(errors="backslashreplace")}, on_progress)
+    return results
+
+
+def as_csv(results: Sequence[Classification]) -> str:
+    """Return CSV with a row for each file, and a label and a probability for each rank."""
+    ranks = max(len(each.top) for each in results)
+    rows = []
+    for each in results:
+        row: dict[str, object] = {"file": each.file}
+        for rank in range(ranks):
+            guess = each.top[rank] if each.top else None
+            suffix = f"_{rank + 1}" if rank > 0 else ""
+            row[f"label{suffix}"] = guess.label if guess else None
+            row[f"probability{suffix}"] = guess.probability if guess else None
+        rows.append(row | {"error": each.error, "format_version": 1})
+    return to_csv(rows)
+
+
+def _items(path: Path) -> Iterator[Item]:
+    """Yield the files in a folder or an archive, or else the one file at `path`."""
+    if path.is_dir() or (path.is_file() and path.suffix.lower() in _ARCHIVES):
+        for name, read in open_tree(path).items():
+            yield Item(os.fspath(path / name), read, None)
+    else:
+        yield Item(os.fspath(path), file_on_disk(path), None)
+
+
+def _labelled(file: str, logits: Array, classes: Sequence[str], top: int) -> Classification:
+    chances = softmax(logits)
+    best = np.argsort(-logits, kind="stable")[:top]
+    guesses = [Guess(label=classes[n], probability=round(float(chances[n]), 6)) for n in best]
+    return Classification(file=file, **vars(guesses[0]), top=guesses)

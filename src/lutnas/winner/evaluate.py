@@ -1,0 +1,93 @@
+"""The accuracy of a run's subnets, or of a winner's files."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from pathlib import Path
+
+from lutnas.errors import InputError
+from lutnas.images.reader import ImageReader, TestSet
+from lutnas.lut_data.store import Store
+from lutnas.nas.matchnas.run import DESCRIPTION, Run, named_architecture
+from lutnas.nas.matchnas.trained import Trained
+from lutnas.nas.supernet.subnets import extracted_logits
+from lutnas.progress import OnProgress, Progress, ignore
+from lutnas.results import Evaluation
+from lutnas.spaces import Architecture
+from lutnas.winner.evidence import read_test_set, seen_by
+from lutnas.winner.export import Scorecard, score_file
+from lutnas.winner.folder import RESULT_FILE, WinnerFolder, refuse_lone_model
+from lutnas.winner.winner import UNCHECKED
+
+
+def evaluate_folder(
+    path: Path, data: Path, names: Sequence[str], on_progress: OnProgress
+) -> list[Evaluation]:
+    """Test the winner at `path`, or else the named subnets of the run there."""
+    folder = path if path.is_dir() else path.parent
+    is_winner = (folder / RESULT_FILE).exists()
+    if is_winner and (path.exists() or path.suffix) and not (path / DESCRIPTION).exists():
+        if names:
+            raise InputError(f"{path} is a winner, which has no subnets. Leave them out.")
+        return _of_winner(WinnerFolder.read(path), data, on_progress)
+    refuse_lone_model(path)
+    return _of_run(path, data, names, on_progress)
+
+
+def _of_run(
+    path: Path, data: Path, names: Sequence[str], on_progress: OnProgress
+) -> list[Evaluation]:
+    described = Run.read(path)
+    trained = Trained.read(described)
+    subnets = {name: named_architecture(name, described) for name in names} or described.landmarks
+
+    @cache
+    def images_at(side: int) -> TestSet:
+        is_first = not images_at.cache_info().currsize
+        reader = ImageReader(side, on_progress if is_first else ignore, described.reading)
+        return read_test_set(data, reader, described.classes, trained.seen)
+
+    return evaluations(trained, subnets, images_at, on_progress)
+
+
+def _of_winner(folder: WinnerFolder, data: Path, on_progress: OnProgress) -> list[Evaluation]:
+    """Test each of a winner's exported files in its own runtime."""
+    result = folder.result
+    setups = {name: folder.setup(name) for name in folder.models}
+    classes = folder.classes
+    reader = ImageReader(result.input.resolution, on_progress, folder.reading)
+    images, kind = read_test_set(data, reader, classes, seen_by(folder, Store.at(None)))
+    if kind == "unchecked":
+        on_progress(Progress(UNCHECKED))
+    rows = []
+    for name, input in folder.models.items():
+        card = score_file(folder.path / name, input, setups[name], images, on_progress)
+        fields = card.fields(classes)
+        fields |= {"macs": result.macs, "params": result.params}
+        rows.append(Evaluation(arch=result.arch, name=None, file=name, on=kind, **fields))
+    return rows
+
+
+def evaluations(
+    trained: Trained,
+    subnets: Mapping[str, Architecture],
+    images_at: Callable[[int], TestSet],
+    on_progress: OnProgress = ignore,
+) -> list[Evaluation]:
+    """Test each subnet on the images that `images_at` gives for its resolution."""
+    classes = trained.run.domain.classes
+    results = []
+    for number, (name, arch) in enumerate(subnets.items()):
+        on_progress(Progress("Evaluating", number / len(subnets)))
+        images, kind = images_at(arch.resolution)
+        logits = extracted_logits(trained.supernet, arch, trained.calibration, images)
+        results.append(
+            Evaluation(
+                arch=str(arch),
+                name=name if name in trained.run.landmarks else None,
+                **Scorecard(logits, images.labels, images.group_count).fields(trained.run.classes),
+                on=kind,
+                macs=arch.macs(classes),
+                params=arch.params(classes),
+            )
+        )
+    return results
