@@ -16,7 +16,7 @@ from pathlib import Path
 
 from harness import RESULTS, lutnas, print_table, step
 
-from lutnas.nas.donors.plan import STOCK
+from lutnas.nas.pretrained.stock import STOCK
 
 PHASE, FOLDER, *DONORS = sys.argv[1:]
 NAME = f"int8-{Path(FOLDER).name}"

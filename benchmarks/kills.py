@@ -28,8 +28,8 @@ WORK = FOLDER / "work"
 SPACE = Path(__file__).parents[1] / "tests/data/tiny.toml"
 # A checkpoint after every step, so that many kills fall inside a write.
 EAGER = (
-    "import sys; from lutnas.cli import main; from lutnas.nas.matchnas import loop; "
-    "loop.CHECKPOINT_SECONDS = 0; sys.exit(main())"
+    "import sys; from lutnas.cli import main; from lutnas.nas.runs import trainer; "
+    "trainer.CHECKPOINT_SECONDS = 0; sys.exit(main())"
 )
 
 

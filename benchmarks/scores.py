@@ -17,8 +17,8 @@ from harness import print_table, step
 from lutnas.budgets.verify import find_winner
 from lutnas.images.reader import ImageReader
 from lutnas.lut_data.table import BlockTable
-from lutnas.nas.matchnas.run import Run
-from lutnas.nas.matchnas.trained import Trained
+from lutnas.nas.runs.run import Run
+from lutnas.nas.runs.trained import Trained
 from lutnas.nas.search import scores
 from lutnas.nas.search.strategies import STRATEGIES
 from lutnas.nas.supernet.subnets import accuracy

@@ -11,9 +11,9 @@ import torch
 from harness import print_table
 
 from lutnas.images.collection import Images
+from lutnas.nas.ccdnas.chain_site import ChainSite, Holdings
 from lutnas.nas.ccdnas.decisions import Decisions
 from lutnas.nas.ccdnas.settings import Settings
-from lutnas.nas.ccdnas.site import Holdings, Site
 from lutnas.spaces import Domain, load_space
 
 STEPS, SEEDS = 150, 3
@@ -24,9 +24,9 @@ def operator_chances(seed: int) -> torch.Tensor:
     images = Images.of(rng.integers(0, 256, (3000, 16, 16, 3), np.uint8), np.arange(3000) % 6)
     features = torch.tensor(rng.normal(size=(65, 16)), dtype=torch.float32)
     own = Holdings(0, images, features[1:], features[0], decisions.summing(lambda _: 1e-3), 1)
-    site = Site(own, decisions, Settings(steps=STEPS, batch=16, seed=seed))
+    site = ChainSite(own, decisions, Settings(steps=STEPS, batch=16, seed=seed))
     for step in range(STEPS):
-        site.search_step(step)
+        site.learner.take_step(step)
     return torch.tensor(site.final_logs()).exp()[
         [decisions.of(link)[0] for link in decisions.links]
     ]

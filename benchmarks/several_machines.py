@@ -14,9 +14,10 @@ from pathlib import Path
 
 from harness import print_table
 
-from lutnas.nas.ccdnas.rounds import CHECKPOINT_STEPS
 from lutnas.nas.ccdnas.settings import ON_PHOTOS
+from lutnas.nas.training.loop import CHECKPOINT_STEPS
 from lutnas.pipeline.train.donors import DonorRequest
+from lutnas.pipeline.train.request import Request
 from lutnas.progress import ignore
 
 sys.path.append(str(Path(__file__).absolute().parents[1] / "tests"))
@@ -29,7 +30,7 @@ SIDE = 128
 
 def main() -> None:
     given = {"init": str(Path(sys.argv[1]).absolute()), "teacher": "none"}
-    space = DonorRequest.of(given | {"space": "donors"}, SIDE, ignore).space
+    space = DonorRequest.of(Request(given | {"space": "donors"}), SIDE, ignore).space
     fleet = "".join(f"{key} = '{value}'\n" for key, value in given.items())
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), Machines() as machines:
         for rank, name in enumerate("ab"):

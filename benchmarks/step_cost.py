@@ -11,12 +11,10 @@ from torch import fx, nn
 
 from lutnas.images.reader import ImageReader
 from lutnas.images.split import split
-from lutnas.nas.matchnas.presets import settings_for
-from lutnas.nas.matchnas.run import Run
-from lutnas.nas.matchnas.steps import Steps
-from lutnas.nas.supernet.network import Supernet
-from lutnas.nas.training.optimiser import new_optimiser
+from lutnas.nas.runs.own_supernet import SupernetTrainer
+from lutnas.nas.runs.run import SupernetRun
 from lutnas.nas.training.processes import join_group
+from lutnas.pipeline.train.own_supernet import settings_for
 from lutnas.progress import ignore
 from lutnas.runtimes.model import Model
 from lutnas.runtimes.pytorch.module import to_module
@@ -43,19 +41,25 @@ def main() -> None:
     classes, settings = list("0123456789"), settings_for("laptop", {"warmup_steps": 0}, 250, 10_000)
     images = ImageReader(32, ignore).for_testing(parser.parse_args().folder, classes)
     data = split(images, 250, None, np.random.default_rng(0))
-    supernet = Supernet(Domain(load_space("mbv3-compact"), 32, 10))
-    run = Run(Path(), supernet.domain, classes, settings, "", {}, [], None)
+    run = SupernetRun(
+        folder=Path(),
+        domain=Domain(load_space("mbv3-compact"), 32, 10),
+        classes=classes,
+        recipe="matchnas",
+        settings=settings,
+        data_fingerprint="",
+        request={},
+        started_from=None,
+    )
     with join_group() as processes:
-        steps = Steps(supernet, run, data, processes, None)
-    optimiser = new_optimiser(supernet.weights, 0)
+        trainer = SupernetTrainer(run, data, processes)
+    learner = trainer.learner()
     batch = torch.randn(settings.batch * (1 + settings.mu), 32, 32, 3).permute(0, 3, 1, 2)
     times = []
     for number in range(STEPS):
-        networks = list(map(plain_network, steps.subnets(number)))
+        networks = list(map(plain_network, trainer.subnets(number)[0]))
         began = time.perf_counter()
-        optimiser.zero_grad()
-        steps.back_propagate(number)
-        optimiser.step()
+        learner.take_step(number)
         between = time.perf_counter()
         with torch.no_grad():
             networks[0](batch[settings.batch :])

@@ -12,19 +12,29 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from sklearn.linear_model import LogisticRegression
 from torch.nn import functional
 
 from lutnas.images import views
 from lutnas.images.layouts import read_catalogue
 from lutnas.images.reader import ImageReader
-from lutnas.nas.donors.kept import Kept
-from lutnas.nas.training.linear_head import fit_head
+from lutnas.nas.runs.trained import CachedData
 from lutnas.progress import ignore
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from real_timm import import_timm
 
 BATCH = 24
+
+
+def linear_head(features, labels):
+    fitted = LogisticRegression(max_iter=1000).fit(features.numpy(), labels)
+    weight, bias = torch.tensor(fitted.coef_), torch.tensor(fitted.intercept_)
+    if len(bias) == 1:  # for two classes it has one row
+        weight, bias = torch.cat([-weight, weight]) / 2, torch.cat([-bias, bias]) / 2
+    head = torch.nn.Linear(features.shape[1], len(bias))
+    head.load_state_dict({"weight": weight, "bias": bias})
+    return head
 
 
 def main(folder, model, side, seed, out, run=None):
@@ -40,13 +50,13 @@ def main(folder, model, side, seed, out, run=None):
     def outputs(images):
         return torch.cat([net(views.plain(b.pixels(), side=side)) for b in images.batches(32)])
 
-    net = torch.nn.Sequential(net, fit_head(outputs(images), targets, penalty=0.5)).eval()
+    net = torch.nn.Sequential(net, linear_head(outputs(images), images.labels)).eval()
     steps, rate = (700, 2e-4) if run else (200, 1e-4)
     if run == "untrained":  # only to be timed
         steps = 0
     elif run:
-        kept = Kept.read(Path(run, "images.safetensors"))
-        images, targets = kept.studied, kept.targets["studied"][kept.rows, : len(classes)]
+        cached = CachedData.read(Path(run, "images.safetensors"))
+        images, targets = cached.training, cached.targets["training"][cached.rows, : len(classes)]
     optimiser = torch.optim.AdamW(net.parameters(), rate, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, rate, total_steps=max(steps, 2))
     for _ in range(steps):

@@ -20,7 +20,7 @@ from harness import RESULTS, print_table, step
 
 import lutnas
 from lutnas._util.files import locked
-from lutnas.nas.matchnas.presets import DEFAULT_TEACHER
+from lutnas.pipeline.train.own_supernet import DEFAULT_TEACHER
 
 FASHION = [("matchnas", s) for s in range(3)] + [("spos", s) for s in range(3)]
 FASHION += [("spos-fixmatch", 0), ("control", 0), ("fixmatch", 0)]

@@ -338,6 +338,7 @@ class TrainResult:
     space: str
     resolution: int
     classes: list[str]
+    recipe: str
     method: str
     started_from: str | None
     teacher: str | None

@@ -10,6 +10,7 @@ from pictures import QUICK, flags, write_classes, write_donor_and_teacher
 from standins import write_table
 
 from lutnas.pipeline.train.donors import DonorRequest
+from lutnas.pipeline.train.request import Request
 from lutnas.progress import ignore
 
 
@@ -43,9 +44,8 @@ def test_a_fleet_ends_when_the_link_is_cut_and_then_resumes(machines):
     )
     for rank, name in enumerate("ab"):
         source = write_donor_and_teacher(Path(str(rank))) / "tiny.safetensors"
-        space = DonorRequest.of(
-            {"space": "donors", "init": str(source), "teacher": "none"}, 64, ignore
-        ).space
+        request = Request.of({"space": "donors", "init": source, "teacher": "none"})
+        space = DonorRequest.of(request, 64, ignore).space
         write_table(Path(str(rank), "lut_data"), name, space, space.resolutions[-1], classes=3)
         write_classes(Path(str(rank), name), 10, rank, side=64)
         fleet += f"[[sites]]\ndevice = '{name}'\nlatency = '1s'\ndata = '{name}'\n"

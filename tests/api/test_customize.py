@@ -25,13 +25,13 @@ from standins import (
 import lutnas
 from lutnas.budgets import verify
 from lutnas.images.collection import Images
-from lutnas.nas.ccdnas import rounds
+from lutnas.nas.ccdnas.chain_site import ChainSite, Holdings
 from lutnas.nas.ccdnas.customiser import PrototypeMatcher, draw, latency_loss, moved_averages
 from lutnas.nas.ccdnas.decisions import Decisions
 from lutnas.nas.ccdnas.mixed_supernet import mixed
 from lutnas.nas.ccdnas.settings import Settings
-from lutnas.nas.ccdnas.site import Holdings, Site
 from lutnas.nas.supernet.network import Supernet
+from lutnas.nas.training import loop
 from lutnas.pipeline.fleets import winners
 from lutnas.runtimes.pytorch.module import one_thread
 from lutnas.spaces import Domain, load_space
@@ -80,7 +80,7 @@ def edit(path, old, new):
 
 def shared(folder):
     [path] = Path(folder).glob("search-*")
-    return {name: each for name, each in load_file(path).items() if name.startswith("shared/")}
+    return {name: each for name, each in load_file(path).items() if name.startswith("weights/")}
 
 
 def random_logs(seed):
@@ -138,11 +138,11 @@ def test_the_task_loss_alone_reaches_every_decision(supernet):
     settings = Settings(supernet=supernet, batch=8, latency_weight=0, diversity_weight=0)
     pixels = np.random.default_rng(0).integers(0, 256, (30, 16, 16, 3), np.uint8)
     images, latency_ms = Images.of(pixels, np.arange(30) % 3), DECISIONS.summing(block_ms)
-    site = Site(
+    site = ChainSite(
         Holdings(0, images, torch.randn(9, 4), torch.randn(5), latency_ms, 1), DECISIONS, settings
     )
     for step in range(3):
-        site.search_step(step)
+        site.learner.take_step(step)
     pulls = site.customiser.matcher.prototypes.grad.norm(dim=(1, 2))
     assert pulls[torch.tensor(DECISIONS.counts) > 1].min() > 1e-7
 
@@ -185,7 +185,7 @@ def test_ablations_remove_what_they_name(fleet):
         ]
         return [
             saved[0][key].equal(saved[1][key])
-            for key in ("history/2", "carried/last", "shared/stem.conv.weight")
+            for key in ("history/2", "carried/last", "weights/stem.conv.weight")
         ]
 
     assert run("no-customisation") == [True, True, True]
@@ -233,7 +233,7 @@ def processes(fleet, out, monkeypatch):
 
 def test_two_processes_agree_with_one_though_a_site_dies_on_the_way(fleet, monkeypatch):
     """Each process has a fleet file in which the other's images do not exist."""
-    edit(fleet, "steps = 20", f"steps = {4 * rounds.CHECKPOINT_STEPS}")
+    edit(fleet, "steps = 20", f"steps = {4 * loop.CHECKPOINT_STEPS}")
     files = [fleet.with_name(f"{rank}.toml") for rank in (0, 1)]
     for file, other in zip(files, ("photos/b", "photos/a"), strict=True):
         file.write_text(fleet.read_text().replace(other, "elsewhere"))

@@ -12,10 +12,12 @@ from safetensors.torch import load_file
 from standins import CONDITIONS, lone_block_ms, network_ms, write_table
 
 import lutnas
-from lutnas.nas.ccdnas import rounds, tuning
-from lutnas.nas.ccdnas.photos import heads, site
+from lutnas.nas.ccdnas.photo_site import PhotoSite
+from lutnas.nas.ccdnas.sites import TUNING_FILE
+from lutnas.nas.training import heads, loop
 from lutnas.nas.training.processes import ProcessGroup
 from lutnas.pipeline.train.donors import DonorRequest
+from lutnas.pipeline.train.request import Request
 from lutnas.progress import ignore
 
 FLEET = """init = '{given}/tiny.safetensors'
@@ -53,7 +55,7 @@ def given(tmp_path_factory):
 def fleet(given, store):
     """With the text of a site that may join."""
     request = {"space": "donors", "init": str(given / "tiny.safetensors"), "teacher": "none"}
-    space = DonorRequest.of(request, 96, ignore).space
+    space = DonorRequest.of(Request(request), 96, ignore).space
     options = {"space": space, "resolution": space.resolutions[-1], "classes": 3}
     write_table(store, "fast", **options)
     slow = {"lone": lambda b: 4 * lone_block_ms(b), "whole": lambda a: 4 * network_ms(a, 3)}
@@ -77,11 +79,11 @@ def test_each_site_gets_a_trained_donor_within_its_budget(cli, fleet, given, tea
     assert (b["model"], b["input"]["resolution"]) == ("model.tflite", 64)
     assert b["devices"][0]["high_ms"] <= b["devices"][0]["budget_ms"]
     first, second = (load_file(f"fleet/{name}/search-12.safetensors") for name in "ab")
-    assert all(first[key].equal(second[key]) for key in first if key.startswith("shared/"))
+    assert all(first[key].equal(second[key]) for key in first if key.startswith("weights/"))
     assert lutnas.classify("fleet/a", given / "b-test/red one")[0].label != "red one"
     assert ("`teacher`" in Path("fleet/a/README.md").read_text()) == teacher
     assert not any(given.name.encode() in each.read_bytes() for each in Path("fleet/a").iterdir())
-    assert not list(Path("fleet").glob(f"*/{tuning.TUNING_FILE}"))
+    assert not list(Path("fleet").glob(f"*/{TUNING_FILE}"))
 
 
 def test_no_site_is_tested_on_what_another_trains_on(fleet, given):
@@ -106,11 +108,10 @@ def test_a_finished_fleet_keeps_its_image_size_when_the_default_changes(fleet, m
 
 
 def test_a_run_that_is_interrupted_at_any_stage_ends_as_one_that_is_not(fleet, monkeypatch):
-    for module in (rounds, tuning):
-        monkeypatch.setattr(module, "CHECKPOINT_STEPS", 4)
+    monkeypatch.setattr(loop, "CHECKPOINT_STEPS", 4)
     fleet[0].write_text(fleet[0].read_text().replace("finetune_steps = 40", "finetune_steps = 8"))
     lutnas.customize(fleet[0], out="whole")
-    loss, calls, said = site.PhotoSite.loss, [], []
+    loss, calls, said = PhotoSite.loss, [], []
 
     def interrupted(*arguments):
         calls.append(1)
@@ -118,7 +119,7 @@ def test_a_run_that_is_interrupted_at_any_stage_ends_as_one_that_is_not(fleet, m
             raise KeyboardInterrupt
         return loss(*arguments)
 
-    monkeypatch.setattr(site.PhotoSite, "loss", interrupted)
+    monkeypatch.setattr(PhotoSite, "loss", interrupted)
     for _ in range(3):
         with pytest.raises(KeyboardInterrupt):
             lutnas.customize(
@@ -145,7 +146,7 @@ def test_a_later_site_needs_one_sites_folder_and_nobodys_images(cli, fleet, give
     file.write_text(
         file.read_text().replace(f"{given}/a", "gone").replace(f"{given}/b", "gone") + late
     )
-    monkeypatch.setattr(site.PhotoSite, "search_step", None)
+    monkeypatch.setattr(PhotoSite, "search_losses", None)
     [found] = cli("customize", file, "--out", "new", "--join", "fleet/b", "--json").json
     assert found["classes"] == sorted([*COLOURS, "crimson"])
     assert (found["accuracy"] >= 90, found["input"]["resolution"]) == (True, 64)

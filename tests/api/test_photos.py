@@ -9,15 +9,16 @@ from pathlib import Path
 import pytest
 import torch
 from pictures import write_classes, write_donor_and_teacher
+from released.older_runs import as_version_2
 from safetensors.torch import load_file
 from standins import network_ms, write_table
 
 import lutnas
-from lutnas.nas.donors import choose
-from lutnas.nas.matchnas import loop
-from lutnas.nas.matchnas.run import Run
-from lutnas.nas.matchnas.trained import Trained
+from lutnas.nas.runs import choose, trainer
+from lutnas.nas.runs.run import Run
+from lutnas.nas.runs.trained import Trained
 from lutnas.pipeline.train import donors as requests
+from lutnas.pipeline.train.request import Request
 from lutnas.progress import ignore
 from lutnas.spaces import Architecture
 
@@ -49,7 +50,7 @@ def run(given, tmp_path_factory, enough_images):
 @pytest.fixture
 def space(run, store):
     """With a stand-in table for it."""
-    space = Run.read(run[0].run).donor_space
+    space = Run.read(run[0].run).space
     write_table(store, space=space, resolution=space.resolutions[-1], classes=3)
     return space
 
@@ -67,11 +68,12 @@ def test_it_says_how_long_then_learns_and_keeps_the_soft_labels(run, given):
     assert all(
         each.accuracy > 90 for each in lutnas.evaluate(result.run, given["data"].parent / "test")
     )
-    kept = Trained.read(Run.read(result.run)).kept
-    labels = torch.as_tensor(kept.studied.labels)
-    guesses = kept.targets["studied"][kept.rows, :3].argmax(1)
+    cached = Trained.read(Run.read(result.run)).cached
+    labels = torch.as_tensor(cached.training.labels)
+    guesses = cached.targets["training"][cached.rows, :3].argmax(1)
     assert torch.equal(guesses[labels >= 0], labels[labels >= 0])
-    assert (len(kept.studied), len(kept.held)) == (77, 10)
+    assert (len(cached.training), len(cached.held_out)) == (77, 10)
+    assert result.recipe == "distil"
 
 
 def test_the_budget_sets_the_resolution_and_a_whole_donor_always_competes(run, space, given):
@@ -135,14 +137,15 @@ def test_budgets_choose_what_is_trained_and_others_are_refused(given, space):
         lutnas.train(**given, device="standin", out="other")
 
 
-def test_an_interrupted_run_ends_as_an_unbroken_one(given, monkeypatch):
+def test_an_interrupted_run_of_the_last_release_ends_as_an_unbroken_one(given, monkeypatch):
     def interrupt(progress):
         if progress.message.startswith("Training") and progress.fraction:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(trainer, "CHECKPOINT_SECONDS", 0)
     with pytest.raises(KeyboardInterrupt):
         lutnas.train(**given, steps=4, out="broken", on_progress=interrupt)
+    as_version_2("broken")
     for out in ("broken", "whole"):
         lutnas.train(**given, steps=4, out=out)
     broken, whole = (load_file(f"{out}/checkpoint.safetensors") for out in ("broken", "whole"))
@@ -218,8 +221,8 @@ def test_released_options_train_as_they_did(given, options):
 
 def test_a_gpu_trains_at_256_px(given, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)  # a stand-in: nothing runs on it
-    request = requests.DonorRequest.of({"init": str(given["init"]), "teacher": "none"}, 900, ignore)
-    assert request.image_side == 256
+    request = Request.of({"init": given["init"], "teacher": "none"})
+    assert requests.DonorRequest.of(request, 900, ignore).image_side == 256
 
 
 def test_no_file_of_a_winner_names_a_local_folder(run, given):

@@ -14,8 +14,8 @@ from standins import TINY, network_ms, write_table
 
 import lutnas
 from lutnas.images import views
-from lutnas.nas.donors.plan import STOCK, public_name
 from lutnas.nas.pretrained import hub
+from lutnas.nas.pretrained.stock import STOCK, public_name
 from lutnas.spaces import load_space
 
 DONORS = load_space("donors")

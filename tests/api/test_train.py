@@ -11,6 +11,7 @@ import pytest
 import torch
 from pictures import COLOURS, QUICK, SMALL, flags, mobilenet, write_classes, write_resnet
 from PIL import Image
+from released.older_runs import as_version_2
 from safetensors.torch import load_file, save_file
 from standins import DATA, TINY, write_table
 
@@ -18,13 +19,15 @@ import lutnas
 from lutnas._util.files import sole_writer
 from lutnas.images.reader import ImageReader
 from lutnas.images.split import split
-from lutnas.nas.matchnas import loop, presets, steps
-from lutnas.nas.matchnas.presets import settings_for
-from lutnas.nas.matchnas.run import Run
-from lutnas.nas.matchnas.settings import METHODS, Settings
+from lutnas.nas.recipes import step as steps
+from lutnas.nas.runs import trainer
+from lutnas.nas.runs.own_supernet import SupernetTrainer
+from lutnas.nas.runs.run import Run
 from lutnas.nas.supernet.network import Supernet
-from lutnas.nas.training.optimiser import new_optimiser
-from lutnas.nas.training.processes import ProcessGroup
+from lutnas.nas.training.processes import ALONE, ProcessGroup
+from lutnas.nas.training.settings import METHODS, Settings
+from lutnas.pipeline.train import own_supernet
+from lutnas.pipeline.train.own_supernet import settings_for
 from lutnas.progress import ignore
 from lutnas.spaces import Architecture
 
@@ -69,7 +72,7 @@ class Spy(Supernet):
         return logits
 
 
-def one_step(trained, photos, processes=None, **settings):
+def one_step(trained, photos, **settings):
     run = replace(
         Run.read(trained[0].run), settings=Settings(warmup_steps=0, batch=4, mu=3, **settings)
     )
@@ -78,10 +81,11 @@ def one_step(trained, photos, processes=None, **settings):
     spy = Spy(run.domain)
     spy.weights["classifier.linear.weight"] *= 30  # for a spread of confidences
     spy.calls = []
-    new_optimiser(spy.weights, 0)
-    step = steps.Steps(spy, run, data, processes or ProcessGroup(0, 1, CPU), None)
-    loss = step.back_propagate(0)
-    labels = torch.as_tensor(data.labelled.labels[step._rows(len(data.labelled), 4, 0)])
+    training = SupernetTrainer(run, data, ALONE)
+    training.supernet = spy
+    loss = training.learner().back_propagate(0)
+    rows = steps.Step(0, spy, [], run.settings, None).rows(len(data.labelled), 4)
+    labels = torch.as_tensor(data.labelled.labels[rows])
     return spy.calls, labels, loss.item()
 
 
@@ -133,7 +137,7 @@ def test_a_resumed_run_equals_an_unbroken_one(photos, monkeypatch, stop_at, extr
     write_resnet("resnet.safetensors")
     options = QUICK | extra
     lutnas.train(photos / "labelled", out="whole", **options)
-    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(trainer, "CHECKPOINT_SECONDS", 0)
     made = []
 
     def interrupt(progress):
@@ -146,6 +150,8 @@ def test_a_resumed_run_equals_an_unbroken_one(photos, monkeypatch, stop_at, extr
         lutnas.train(photos / "labelled", out="broken", on_progress=interrupt, **options)
     with pytest.raises(lutnas.InputError, match=f"made {stop_at} of its 10 steps"):
         lutnas.evaluate("broken", photos / "test")
+    if stop_at == 2:
+        as_version_2("broken")
     lutnas.train(photos / "labelled", out="broken", on_progress=interrupt, **options)
     assert len(made) == 10
     assert same("whole", "broken")
@@ -200,7 +206,7 @@ def test_an_option_with_no_effect_is_refused(photos, options, name):
 
 def test_colour_images_get_the_teacher_and_a_run_keeps_it(photos, monkeypatch):
     write_resnet("resnet.safetensors")
-    monkeypatch.setattr(presets, "DEFAULT_TEACHER", "resnet.safetensors")
+    monkeypatch.setattr(own_supernet, "DEFAULT_TEACHER", "resnet.safetensors")
     usual = QUICK | {"teacher": None}
     assert lutnas.train(photos / "labelled", out="run", **usual).teacher == "resnet.safetensors"
     assert lutnas.train(photos / "labelled", out="not", **QUICK).teacher is None
@@ -247,14 +253,17 @@ def test_two_processes_make_the_mean_of_their_halves_gradients(photos, monkeypat
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout)["steps"] == 2
 
-    whole = steps.Steps.back_propagate
+    def both_halves(training):
+        def losses(step):
+            for rank in (0, 1):
+                training.processes = ProcessGroup(rank, 2, CPU)
+                yield from (loss / 2 for loss in training._losses(step))
+            training.processes = ALONE
 
-    def both_halves(self, step):
-        return sum(
-            whole(replace(self, processes=ProcessGroup(rank, 2, CPU)), step) for rank in (0, 1)
-        )
+        return replace(whole(training), losses=losses)
 
-    monkeypatch.setattr(steps.Steps, "back_propagate", both_halves)
+    whole = SupernetTrainer.learner
+    monkeypatch.setattr(SupernetTrainer, "learner", both_halves)
     lutnas.train(photos / "labelled", out="one", **options)
     name = "weights/classifier.linear.weight"
     torch.testing.assert_close(weights("one")[name], weights("two")[name], atol=1e-4, rtol=0)

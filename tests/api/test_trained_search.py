@@ -10,8 +10,8 @@ from standins import CONDITIONS, FEW, TINY, rewrite, write_table
 
 import lutnas
 from lutnas.images.views import MEAN, STD
-from lutnas.nas.matchnas.run import Run
-from lutnas.nas.matchnas.trained import Trained
+from lutnas.nas.runs.run import Run
+from lutnas.nas.runs.trained import Trained
 from lutnas.nas.search import scores
 from lutnas.nas.search.solver import best_within
 from lutnas.nas.supernet.subnets import extract

@@ -14,9 +14,9 @@ from scenes import write_clips, write_fixed_camera, write_shapes
 import lutnas
 from lutnas.images.reader import ImageReader
 from lutnas.images.seen import Seen
-from lutnas.nas.matchnas import trained as kept
+from lutnas.nas.runs import run as kept
 from lutnas.pipeline.train import intake
-from lutnas.pipeline.train.first_split import copies_as_first_found
+from lutnas.pipeline.train.choices import copies_as_first_found
 
 SHAPES = ("ring", "box")
 SEARCH = {"macs": "1G", "score": "macs", "supernet": "run"}

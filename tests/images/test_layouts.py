@@ -22,7 +22,7 @@ from lutnas.images.catalogue import Reading
 from lutnas.images.layouts import read_catalogue
 from lutnas.images.reader import ImageReader
 from lutnas.images.split import split
-from lutnas.nas.matchnas.run import Run
+from lutnas.nas.runs.run import Run
 from lutnas.pipeline.train import intake
 from lutnas.progress import ignore
 

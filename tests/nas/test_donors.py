@@ -16,8 +16,9 @@ from safetensors.torch import load_file, save_file
 from lutnas import InputError
 from lutnas.budgets.verify import find_winner
 from lutnas.images.views import MEAN, STD, cropped
-from lutnas.nas.donors import cuts, plan
 from lutnas.nas.pretrained.timm import read_donor
+from lutnas.nas.runs import cuts
+from lutnas.nas.runs import donor_plan as plan
 from lutnas.nas.search.scores import Score
 from lutnas.nas.search.solver import best_within
 from lutnas.nas.search.strategies import random_within
@@ -133,14 +134,14 @@ def test_a_block_that_adds_nothing_and_channels_that_nobody_reads_go_first(check
 def test_the_budgets_choose_the_donors(budgets, wanted):
     sources = {name: stock.source for name, stock in plan.STOCK.items()}
     tests = [lambda arch, most=most: arch.macs(5) <= most for most in budgets]
-    pupils = plan.pupils_for(DONORS, sources, tests, highest=192)
-    assert {pupil.donor: pupil.highest for pupil in pupils} == wanted
+    students = plan.students_for(DONORS, sources, tests, highest=192)
+    assert {each.donor: each.highest for each in students} == wanted
 
 
 def test_a_donor_is_scored_only_near_what_it_saw_and_the_smallest_anywhere_below():
-    pupils = [plan.Pupil("small", "", 128, 160), plan.Pupil("large", "", 128, 192)]
-    chosen = plan.DonorPlan(pupils, 192, is_frozen=False, hints=0)
-    served = ([r for r in DONORS.resolutions if chosen.serves(p.donor, r)] for p in pupils)
+    students = [plan.Student("small", "", 128, 160), plan.Student("large", "", 128, 192)]
+    chosen = plan.DonorPlan(students, 192, is_frozen=False, feature_targets=0)
+    served = ([r for r in DONORS.resolutions if chosen.serves(p.donor, r)] for p in students)
     assert [(each[0], each[-1]) for each in served] == [(64, 192), (96, 256)]
 
 

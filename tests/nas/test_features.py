@@ -7,21 +7,20 @@ from pictures import write_donor_and_teacher
 from standins import CHAIN
 
 from lutnas.images.collection import Images
+from lutnas.nas.ccdnas.chain_site import ChainSite, Holdings
+from lutnas.nas.ccdnas.customiser import on_fleet_scale
 from lutnas.nas.ccdnas.decisions import Decisions
-from lutnas.nas.ccdnas.feature_scale import on_fleet_scale
-from lutnas.nas.ccdnas.photos.founding import Founding
-from lutnas.nas.ccdnas.photos.matching import Profile, trained_matcher
-from lutnas.nas.ccdnas.photos.site import Photos
-from lutnas.nas.ccdnas.rounds import average
+from lutnas.nas.ccdnas.founding import Founding
+from lutnas.nas.ccdnas.matching import Profile, trained_matcher
+from lutnas.nas.ccdnas.photo_site import Photos
 from lutnas.nas.ccdnas.settings import Settings
-from lutnas.nas.ccdnas.site import Holdings, Site
-from lutnas.nas.training.processes import ProcessGroup
+from lutnas.nas.ccdnas.sites import average
+from lutnas.nas.training.processes import ALONE
 from lutnas.pipeline.train.donors import DonorRequest
+from lutnas.pipeline.train.request import Request
 from lutnas.progress import ignore
 from lutnas.spaces import Domain, Limit, load_space
 from lutnas.spaces.links import OPERATORS
-
-ALONE = ProcessGroup(0, 1, torch.device("cpu"))
 
 
 @pytest.mark.parametrize("ablation", ["none", "no-device-features"])
@@ -41,10 +40,10 @@ def test_devices_with_opposite_costs_get_opposite_kernels_only_by_their_features
     for number, (cost, [vector]) in enumerate(zip(costs, vectors, strict=True)):
         budget = domain.total(domain.least(cost), cost) + 0.5
         own = Holdings(number, images, torch.zeros(1, 1), vector, decisions.summing(cost), budget)
-        sites.append(Site(own, decisions, settings))
+        sites.append(ChainSite(own, decisions, settings))
     for step in range(settings.steps):
         for site in sites:
-            site.search_step(step)
+            site.learner.take_step(step)
         average(sites, ALONE)
     first, second = (
         {
@@ -73,7 +72,9 @@ def test_images_that_need_other_resolutions_get_them_only_by_their_features(abla
     """Fine stripes vanish in a small image. So does the grain that hides broad ones."""
     rng, labels, lines = np.random.default_rng(0), np.arange(60) % 2, np.arange(192)
     source = str(write_donor_and_teacher(tmp_path) / "tiny.safetensors")
-    donors = DonorRequest.of({"space": "donors", "init": source, "teacher": "none"}, 192, ignore)
+    donors = DonorRequest.of(
+        Request({"space": "donors", "init": source, "teacher": "none"}), 192, ignore
+    )
 
     def stripes(pattern, grain):
         images = np.array(

@@ -15,6 +15,7 @@ from lutnas.api.search import search
 from lutnas.api.train import train
 from lutnas.api.write_report import write_report
 from lutnas.options import Options
+from lutnas.pipeline.train.own_supernet import SupernetRequest
 from lutnas.pipeline.train.request import Request
 from lutnas.progress import OnProgress
 from lutnas.results import ProfileResult, SearchResult, TrainResult
@@ -36,7 +37,7 @@ class Demo:
 def demo(folder: Path, space: str, resolution: int, steps: int, on_progress: OnProgress) -> Demo:
     """Train on handwritten digits, profile this computer, search, export and write a report."""
     request = Request.of({"space": space, "resolution": resolution, "steps": steps})
-    request.space_and_resolution(8)  # refuses bad options before anything is written
+    SupernetRequest.of(request, 8)  # refuses bad options before anything is written
     digits = folder / "digits.zip"
     check_outputs(digits, folder / "cpu.csv", folder / "report.html")
     write_outputs({digits: _zipped_digits()}, on_progress)

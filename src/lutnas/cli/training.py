@@ -39,6 +39,7 @@ _GROUP_PATTERN = (
     "Default: groups of near images are found."
 )
 _NARROW = "Train only subnets for this budget: s23=20ms, or MACs as 60M or 50M-90M. Repeat it."
+_RECIPE = "distil, fine-tune or matchnas. Default for photos: distil."
 _METHOD = "matchnas (default), spos, spos-fixmatch, fixmatch or control."
 
 
@@ -70,6 +71,7 @@ def train(
     latency: Annotated[
         Texts, option("TIME", "The device's budget. Default: those of usual phones.")
     ] = None,
+    recipe: Annotated[Text, option("NAME", _RECIPE)] = None,
     preset: Annotated[Literal["laptop", "paper"] | None, option("laptop|paper", _PRESET)] = None,
     validation: Annotated[Text, option("PATH", "Default: a tenth of the labels.", _IMAGES)] = None,
     labels: Annotated[Number, option("N", "Hide all labels but a balanced N.", _IMAGES)] = None,
@@ -154,7 +156,7 @@ def customize(
 
     lutnas customize fleet.toml --out fleet/
     """
-    from lutnas.api.customize import customize_by_folder
+    from lutnas.pipeline.fleets.stage import customize_by_folder
 
     found = customize_by_folder(Path(fleet), Path(out), join, not no_verify, None, on_progress)
     results = list(found.values())

@@ -13,7 +13,7 @@ from lutnas.errors import InputError
 from lutnas.lut_data.records import BlockHeader
 from lutnas.lut_data.searches import Search
 from lutnas.lut_data.table import BlockTable
-from lutnas.nas.matchnas.run import Run
+from lutnas.nas.runs.run import Run
 from lutnas.options import StrPath, refuse_options
 from lutnas.predictors.table import TablePredictor
 from lutnas.progress import OnProgress, counter

@@ -7,7 +7,7 @@ from pathlib import Path
 from lutnas._util.units import duration, latency, percentage, with_interval
 from lutnas.lut_data.searches import Search
 from lutnas.lut_data.table import BlockTable, OperatorTable, Table
-from lutnas.nas.matchnas.run import Run
+from lutnas.nas.runs.run import Run
 from lutnas.nas.search.scores import UNTRAINED_SCORES
 from lutnas.nas.search.solver import pareto_front
 from lutnas.predictors.table import TablePredictor
@@ -138,7 +138,7 @@ def run_section(run: Run) -> Section:
     domain = run.domain
     plots = training_curves(columns, settings.warmup_steps)
     subtitle = (
-        f"Training by {settings.method}: {domain.space.name} at {domain.resolution} px, "
+        f"Training by {run.method}: {domain.space.name} at {domain.resolution} px, "
         f"{domain.classes} classes"
     )
     return Section("Training", f"Run: {run.folder.resolve().name}", subtitle, plots, facts)

@@ -22,7 +22,7 @@ from lutnas.lut_data.records import (
 )
 from lutnas.lut_data.store import Entry, Store
 from lutnas.lut_data.table import BlockTable, nearest_resolution
-from lutnas.nas.matchnas.run import Run
+from lutnas.nas.runs.run import Run
 from lutnas.options import TOOL_OPTIONS, Options, StrPath
 from lutnas.predictors.table import TablePredictor
 from lutnas.profiler.engine import Tools

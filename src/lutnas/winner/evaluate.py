@@ -7,8 +7,8 @@ from pathlib import Path
 from lutnas.errors import InputError
 from lutnas.images.reader import ImageReader, TestSet
 from lutnas.lut_data.store import Store
-from lutnas.nas.matchnas.run import DESCRIPTION, Run, named_architecture
-from lutnas.nas.matchnas.trained import Trained
+from lutnas.nas.runs.run import DESCRIPTION, Run
+from lutnas.nas.runs.trained import Trained
 from lutnas.nas.supernet.subnets import extracted_logits
 from lutnas.progress import OnProgress, Progress, ignore
 from lutnas.results import Evaluation
@@ -38,7 +38,7 @@ def _of_run(
 ) -> list[Evaluation]:
     described = Run.read(path)
     trained = Trained.read(described)
-    subnets = {name: named_architecture(name, described) for name in names} or described.landmarks
+    subnets = {name: described.subnet(name) for name in names} or described.landmarks
 
     @cache
     def images_at(side: int) -> TestSet:

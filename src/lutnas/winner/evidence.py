@@ -18,13 +18,13 @@ from lutnas.images.reader import ImageReader, TestSet
 from lutnas.images.seen import Seen
 from lutnas.lut_data.searches import read_searches
 from lutnas.lut_data.store import Store
-from lutnas.nas.matchnas.run import Run
+from lutnas.nas.runs.run import Run
 from lutnas.progress import ignore
 from lutnas.winner.folder import WinnerFolder
 from lutnas.winner.network import WEIGHTS_FILE
 
 if TYPE_CHECKING:
-    from lutnas.nas.matchnas.trained import Trained
+    from lutnas.nas.runs.trained import Trained
 
 NO_IMAGES = Images.of(np.empty((0, 1, 1, 3), np.uint8))
 _NO_TEST = TestSet(NO_IMAGES, "test")
@@ -46,7 +46,8 @@ class Evidence:
     @classmethod
     def of_run(cls, trained: "Trained") -> "Evidence":
         """Return the images that a run keeps."""
-        held = [trained.kept.held] if trained.kept else []
+        held_out = trained.cached.held_out
+        held = [held_out] if len(held_out) else []
         validation = TestSet(trained.validation, "validation")
         return cls(trained.calibration, held, validation, trained.seen)
 
@@ -83,7 +84,7 @@ def remember_run(run: Run) -> None:
 
 def run_evidence(winner: WinnerFolder, store: Store, given: Path | None = None) -> Evidence | None:
     """Return the images of a winner's run, if its folder is given or can be found."""
-    from lutnas.nas.matchnas.trained import Trained
+    from lutnas.nas.runs.trained import Trained
 
     run = Run.read(given) if given else _find_run(winner, store)
     if not run:

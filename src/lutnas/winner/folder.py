@@ -16,7 +16,7 @@ from lutnas.errors import InputError
 from lutnas.images.catalogue import FULL_WHITE, Reading
 from lutnas.images.decode import DRAFT_FACTOR
 from lutnas.images.seen import Seen
-from lutnas.nas.donors.plan import STOCK, TEACHER
+from lutnas.nas.pretrained.stock import STOCK, TEACHER
 from lutnas.profiler.bench import Setup
 from lutnas.profiler.engine import Tools
 from lutnas.progress import OnProgress

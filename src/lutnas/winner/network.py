@@ -8,7 +8,7 @@ import numpy as np
 from lutnas._util.format_version import pack_arrays, read_arrays, undamaged
 from lutnas.errors import InputError
 from lutnas.images.catalogue import FULL_WHITE, PAD_RGB, Fit, Reading
-from lutnas.nas.donors.plan import public_name
+from lutnas.nas.pretrained.stock import public_name
 from lutnas.results import ModelInput
 from lutnas.runtimes.model import UNTRAINED, Card, Model
 from lutnas.runtimes.model_format import ModelFormat

@@ -13,7 +13,8 @@ _MOST_CLASSES = 12
 
 
 def training(result: lutnas.TrainResult) -> str:
-    steps = f"{result.warmup_steps} of warm-up and {result.steps} of {result.method}"
+    method = result.method if result.recipe == "matchnas" else result.recipe
+    steps = f"{result.warmup_steps} of warm-up and {result.steps} of {method}"
     images = f"{result.labelled:,} labelled in {len(result.classes)} classes"
     skipped = f", {len(result.skipped)} files skipped (see skipped.csv)" if result.skipped else ""
     rows = [

@@ -1,6 +1,7 @@
 """From a site's images and device to a probability for every option of every decision."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -9,11 +10,39 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from lutnas.nas.ccdnas.decisions import Picks
+from lutnas.nas.training.processes import ProcessGroup
 
 RATES = (0.5, 0.1, 0.01)  # eta, the weight of the new batch
 _DATASET_WIDTH = 16
 _DEVICE_WIDTH = 48
 _HIDDEN = 64
+
+
+class FleetScale(NamedTuple):
+    """One scale for all the sites' features, on which what tells them apart stands out."""
+
+    centre: Tensor
+    spread: Tensor
+
+    @classmethod
+    def of(cls, own: Sequence[Tensor], processes: ProcessGroup) -> "FleetScale":
+        """Return the scale of all the sites' features.
+
+        Each site has one row or more, and shares only the mean of its rows.
+        """
+        parts = processes.gather([each.mean(0).tolist() for each in own])
+        means = np.array([mean for part in parts for mean in part])
+        centre = means.mean(axis=0)
+        spread = max(np.sqrt(np.square(means - centre).mean()), 0.1 * centre.std(), 1e-6)
+        return cls(torch.tensor(centre).float(), torch.tensor(spread).float())
+
+    def __call__(self, features: Tensor) -> Tensor:
+        return (features - self.centre) / self.spread
+
+
+def on_fleet_scale(own: Sequence[Tensor], processes: ProcessGroup) -> list[Tensor]:
+    scale = FleetScale.of(own, processes)
+    return [scale(each).to(processes.device) for each in own]
 
 
 class DatasetFeatures(nn.Module):

@@ -14,7 +14,7 @@ from torch.nn import functional
 from lutnas.images.catalogue import Fit
 from lutnas.images.collection import Images, Indices
 from lutnas.nas.frozen.features import FrozenFeatures
-from lutnas.nas.training.linear_head import left_out_residuals
+from lutnas.nas.training.heads import left_out_residuals
 
 _PENALTY = 0.3
 _FEWEST_IMAGES = 5

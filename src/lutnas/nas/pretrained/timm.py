@@ -9,8 +9,8 @@ from torch import Tensor
 
 from lutnas.errors import InputError
 from lutnas.images.views import MEAN, STD
-from lutnas.nas.donors.plan import IMAGENET_CLASSES
 from lutnas.nas.pretrained.hub import read_config, read_weights
+from lutnas.nas.pretrained.stock import IMAGENET_CLASSES
 from lutnas.nas.supernet.network import Supernet
 from lutnas.spaces import Architecture, Block, Domain
 from lutnas.spaces.blocks import lower

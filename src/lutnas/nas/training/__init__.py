@@ -1,1 +1,1 @@
-"""What MatchNAS and CCDNAS share: optimiser, schedule, checkpoints and processes."""
+"""What all training shares: the loop, its settings and checkpoints, heads, and processes."""

@@ -3,10 +3,11 @@
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-import torch
+import msgspec
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
@@ -16,7 +17,9 @@ from lutnas._util.format_version import check_version, undamaged
 from lutnas._util.impostors import refuse_impostor
 from lutnas.errors import InputError
 
-VERSION = 1
+VERSION = 2
+
+Tensors = dict[str, Tensor]
 
 
 def write(path: Path, groups: Mapping[str, Mapping[str, Tensor]], **facts: Any) -> None:
@@ -29,12 +32,12 @@ def write(path: Path, groups: Mapping[str, Mapping[str, Tensor]], **facts: Any) 
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[tuple[dict[str, dict[str, Tensor]], dict[str, Any]]]:
+def opened(path: Path) -> Iterator[tuple[dict[str, Tensors], dict[str, Any]]]:
     """Yield a checkpoint's tensor groups and its JSON facts.
 
     An error that the caller meets while reading them is reported as a damaged file.
     """
-    groups: dict[str, dict[str, Tensor]] = {}
+    groups: dict[str, Tensors] = {}
     try:
         with safe_open(path, "pt") as file:
             facts = json.loads(file.metadata()["lutnas"])
@@ -49,19 +52,29 @@ def opened(path: Path) -> Iterator[tuple[dict[str, dict[str, Tensor]], dict[str,
         yield groups, facts
 
 
-def optimiser_tensors(
-    optimiser: torch.optim.Optimizer, weights: Mapping[str, Tensor]
-) -> dict[str, Tensor]:
-    return {
-        f"{name}/{key}": value
-        for name, weight in weights.items()
-        for key, value in optimiser.state.get(weight, {}).items()
-    }
+@dataclass(frozen=True)
+class Checkpoint:
+    """Training after `step` steps. `extras` and `facts` hold whatever else it needs to go on."""
 
+    step: int
+    weights: Tensors
+    optimiser: Tensors = field(default_factory=dict)
+    extras: dict[str, Tensors] = field(default_factory=dict)
+    facts: dict[str, Any] = field(default_factory=dict)
 
-def restore_optimiser(
-    optimiser: torch.optim.Optimizer, weights: Mapping[str, Tensor], saved: Mapping[str, Tensor]
-) -> None:
-    for path, value in saved.items():
-        name, _, key = path.rpartition("/")
-        optimiser.state[weights[name]][key] = value.to(weights[name].device)
+    def write(self, path: Path) -> None:
+        groups = {"weights": self.weights, "optimiser": self.optimiser, **self.extras}
+        write(path, groups, step=self.step, **self.facts)
+
+    @classmethod
+    @contextmanager
+    def opened(cls, path: Path) -> Iterator["Checkpoint"]:
+        """Yield the checkpoint. An error in reading from it is reported as a damaged file."""
+        with opened(path) as (groups, facts):
+            if "shared" in groups:  # version 1 of a fleet's search-STEP.safetensors
+                groups["weights"] = groups.pop("shared")
+                facts["step"] = int(path.stem.removeprefix("search-"))
+            step = msgspec.convert(facts["step"], Annotated[int, msgspec.Meta(ge=0)])
+            weights = groups.pop("weights")
+            optimiser = groups.pop("optimiser", {})
+            yield cls(step, weights, optimiser, groups, facts)

@@ -7,13 +7,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
+from threading import Condition, Thread
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, distributed
 
 from lutnas.errors import InputError, LutnasError, RunError
-from lutnas.nas.training.heartbeat import PATIENCE, Heartbeat, lost
 from lutnas.progress import OnProgress, Progress
 from lutnas.runtimes.pytorch.gpu import check_gpu
 
@@ -22,6 +22,67 @@ T = TypeVar("T")
 _TRIM_THRESHOLD = -1
 _MMAP_THRESHOLD = -3
 _STARTING = timedelta(hours=2)  # machines are started by hand, one after another
+_PATIENCE = timedelta(seconds=30)
+_BEAT_S = 1.0
+
+
+def _lost() -> RunError:
+    return RunError(
+        "Another process of this run has stopped, or the link to it is down. Run the same command "
+        "on every machine again, to go on from the last checkpoint."
+    )
+
+
+class Heartbeat:
+    """Tells a process that is busy from one that is gone.
+
+    A cut link closes no socket, so only a timeout shows it. But a process may rightly be minutes
+    away, profiling a phone. So a thread of each keeps saying how many meetings it has reached.
+    """
+
+    def __init__(self) -> None:
+        self._group = distributed.new_group(backend="gloo", timeout=_PATIENCE)
+        self._changed = Condition()
+        self._ours = self._everyones = 0  # meetings reached
+        self._is_leaving = self._has_ended = self._has_failed = False
+        self._thread = Thread(target=self._beat, daemon=True)
+        self._thread.start()
+
+    def meet(self) -> None:
+        """Wait, for however long, until every process has come this far."""
+        with self._changed:
+            self._ours += 1
+            self._changed.notify_all()
+            self._changed.wait_for(lambda: self._everyones == self._ours or self._has_ended)
+            if self._everyones < self._ours:
+                raise _lost()
+
+    def check(self) -> None:
+        if self._has_failed:
+            raise _lost()
+
+    def leave(self) -> None:
+        with self._changed:
+            self._is_leaving = True
+            self._changed.notify_all()
+        self._thread.join()
+
+    def _beat(self) -> None:
+        while not self._has_ended:
+            with self._changed:
+                self._changed.wait_for(
+                    lambda: self._ours > self._everyones or self._is_leaving, _BEAT_S
+                )
+                news = torch.tensor([self._ours, not self._is_leaving])
+            try:
+                distributed.all_reduce(news, distributed.ReduceOp.MIN, self._group)
+            except RuntimeError:
+                self._has_failed = True
+                news = torch.tensor([self._everyones, False])
+            with self._changed:
+                self._everyones = int(news[0])
+                self._has_ended = not news[1]
+                self._changed.notify_all()
 
 
 @dataclass(frozen=True)
@@ -88,7 +149,10 @@ class ProcessGroup:
         try:
             yield
         except RuntimeError as error:
-            raise lost() from error
+            raise _lost() from error
+
+
+ALONE = ProcessGroup(0, 1, torch.device("cpu"))
 
 
 @contextmanager
@@ -133,7 +197,7 @@ def join_group(loosely: bool = False) -> Iterator[ProcessGroup]:
         if is_ours:
             ending.callback(distributed.destroy_process_group)
         if distributed.is_available() and distributed.is_initialized():
-            group = distributed.new_group(timeout=PATIENCE)
+            group = distributed.new_group(timeout=_PATIENCE)
             heartbeat = Heartbeat()
             ending.callback(heartbeat.leave)
             rank = distributed.get_rank()

@@ -15,7 +15,7 @@ from lutnas.conditions import DEFAULTS
 from lutnas.errors import InputError, about
 from lutnas.images.catalogue import Fit
 from lutnas.nas.ccdnas.settings import ON_PHOTOS, Settings, Text
-from lutnas.nas.donors.plan import SPACE
+from lutnas.nas.pretrained.stock import SPACE
 from lutnas.spaces import Space, load_space
 from lutnas.spaces.donors import DonorSpace
 from lutnas.spaces.space import RESOLUTIONS

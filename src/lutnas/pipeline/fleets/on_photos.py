@@ -11,17 +11,17 @@ from msgspec.structs import replace as replace_struct
 from lutnas.errors import InputError
 from lutnas.images.layouts import read_catalogue
 from lutnas.images.seen import Seen
-from lutnas.nas.ccdnas.photos.founding import Founding
-from lutnas.nas.ccdnas.photos.site import Photos, PhotoSite
-from lutnas.nas.ccdnas.photos.start import START_FILE, Start
-from lutnas.nas.ccdnas.rounds import saved
-from lutnas.nas.matchnas.initial_weights import earlier_run
-from lutnas.nas.training import checkpoints
+from lutnas.nas.ccdnas.founding import Founding
+from lutnas.nas.ccdnas.photo_site import Photos, PhotoSite
+from lutnas.nas.ccdnas.photo_start import START_FILE, Start
+from lutnas.nas.ccdnas.sites import saved
+from lutnas.nas.runs.run import earlier_run
+from lutnas.nas.training.checkpoints import Checkpoint
 from lutnas.nas.training.processes import ProcessGroup, together
 from lutnas.pipeline.fleets.fleet_file import Fleet
 from lutnas.pipeline.fleets.sites import Ready
 from lutnas.pipeline.train.donors import DonorRequest
-from lutnas.pipeline.train.request import typical_side
+from lutnas.pipeline.train.request import Request, typical_side
 from lutnas.progress import OnProgress, Progress
 from lutnas.spaces import Architecture
 from lutnas.winner.folder import DIGESTS_FILE
@@ -42,7 +42,7 @@ def with_donors(
         init = fleet.given.get("init", "auto")
         if earlier_run(init) or init == "none":
             raise InputError(f"init is {init!r}. Give a timm network, or 'auto'.")
-        donors = DonorRequest.of(fleet.given, side, on_progress)
+        donors = DonorRequest.of(Request(fleet.given), side, on_progress)
         if not donors:
             raise InputError("A fleet on photos needs its donors. Give one's folder as `init`.")
         folder = out / fleet.sites[processes.rank % len(fleet.sites)].folder_name
@@ -119,9 +119,9 @@ class FinishedFleet:
         last = saved(folders[0]).get(self.start.matcher.settings.steps)
         if not last:
             raise InputError(f"The fleet in {path} is unfinished. Run its `customize` again first.")
-        with checkpoints.opened(last) as (groups, facts):
-            self._weights = groups["shared"]
-            self.request = dict[str, Any](facts["request"])
+        with Checkpoint.opened(last) as checkpoint:
+            self._weights = checkpoint.weights
+            self.request = dict[str, Any](checkpoint.facts["request"])
             self._members = list(self.request["sites"])
 
     def newcomers(self, fleet: Fleet, on_progress: OnProgress) -> Fleet:

@@ -18,13 +18,14 @@ from lutnas.images.layouts import read_catalogue
 from lutnas.images.reader import ImageReader
 from lutnas.images.seen import Seen
 from lutnas.images.split import Data
-from lutnas.nas.ccdnas.photos.start import START_FILE
-from lutnas.nas.ccdnas.rounds import saved
+from lutnas.nas.ccdnas.photo_start import START_FILE
+from lutnas.nas.ccdnas.sites import saved
 from lutnas.nas.training import checkpoints
 from lutnas.nas.training.processes import ProcessGroup, together
 from lutnas.options import Options, StrPath
 from lutnas.pipeline.fleets.fleet_file import Fleet, SitePlan
-from lutnas.pipeline.train.intake import Begun, Choices, Intake
+from lutnas.pipeline.train.choices import Begun, Choices
+from lutnas.pipeline.train.intake import Intake
 from lutnas.progress import OnProgress
 from lutnas.spaces import Domain
 from lutnas.tables.attach import select

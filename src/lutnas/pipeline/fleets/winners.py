@@ -13,9 +13,8 @@ from lutnas.budgets.verify import find_winner
 from lutnas.errors import LutnasError
 from lutnas.images.reader import TestSet
 from lutnas.lut_data.store import Store, digest
-from lutnas.nas.ccdnas.learner import Learner
-from lutnas.nas.ccdnas.tuning import fine_tune
-from lutnas.nas.matchnas.trained import CALIBRATION_IMAGES
+from lutnas.nas.ccdnas.sites import Site, fine_tune
+from lutnas.nas.runs.run import CALIBRATION_IMAGES
 from lutnas.nas.search.scores import Score
 from lutnas.nas.supernet.subnets import extract
 from lutnas.nas.training.processes import ProcessGroup, together
@@ -38,13 +37,13 @@ T = TypeVar("T")
 
 class _Choice(NamedTuple):
     own: Ready
-    site: Learner
+    site: Site
     arch: Architecture
     score: Score
 
 
 def deliver_winners(
-    pairs: Sequence[tuple[Ready, Learner]],
+    pairs: Sequence[tuple[Ready, Site]],
     classes: list[str],
     processes: ProcessGroup,
     store: StrPath | None,
@@ -100,7 +99,7 @@ def deliver_winners(
     return results
 
 
-def _choose(own: Ready, site: Learner, on_progress: OnProgress) -> tuple[Architecture, Score]:
+def _choose(own: Ready, site: Site, on_progress: OnProgress) -> tuple[Architecture, Score]:
     propose, score = site.proposals()
     return find_winner([own.target], propose, score, on_progress), score
 
@@ -136,7 +135,7 @@ def _ship(
     return delivery.deliver(own.folder, Store.at(store), on_progress)
 
 
-def _write_history(folder: Path, site: Learner, on_progress: OnProgress) -> None:
+def _write_history(folder: Path, site: Site, on_progress: OnProgress) -> None:
     """Write the options' probabilities by step, as selection.csv and selection.svg."""
     options = site.options
     chances = torch.stack(list(site.history.values())).numpy()

@@ -5,10 +5,10 @@ from pathlib import Path
 from lutnas.errors import InputError
 from lutnas.images.collection import Images
 from lutnas.images.reader import ImageReader
-from lutnas.nas.donors.choose import Chooser
-from lutnas.nas.donors.plan import STOCK
-from lutnas.nas.matchnas.run import Run
-from lutnas.nas.matchnas.trained import Trained
+from lutnas.nas.pretrained.stock import STOCK
+from lutnas.nas.runs.choose import Chooser
+from lutnas.nas.runs.run import DonorRun, Run
+from lutnas.nas.runs.trained import Trained
 from lutnas.nas.search import scores
 from lutnas.nas.search.scores import Score
 from lutnas.nas.supernet.network import Supernet
@@ -27,7 +27,7 @@ _LARGER_DONOR = "timm/resnet50.a1_in1k"
 
 def source_of_run(folder: Path, request: SearchRequest, on_progress: OnProgress) -> Source:
     trained = Trained.read(Run.read(folder))
-    if trained.run.plan:
+    if isinstance(trained.run, DonorRun):
         return DonorRunSource(trained, request, on_progress)
     if not request.method.finetune:
         raise InputError(NOT_FINE_TUNED)
@@ -55,7 +55,7 @@ class RunSource(Source):
         super().__init__(request, on_progress)
         run = trained.run
         self.trained = trained
-        self.trained_domain = run.reach
+        self.trained_domain = run.trained_domain
         if run.family:
             if request.method.strategy != "exact":
                 raise InputError(
@@ -138,16 +138,14 @@ class DonorRunSource(RunSource):
         return super().propose(domain, score, limits)
 
     def advice_for_more(self, domain: Domain, budget: str) -> str:
-        plan = self.trained.run.plan
-        assert plan
-        if plan.pupils[-1].donor in list(STOCK)[:-1]:
+        if self._chooser.run.plan.students[-1].donor in list(STOCK)[:-1]:
             return f"train again with {budget}, which chooses a larger donor"
         return f"train again with {budget} and a larger donor, such as --init {_LARGER_DONOR}"
 
     def whole_donor(self, arch: Architecture, test: Images) -> tuple[Architecture, float | None]:
         trained = self.trained
         classes = trained.run.domain.classes
-        whole = trained.run.donor_space.chain(arch.donor, arch.resolution, classes).whole
+        whole = self._chooser.run.space.chain(arch.donor, arch.resolution, classes).whole
         if whole == arch or not len(test):
             return whole, None
         return whole, accuracy(trained.supernet, whole, trained.calibration, test)

@@ -13,7 +13,7 @@ from lutnas.images.catalogue import FULL_WHITE, Reading
 from lutnas.images.collection import Images
 from lutnas.images.reader import ImageReader
 from lutnas.images.seen import Seen
-from lutnas.nas.donors.plan import IMAGENET_CLASSES, SPACE, STOCK, credits
+from lutnas.nas.pretrained.stock import IMAGENET_CLASSES, SPACE, STOCK, credits
 from lutnas.nas.search.scores import UNTRAINED_SCORES, Score
 from lutnas.nas.search.strategies import STRATEGIES
 from lutnas.pipeline.search.request import SearchRequest

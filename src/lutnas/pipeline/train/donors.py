@@ -1,4 +1,4 @@
-"""The default for photos: a run that starts from pretrained donors, with a teacher."""
+"""The request for a run from pretrained donors, which is the default for photos."""
 
 import os
 from collections.abc import Callable
@@ -7,20 +7,24 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import torch
 
 from lutnas.budgets.budgets import Budgets
 from lutnas.budgets.target import Target
 from lutnas.errors import InputError
 from lutnas.images.split import Data
-from lutnas.nas.donors import plan
-from lutnas.nas.donors.teaching import HINTS
-from lutnas.nas.matchnas.initial_weights import earlier_run
-from lutnas.nas.matchnas.run import Run
-from lutnas.nas.matchnas.settings import METHODS, Settings
 from lutnas.nas.pretrained.hub import needs_download, require
+from lutnas.nas.pretrained.stock import MEGABYTES, SPACE, STOCK, TEACHER
 from lutnas.nas.pretrained.timm import read_donor
-from lutnas.options import Options, StrPath
+from lutnas.nas.recipes import RECIPES
+from lutnas.nas.runs.donor_plan import FEATURE_TARGETS, DonorPlan, Student, students_for
+from lutnas.nas.runs.donors import rate_factor
+from lutnas.nas.runs.run import DonorRun, Run, SupernetRun, earlier_run
+from lutnas.nas.runs.trained import latest_weights
+from lutnas.nas.training.settings import METHODS, Settings
+from lutnas.options import Options, StrPath, refuse_options
+from lutnas.pipeline.train.request import Request
 from lutnas.progress import OnProgress, Progress
 from lutnas.spaces import Architecture, Domain, load_space
 from lutnas.spaces.donors import DonorSpace
@@ -31,141 +35,193 @@ _HIGHEST = {"cpu": 192, "cuda": 256}  # px, in training
 _LEAST_DECODED = 224  # px, of a large photo, so that a crop of it is not blurred
 _FEW_IMAGES = 600  # with fewer, the donor's batch-norm statistics are better than any new ones
 _COMMON = {"subnets": 2, "shift": 0.0, "weight_decay": 0.02, "warmup_steps": 0}
-_TAUGHT = {"steps": 800, "batch": 2, "mu": 15, "learning_rate": 2e-3}
-_UNTAUGHT = {"steps": 400, "batch": 8, "mu": 3, "learning_rate": 4e-4, "threshold": 0.9}
 _FROZEN = {"steps": 300, "learning_rate": 1.5e-4}
 
 
 @dataclass(frozen=True)
 class DonorRequest:
-    """The donors and the teacher of a new run. `sources` has each donor's source, by name."""
+    """A new run from donors, as far as it is known before the images are read.
 
+    `sources` has each donor's source, by name.
+    """
+
+    request: Request
     space: DonorSpace
     sources: dict[str, str]
+    recipe: str
     teacher: str | None
     image_side: int
 
     @classmethod
-    def of(
-        cls, given: dict[str, Any], side: float, on_progress: OnProgress
-    ) -> "DonorRequest | None":
-        """Return the request, or None if the options or images call for another kind of run."""
-        space = donor_space(given, side)
+    def of(cls, request: Request, side: float, on_progress: OnProgress) -> "DonorRequest | None":
+        """Return the request, or None if the options or images call for another kind of run.
+
+        `side` is that of a typical image.
+        """
+        given = request.given
+        space = _donor_space(given, side)
         if not space:
             return None
-        init = given.get("init", "auto")
-        earlier = earlier_run(init)
-        labels_only = not METHODS[given.get("method", "matchnas")].labeller
-        teacher = given.get("teacher", "none" if labels_only else plan.TEACHER)
-        sources = {d.name: plan.STOCK[d.name].source for d in space.donors if d.name in plan.STOCK}
-        unlikely = [] if "latency" in given else [plan.STOCK["efficientnet_b0"].source]
-        likely = [each for each in sources.values() if each not in unlikely]
-        needed = likely if init == "auto" else [init]
-        if teacher != "none":
-            needed.append(teacher)
-        _announce(needed, on_progress)
-        if earlier and earlier.plan:
-            space = earlier.donor_space
-            sources = {each.donor: init for each in earlier.plan.pupils}
-        elif init != "auto":
-            donor = read_donor(init).donor
-            if twin := next((d for d in space.donors if d.blocks == donor.blocks), None):
-                donor = twin  # so that the same table serves
-            else:
-                space = DonorSpace.of((donor,), space.resolutions)
-            sources = {donor.name: init}
-        elif not sources:
-            raise InputError(f"The donors of {space.name} are not known. Give one as --init.")
-        else:
-            require(next(iter(sources.values())), "--init")
-        if "teacher" not in given and teacher != "none":
+        recipe, teacher = _recipe_and_teacher(given)
+        _announce_downloads(given, space, teacher, on_progress)
+        space, sources = _donors(space, given.get("init", "auto"))
+        if teacher and "teacher" not in given:
             require(teacher, "--teacher")
         resolution = given.get("resolution")
-        if resolution in space.resolutions and space.name == plan.SPACE:
+        if resolution in space.resolutions and space.name == SPACE:
             space = space.only_at(resolution)  # under the same name, so that the same table serves
         elif resolution:
             space = DonorSpace.of(space.donors, (resolution,))
         largest_side = max(_highest(), _LEAST_DECODED)
         image_side = max(min(round(side), largest_side), resolution or THUMBNAIL)
-        return cls(space, sources, None if teacher == "none" else teacher, image_side)
+        return cls(request, space, sources, recipe, teacher, image_side)
 
     @property
-    def first_source(self) -> str | None:
-        """The smallest pretrained donor. An earlier run's weights are no longer frozen."""
+    def frozen_donor(self) -> str | None:
+        """The smallest donor, whose features help to compare images. An earlier run is none."""
         source = next(iter(self.sources.values()))
         return None if earlier_run(source) else source
 
     def new_run(
         self,
         folder: Path,
-        given: dict[str, Any],
-        overrides: dict[str, Any],
         classes: list[str],
         data: Data,
         store: StrPath | None,
         on_progress: OnProgress,
-    ) -> Run:
+    ) -> DonorRun:
+        given = self.request.given
+        refuse_options(given, ["narrow_count"], "A run from donors has no family of subnets.")
         domain = Domain(self.space, self.space.resolutions[-1], len(classes))
-        pairs = zip(given.get("device", []), given.get("latency", []), strict=True)
-        budgets = [fits for pair in pairs for fits in _fitting(*pair, domain, store, on_progress)]
-        pupils = plan.pupils_for(
-            self.space, self.sources, budgets, min(_highest(), self.image_side)
+        budgets = []
+        for device, latency_ms in self.request.budgets:
+            budgets += _fitting(device, latency_ms, domain, store, on_progress)
+        highest = min(_highest(), self.image_side)
+        students = students_for(self.space, self.sources, budgets, highest)
+        earlier = earlier_run(students[0].source)
+        is_frozen = len(data.pool) < _FEW_IMAGES
+        if isinstance(earlier, DonorRun):
+            is_frozen = earlier.plan.is_frozen
+        if is_frozen:
+            cause = "With so few images, only whole donors are trained."
+            refuse_options(given, ["subnets", "sandwich", "strong_students"], cause)
+        feature_targets = FEATURE_TARGETS if self.teacher else 0
+        students = [self._with_rate(student) for student in students]
+        return DonorRun(
+            folder=folder,
+            domain=domain,
+            classes=classes,
+            recipe=self.recipe,
+            settings=self._settings(is_frozen),
+            data_fingerprint=data.fingerprint,
+            request=given,
+            started_from=" and ".join(dict.fromkeys(student.source for student in students)),
+            plan=DonorPlan(students, self.image_side, is_frozen, feature_targets),
         )
-        earlier = earlier_run(pupils[0].source)
-        is_frozen = (
-            earlier.plan.is_frozen if earlier and earlier.plan else len(data.pool) < _FEW_IMAGES
-        )
-        defaults = _COMMON | (_TAUGHT if self.teacher else _UNTAUGHT)
+
+    def _settings(self, is_frozen: bool) -> Settings:
+        defaults = {**_COMMON, **RECIPES[self.recipe].defaults}
         if is_frozen:
             defaults |= _FROZEN
         defaults["batch"] = max(defaults["batch"], 2 * int(os.environ.get("WORLD_SIZE", 1)))
-        settings = Settings(**{**defaults, **overrides, "teacher": self.teacher})
-        chosen = plan.DonorPlan(pupils, self.image_side, is_frozen, HINTS if self.teacher else 0)
-        start = " and ".join(dict.fromkeys(pupil.source for pupil in pupils))
-        return Run(folder, domain, classes, settings, data.fingerprint, given, [], start, chosen)
+        return Settings(**{**defaults, **self.request.overrides, "teacher": self.teacher})
 
-
-def donor_space(given: dict[str, Any], side: float) -> DonorSpace | None:
-    """Return the space, if these options and images of this size call for a run from donors."""
-    init = given.get("init", "auto")
-    earlier = earlier_run(init)
-    space = load_space(given.get("space", plan.SPACE))
-    if not isinstance(space, DonorSpace):
-        return None
-    is_classic = (
-        given.keys() & {"preset", "narrow", "arch"}
-        or given.get("method") == "fixmatch"
-        or init == "none"
-        or (earlier and not earlier.plan)
-    )
-    if is_classic and "space" in given:
-        raise InputError(
-            f"{space.name} starts from its donors, with no --preset, --narrow, fixmatch or "
-            "other --init. Leave those out, or choose an mbv3 space."
-        )
-    is_small = min(side, given.get("resolution", side)) <= THUMBNAIL
-    if is_classic or (is_small and "space" not in given and not earlier):
-        return None
-    return space
+    def _with_rate(self, student: Student) -> Student:
+        earlier = earlier_run(student.source)
+        if earlier:
+            weights = latest_weights(earlier)
+        else:
+            donor, weights = read_donor(student.source, student.donor)
+            if donor not in self.space.donors:
+                raise InputError(
+                    f"{student.source} is not {student.donor} of {self.space.name}. "
+                    "Leave out --space."
+                )
+        return msgspec.structs.replace(student, rate_factor=rate_factor(weights, student.donor))
 
 
 def refuse_offline_run(run: Run, side: float) -> None:
     """Refuse a run that version 0.1 began from scratch because it could not download a donor."""
-    is_from_scratch = not (run.plan or run.started_from or run.settings.teacher)
-    if is_from_scratch and "teacher" not in run.request and donor_space(run.request, side):
+    is_from_scratch = not (run.started_from or run.settings.teacher)
+    if is_from_scratch and "teacher" not in run.request and _donor_space(run.request, side):
         raise InputError(
             f"{run.folder} was begun from scratch at {run.image_side} px, with no pretrained "
             "donor, and is far less accurate for it. Train anew, with another --out."
         )
 
 
+def _donor_space(given: dict[str, Any], side: float) -> DonorSpace | None:
+    """Return the space, if these options and images of this size call for a run from donors."""
+    init = given.get("init", "auto")
+    earlier = earlier_run(init)
+    space = load_space(given.get("space", SPACE))
+    if not isinstance(space, DonorSpace):
+        return None
+    wants_own_supernet = (
+        given.keys() & {"preset", "narrow", "arch"}
+        or given.get("method") == "fixmatch"
+        or init == "none"
+        or isinstance(earlier, SupernetRun)
+    )
+    if wants_own_supernet and "space" in given:
+        raise InputError(
+            f"{space.name} starts from its donors, with no --preset, --narrow, fixmatch or "
+            "other --init. Leave those out, or choose an mbv3 space."
+        )
+    if wants_own_supernet:
+        return None
+    wants_donors = "space" in given or earlier or given.get("recipe", "matchnas") != "matchnas"
+    is_photo = min(side, given.get("resolution", side)) > THUMBNAIL
+    return space if wants_donors or is_photo else None
+
+
+def _recipe_and_teacher(given: dict[str, Any]) -> tuple[str, str | None]:
+    """Return the recipe that the options name or imply, and its teacher."""
+    uses_labels_only = not METHODS[given.get("method", "matchnas")].labeller
+    teacher = given.get("teacher", "none" if uses_labels_only else TEACHER)
+    recipe = given.get("recipe", "matchnas" if teacher == "none" else "distil")
+    if not RECIPES[recipe].needs_teacher:
+        if given.get("teacher", "none") != "none":
+            raise InputError(f"--recipe {recipe} gives donors no teacher. Leave out --teacher.")
+        return recipe, None
+    if given.get("teacher") == "none":
+        raise InputError(f"--recipe {recipe} needs a teacher. Leave out --teacher none.")
+    return recipe, given.get("teacher", TEACHER)
+
+
+def _donors(space: DonorSpace, init: str) -> tuple[DonorSpace, dict[str, str]]:
+    """Return the space that has the donors of `--init`, and their sources."""
+    earlier = earlier_run(init)
+    if isinstance(earlier, DonorRun):
+        return earlier.space, {each.donor: init for each in earlier.plan.students}
+    if init != "auto":
+        donor = read_donor(init).donor
+        for twin in space.donors:
+            if twin.blocks == donor.blocks:  # then the same table serves
+                return space, {twin.name: init}
+        return DonorSpace.of((donor,), space.resolutions), {donor.name: init}
+    sources = {each.name: STOCK[each.name].source for each in space.donors if each.name in STOCK}
+    if not sources:
+        raise InputError(f"The donors of {space.name} are not known. Give one as --init.")
+    require(next(iter(sources.values())), "--init")
+    return space, sources
+
+
 def _highest() -> int:
     return _HIGHEST["cuda" if torch.cuda.is_available() else "cpu"]
 
 
-def _announce(sources: list[str], on_progress: OnProgress) -> None:
+def _announce_downloads(
+    given: dict[str, Any], space: DonorSpace, teacher: str | None, on_progress: OnProgress
+) -> None:
+    sources = [given.get("init", "auto")]
+    if sources == ["auto"]:
+        stock = [STOCK[each.name] for each in space.donors if each.name in STOCK]
+        sources = [each.source for each in stock if each.usual or "latency" in given]
+    if teacher:
+        sources.append(teacher)
     sized = [
-        f"{source} ({plan.MEGABYTES[source]} MB)" if source in plan.MEGABYTES else source
+        f"{source} ({MEGABYTES[source]} MB)" if source in MEGABYTES else source
         for source in sources
         if needs_download(source)
     ]
@@ -174,12 +230,12 @@ def _announce(sources: list[str], on_progress: OnProgress) -> None:
 
 
 def _fitting(
-    device: str, latency: str, domain: Domain, store: StrPath | None, on_progress: OnProgress
+    device: str, latency_ms: float, domain: Domain, store: StrPath | None, on_progress: OnProgress
 ) -> list[Callable[[Architecture], bool]]:
     """Return two tests of whether a network fits the budget: with the margin, and without.
 
     The margin will have changed by the time of the search.
     """
     query = replace(select(device, Options(store=store), on_progress).within(domain), follows=True)
-    target = Target.prepare(query, Budgets.given(latency), True, on_progress)
+    target = Target.prepare(query, Budgets(latency_ms=latency_ms), True, on_progress)
     return [partial(domain.fits, limits=target.limits(each)) for each in (True, False)]

@@ -1,14 +1,12 @@
 """From one set of the user's files to a split, for a run or for a fleet's site."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
-import msgspec
 import numpy as np
-import torch
 
 from lutnas.images.catalogue import FITS, Catalogue, Fit, Purpose, Reading
 from lutnas.images.collection import Images, Indices, load
@@ -21,47 +19,15 @@ from lutnas.images.split import Data, split
 from lutnas.nas.frozen.features import SIDE, FrozenFeatures
 from lutnas.nas.frozen.near_groups import near_pairs
 from lutnas.nas.frozen.view_choice import best_fit, may_flip
-from lutnas.nas.training import checkpoints
 from lutnas.nas.training.processes import ProcessGroup, together
-from lutnas.pipeline.train.first_split import copies_as_first_found
+from lutnas.pipeline.train.choices import Begun, Choices, copies_as_first_found
 from lutnas.progress import OnProgress, Progress, ignore
 
 T = TypeVar("T")
 
-CHOICES_FILE = "split.safetensors"
 _FIT_IMAGES = 300
 _NEARLY_SQUARE = 1.1
 _FITTED = {"pad": "padded", "stretch": "stretched"}
-
-
-@dataclass(frozen=True)
-class Choices:
-    """The choices made from the images. They are stored, since another machine may differ."""
-
-    fit: Fit = "crop"
-    flip: bool = True
-    groups: Indices | None = None
-
-    def write(self, folder: Path) -> None:
-        tensors = {"split": {"groups": torch.tensor(self.groups)}}
-        checkpoints.write(folder / CHOICES_FILE, tensors, fit=self.fit, flip=self.flip)
-
-    @classmethod
-    def read(cls, folder: Path) -> "Choices":
-        path = folder / CHOICES_FILE
-        if not path.exists():  # the run was begun by a version that made no such choices
-            return cls()
-        with checkpoints.opened(path) as (tensors, facts):
-            fit = msgspec.convert(facts["fit"], Fit)
-            return cls(fit, bool(facts["flip"]), tensors["split"]["groups"].numpy())
-
-
-@dataclass(frozen=True)
-class Begun:
-    """A run that is to be resumed with the split that it had."""
-
-    choices: Choices
-    fingerprint: str
 
 
 class Intake:

@@ -1,13 +1,10 @@
-"""From the options of `train` to the description of a run."""
+"""The options of `train`, checked before any image is read."""
 
 import os
-from dataclasses import asdict, dataclass, replace
-from pathlib import Path
-from random import Random
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
 from statistics import median
 from typing import Any
-
-import torch
 
 from lutnas._util.units import check_choice, check_range, milliseconds
 from lutnas.errors import InputError
@@ -15,21 +12,16 @@ from lutnas.images.catalogue import FITS, Catalogue
 from lutnas.images.decode import image_size
 from lutnas.images.named_groups import group_pattern
 from lutnas.images.split import Data
-from lutnas.nas.matchnas import presets
-from lutnas.nas.matchnas.initial_weights import earlier_run
-from lutnas.nas.matchnas.narrowed_space import narrowed_family
-from lutnas.nas.matchnas.run import Run, named_architecture
-from lutnas.nas.matchnas.settings import METHODS, Settings
-from lutnas.nas.pretrained.hub import require
-from lutnas.options import StrPath, listed, refuse_options
-from lutnas.pipeline.train.narrow import budget_limits
-from lutnas.progress import OnProgress
-from lutnas.spaces import Domain, Space, load_space
-from lutnas.spaces.donors import DonorSpace
+from lutnas.nas.recipes import RECIPES
+from lutnas.nas.runs.run import Run
+from lutnas.nas.training.settings import METHODS, Settings
+from lutnas.options import listed, refuse_options
 from lutnas.spaces.space import RESOLUTIONS
 
+PRESET_SPACES = {"laptop": "mbv3-compact", "paper": "mbv3-large"}
 NARROW_COUNT = 200
 _BESIDE_SETTINGS = (
+    "recipe",
     "preset",
     "space",
     "resolution",
@@ -53,8 +45,13 @@ class Request:
     given: dict[str, Any]
 
     @classmethod
-    def of(cls, given: dict[str, Any]) -> "Request":
-        """Check the options and return the request. This happens before any image is read."""
+    def of(cls, options: Mapping[str, Any]) -> "Request":
+        """Check the options and return the request. An option that is None was not given."""
+        given = {
+            key: os.fspath(value) if isinstance(value, os.PathLike) else value
+            for key, value in options.items()
+            if value is not None
+        }
         if narrow := given.pop("narrow", None):
             given["narrow"] = listed(narrow)
         if devices := [*map(os.fspath, listed(given.pop("device", None)))]:
@@ -65,7 +62,8 @@ class Request:
             raise InputError("Give each --device its --latency.")
         request = cls(given)
         settings = request.settings
-        check_choice("preset", request.preset, list(presets.SPACES))
+        check_choice("recipe", given.get("recipe", "matchnas"), list(RECIPES))
+        check_choice("preset", given.get("preset", "laptop"), list(PRESET_SPACES))
         check_choice("layout", given.get("layout", "sheet"), ["classes", "sheet"])
         check_choice("fit", given.get("fit", "crop"), list(FITS))
         group_pattern(given.get("group_pattern", ""))
@@ -86,8 +84,9 @@ class Request:
         return request
 
     @property
-    def preset(self) -> str:
-        return str(self.given.get("preset") or ("paper" if torch.cuda.is_available() else "laptop"))
+    def budgets(self) -> list[tuple[str, float]]:
+        """Each device that was given, with its latency."""
+        return list(zip(self.given.get("device", []), self.given.get("latency", []), strict=True))
 
     @property
     def settings(self) -> Settings:
@@ -99,54 +98,6 @@ class Request:
         own = {key: value for key, value in self.given.items() if key not in _BESIDE_SETTINGS}
         return own | {"teacher": None} if own.get("teacher") == "none" else own
 
-    def space_and_resolution(self, side: float) -> tuple[Space, int]:
-        if earlier := earlier_run(self.settings.init):
-            space, resolution = earlier.domain.space, earlier.domain.resolution
-        else:
-            space = load_space(presets.SPACES[self.preset])
-            resolution = presets.default_resolution(self.preset, side)
-        space = load_space(self.given["space"]) if "space" in self.given else space
-        if isinstance(space, DonorSpace):
-            raise InputError(
-                f"{space.name} needs its donors. Give one as --init, or leave out --space."
-            )
-        if space.trained_by != "train":
-            command = f"`lutnas {space.trained_by}`"
-            raise InputError(f"{space.name} is trained by {command}. Use an mbv3 space.")
-        return space, self.given.get("resolution", resolution)
-
-    def new_run(
-        self,
-        folder: Path,
-        space: Space,
-        resolution: int,
-        classes: list[str],
-        data: Data,
-        store: StrPath | None,
-        on_progress: OnProgress,
-    ) -> Run:
-        overrides = self.overrides
-        earlier = earlier_run(self.settings.init)
-        if earlier and earlier.classes == classes and not self.settings.teacher:
-            overrides.setdefault("warmup_steps", 0)
-        if presets.wants_teacher(self.preset, overrides, data):
-            require(presets.DEFAULT_TEACHER, "--teacher")
-            overrides["teacher"] = presets.DEFAULT_TEACHER
-        settings = presets.settings_for(self.preset, overrides, len(data.labelled), len(data.pool))
-        domain = Domain(space, resolution, len(classes))
-        run = Run(folder, domain, classes, settings, data.fingerprint, self.given, [], None)
-        if settings.method == "fixmatch":
-            return replace(run, family=[named_architecture(self.given.get("arch", "largest"), run)])
-        pairs = zip(self.given.get("device", []), self.given.get("latency", []), strict=True)
-        narrow = list(self.given.get("narrow", []))
-        narrow += [f"{device}={ms}" for device, ms in pairs]
-        if narrow:
-            budgets = budget_limits(narrow, domain, store, on_progress)
-            count = self.given.get("narrow_count", NARROW_COUNT)
-            rng = Random(settings.seed)
-            return replace(run, family=narrowed_family(domain, budgets, count, rng, on_progress))
-        return run
-
     def refuse_unused(self, run: Run) -> None:
         """Refuse the options that have no part in this kind of run."""
         settings = run.settings
@@ -155,19 +106,13 @@ class Request:
             refuse_options(given, ["warmup_learning_rate"], "This run has no warm-up.")
         if not METHODS[settings.method].labeller:
             refuse_options(given, ["threshold"], f"{settings.method} makes no pseudo-labels.")
-        if run.plan:
-            refuse_options(given, ["narrow_count"], "A run from donors has no family of subnets.")
-        if run.plan and settings.teacher:
-            cause = "With a teacher there are no pseudo-labels, unless you add --teacher none."
-            refuse_options(given, ["threshold", "strong_students"], cause)
-        if run.plan and run.plan.is_frozen:
-            cause = "With so few images, only whole donors are trained."
-            refuse_options(given, ["subnets", "sandwich", "strong_students"], cause)
+        recipe = RECIPES[run.recipe]
+        refuse_options(given, recipe.unused, recipe.why_unused)
 
     def refuse_unless_same(
         self, run: Run, data: Data | None = None, classes: list[str] | None = None
     ) -> None:
-        before = asdict(run.settings) | run.request
+        before = asdict(run.settings) | {"recipe": run.recipe} | run.request
         now = self.given
         differences = [key for key in {**run.request, **now} if before.get(key) != now.get(key)]
         if data and (data.fingerprint, classes) != (run.data_fingerprint, run.classes):

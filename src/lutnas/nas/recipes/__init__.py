@@ -1,0 +1,9 @@
+"""The recipes. Each is a file with a loss and the batches that it is computed on."""
+
+from lutnas.nas.recipes import distil, matchnas
+from lutnas.nas.recipes.step import Recipe
+
+RECIPES: dict[str, Recipe] = {
+    "distil": distil.RECIPE,
+    "matchnas": matchnas.RECIPE,
+}
