@@ -241,3 +241,29 @@ def test_a_teacher_that_sees_no_images_is_refused(given):
     BertModel(config).save_pretrained("bert")
     with pytest.raises(lutnas.InputError, match="bert cannot be a teacher"):
         lutnas.train(**given | {"teacher": "bert"}, out="run")
+
+
+def test_a_recipe_is_stored_and_trains_by_its_own_loss(given):
+    options = {key: given[key] for key in ("data", "init")}
+    for recipe in ("fine-tune", "matchnas"):
+        result = lutnas.train(**options, recipe=recipe, steps=2, out=recipe)
+        assert (result.recipe, result.teacher) == (recipe, None)
+        [mask_rate] = Run.read(result.run).read_metrics()["mask_rate_percent"]
+        assert (mask_rate is None) == (recipe == "fine-tune")
+    with pytest.raises(lutnas.InputError, match="differs in recipe"):
+        lutnas.train(**options, recipe="matchnas", steps=2, out="fine-tune")
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"recipe": "magic"}, "Use distil or"),
+        ({"recipe": "fine-tune"}, "Leave out --teacher."),
+        ({"recipe": "distil", "teacher": "none"}, "needs a teacher"),
+        ({"recipe": "distil", "preset": "laptop", "init": None}, "trains pretrained donors"),
+        ({"recipe": "fine-tune", "teacher": None, "mu": 2}, "Leave out --mu"),
+    ],
+)
+def test_a_recipe_that_contradicts_the_other_options_is_refused(given, options, words):
+    with pytest.raises(lutnas.InputError, match=words):
+        lutnas.train(**given | options, out="run")
