@@ -17,7 +17,7 @@ from lutnas.nas.search.solver import best_within
 from lutnas.nas.supernet.subnets import extract
 from lutnas.pipeline.search.from_run import subnet_judge
 from lutnas.progress import ignore
-from lutnas.runtimes.normalisation import with_one_mean
+from lutnas.runtimes.model import with_one_mean
 from lutnas.runtimes.pytorch.module import evaluate
 from lutnas.spaces import Architecture, Domain, Limit, load_space
 

@@ -8,14 +8,12 @@ import torch
 
 from lutnas.images import views
 from lutnas.images.collection import Images
+from lutnas.nas.int8.clipping import rounded
 from lutnas.nas.int8.quantiser import Quantiser
-from lutnas.nas.int8.simulate import rounded, run
 from lutnas.progress import ignore
-from lutnas.runtimes.model import Model
-from lutnas.runtimes.normalisation import ONE_MEAN, ONE_STD, with_one_mean
-from lutnas.runtimes.pytorch.module import evaluate
+from lutnas.runtimes.model import ONE_MEAN, ONE_STD, Model, Parameters, with_one_mean
+from lutnas.runtimes.pytorch.module import evaluate, run_with_hook
 from lutnas.runtimes.quantise import calibrated, quantise
-from lutnas.runtimes.weights import Parameters
 from lutnas.spaces import load_space
 from lutnas.winner.network import card_for
 
@@ -44,7 +42,9 @@ def error(model, calibration, exact, images):
         scales = own.weight_scales.reshape(-1, *[1] * (own.weight.ndim - 1))
         weights[node.name] = Parameters(own.weight * scales, model.weights[node.name].bias)
     model = replace(model, weights=weights)
-    logits = run(model, calibration.factors, images, lambda name, x: rounded(x, grids[name]))
+    logits = run_with_hook(
+        model, calibration.factors, images, lambda name, x: rounded(x, grids[name])
+    )
     return float((logits - torch.from_numpy(exact)).square().mean().sqrt())
 
 

@@ -6,6 +6,7 @@ import torch
 from pictures import LARGE, SMALL, mobilenet, write_resnet
 from standins import TINY
 
+from lutnas.graph.ops import Conv
 from lutnas.images.collection import Images
 from lutnas.images.views import enlarged, normalised, plain, to_tensor
 from lutnas.nas.pretrained.resnet import ResNet
@@ -16,7 +17,6 @@ from lutnas.nas.supernet.network import Supernet
 from lutnas.nas.supernet.subnets import extract
 from lutnas.runtimes.pytorch.module import evaluate
 from lutnas.spaces import Architecture, Domain, load_space
-from lutnas.spaces.primitives import Conv
 
 SPACES = ["mbv3-large", "mbv3-small", "mbv3-compact", "ofa-mbv3", TINY]
 IMAGES = Images.of(np.random.default_rng(0).integers(0, 256, (12, 40, 40, 3), np.uint8))
@@ -112,7 +112,9 @@ def test_the_quick_convolutions_give_torchs_values_and_gradients(size, stride, k
     weight = torch.randn(
         8, 1 if depthwise else 8, kernel, kernel, dtype=torch.double
     ).requires_grad_()
-    ours = convolve(source, weight, Conv(8, kernel, stride, depthwise))
+    ours = convolve(
+        source, weight, Conv(8, 8 if depthwise else 1, kernel=(kernel, kernel), stride=stride)
+    )
     theirs = torch.conv2d(source, weight, None, stride, kernel // 2, 1, 8 if depthwise else 1)
     direction = torch.randn_like(theirs)
     gradients = (torch.autograd.grad(each, [source, weight], direction) for each in (ours, theirs))

@@ -2,51 +2,65 @@
 
 from functools import cache
 from random import Random
+from zlib import crc32
 
 import numpy as np
 import pytest
 
+from lutnas.graph import operator, ops
+from lutnas.graph.probe_builder import ProbeBuilder
+from lutnas.graph.probes import count_weights, plan_probes
 from lutnas.lut_data.records import Traced
-from lutnas.operators import operator
-from lutnas.operators.probes import plan_probes
-from lutnas.operators.sketch import Sketch
 from lutnas.predictors.operators.fit import fit_costs
 from lutnas.runtimes import get_runtime
+from lutnas.runtimes.model import Style
+from lutnas.runtimes.tracing import write_uncalibrated
 
 
-def traced(runtime, sketch, is_blocked=True):
-    runtime = get_runtime(runtime)
-    return runtime.module("tracer").trace(*runtime.module("probe_writer").write(sketch), is_blocked)
+def traced(runtime, written, is_blocked=True):
+    return runtime.module("tracer").trace(*written, is_blocked)
 
 
 @cache
 def probes(name, precision, count):
     runtime = get_runtime(name)
-    styles = runtime.module("probe_writer").STYLES[precision]
-    sketches = {p: p.sketch(runtime.layout, styles) for p in plan_probes(count)}
-    return [(Traced(p.key, p.role, traced(name, each)), each) for p, each in sketches.items()]
+    styles = runtime.module("writer").PROBE_STYLES[precision]
+    found = []
+    for probe in plan_probes(count):
+        graph, style = probe.draw(runtime.layout, styles)
+        operators = traced(runtime, write_uncalibrated(graph, style, runtime))
+        found.append((Traced(probe.key, probe.role, operators), graph))
+    return found
 
 
 @pytest.mark.parametrize("precision", ["fp32", "int8"])
 @pytest.mark.parametrize("runtime", ["onnxruntime", "litert"])
-def test_a_trace_finds_the_weights_that_were_sketched(runtime, precision):
+def test_a_trace_finds_the_weights_that_were_drawn(runtime, precision):
     """A layout in blocks pads the channels, and may make a normalisation a convolution."""
     ratios = [
-        sum(op.weights for op in probe.operators) / sketch.weights
-        for probe, sketch in probes(runtime, precision, 190)
-        if sketch.weights
+        sum(op.weights for op in probe.operators) / count_weights(graph)
+        for probe, graph in probes(runtime, precision, 190)
+        if count_weights(graph)
     ]
     assert np.percentile(ratios, 5) == np.median(ratios) == 1
 
 
+@pytest.mark.parametrize(("layout", "checksum"), [("NCHW", 3983723099), ("NHWC", 3286910017)])
+def test_keys_draw_the_graphs_that_stored_tables_timed(layout, checksum):
+    graphs = [probe.draw(layout, {(Style(),): 1})[0] for probe in plan_probes(400)]
+    sizes = [(graph.input.dims, graph.macs, len(graph.nodes)) for graph in graphs]
+    assert crc32(repr(sizes).encode()) == checksum
+
+
 def test_a_trace_shows_the_runtimes_fusions_and_layouts():
-    def kinds(runtime, *options):
-        sketch = Sketch(get_runtime(runtime).layout, "float")
-        x = sketch.add(
-            "Pad", sketch.input(sketch.image_shape(32, 8, 8)), shape=sketch.image_shape(32, 10, 10)
-        )
-        sketch.add("Relu", sketch.conv(x, 32, 3, is_padded=False))
-        return [(op.kind, op.fused) for op in traced(runtime, sketch, *options)[1:]]
+    def kinds(name, *options):
+        runtime = get_runtime(name)
+        graph = ProbeBuilder(layout=runtime.layout)
+        x = graph.input(graph.image_shape(32, 8, 8))
+        x = graph.apply(ops.Pad(graph.image_shape(32, 10, 10)), x)
+        graph.activate(graph.conv(x, 32, 3, is_padded=False), "relu")
+        written = write_uncalibrated(graph.build(), Style(), runtime)
+        return [(op.kind, op.fused) for op in traced(runtime, written, *options)[1:]]
 
     assert kinds("onnxruntime", False) == [("FusedConv", "Relu")]
     assert [kind for kind, _ in kinds("onnxruntime")] == ["ReorderInput", "Conv", "ReorderOutput"]

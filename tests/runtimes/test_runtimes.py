@@ -19,6 +19,8 @@ from lutnas.backends import BACKENDS
 from lutnas.conditions import Hardware
 from lutnas.devices import local
 from lutnas.devices.local import Processor
+from lutnas.graph import GraphBuilder, Shape
+from lutnas.graph.ops import Conv
 from lutnas.lut_data.store import Store
 from lutnas.profiler import local as local_engine
 from lutnas.profiler.bench import Request, Setup, Subject, open_bench
@@ -26,9 +28,9 @@ from lutnas.profiler.engine import ModelFile
 from lutnas.progress import ignore
 from lutnas.runtimes import get_runtime
 from lutnas.runtimes.executorch import writer as executorch_writer
-from lutnas.runtimes.model import Model
+from lutnas.runtimes.model import Model, Parameters, Style, random_input
+from lutnas.runtimes.pytorch.module import evaluate
 from lutnas.runtimes.quantise import calibrated
-from lutnas.runtimes.weights import Parameters, random_input
 from lutnas.spaces import Architecture, Block, load_space
 from lutnas.spaces.blocks import lower
 from lutnas.tables.attach import new_setup
@@ -161,6 +163,30 @@ def test_profile_search_measure_and_validate(tmp_path, runtime, precision):
     assert measured.conditions == result.devices[0].conditions
     checked = lutnas.validate("cpu", networks=1)
     assert (checked.networks, result.devices[0].conditions in checked.table) == (1, True)
+
+
+@pytest.mark.parametrize(("style", "tolerance"), [(Style(), 1e-4), (Style(weights="int8"), 0.03)])
+@pytest.mark.parametrize("runtime", ["onnxruntime", "litert"])
+def test_oblong_maps_groups_and_dilation(runtime, style, tolerance):
+    builder = GraphBuilder()
+    builder.input(Shape.image(16, 12, 9))
+    builder.add("a", Conv(32, kernel=(3, 5), stride=2, activation="relu"))
+    builder.add("b", Conv(24, groups=4, kernel=(3, 3), dilation=2))
+    builder.add("c", Conv(48, groups=24, kernel=(3, 1), padding="valid"))
+    model = replace(Model.untrained(builder.build()), own_style=style)
+    images, writer = random_input(model.graph, 1), get_runtime(runtime)
+    a, b, c = ([*map(torch.from_numpy, model.weights[name])] for name in "abc")
+    x = functional.conv2d(torch.from_numpy(images), *a, stride=2, padding=(1, 2)).relu()
+    x = functional.conv2d(x, *b, padding=2, dilation=2, groups=4)
+    expected = functional.conv2d(x, *c, groups=24).numpy()
+    assert model.output_shape == expected.shape
+    assert evaluate(model, images) == pytest.approx(expected, abs=1e-5)
+
+    Path("model").write_bytes(writer.write(model))
+    settings = {"device": "cpu", "threads": 1, "kind": "network", "feeds": None}
+    session = writer.module("session").Session("model", settings | {"shape": images.shape})
+    error = session.compute(images.transpose(writer.axes)) - expected.transpose(writer.axes)
+    assert np.linalg.norm(error) / np.linalg.norm(expected) < tolerance
 
 
 def test_the_lite_interpreter_finds_only_prepacked_layers(tmp_path):

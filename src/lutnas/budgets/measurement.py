@@ -11,6 +11,7 @@ from lutnas._util.outputs import check_outputs
 from lutnas.budgets.budgets import Budgets
 from lutnas.conditions import Conditions
 from lutnas.errors import InputError
+from lutnas.graph import Graph
 from lutnas.lut_data.history import Occasion, add_to_history
 from lutnas.lut_data.records import BlockHeader
 from lutnas.lut_data.store import Entry
@@ -33,7 +34,7 @@ from lutnas.runtimes.model_files import (
     runtime_of_file,
 )
 from lutnas.runtimes.model_format import ModelFormat
-from lutnas.spaces import Architecture, ArchPrefix, Graph
+from lutnas.spaces import Architecture, ArchPrefix
 from lutnas.tables.attach import new_setup, select, setup_for
 from lutnas.tables.model_files import breakdown_fields, inputs_of, remember, write_breakdowns
 from lutnas.tables.query import TableQuery

@@ -3,8 +3,8 @@
 from dataclasses import asdict, dataclass, replace
 
 from lutnas.conditions import Conditions
+from lutnas.graph.operator import Operator
 from lutnas.lut_data.store import DocumentFormat, Store
-from lutnas.operators.operator import Operator
 from lutnas.spaces.definition import read_record
 
 

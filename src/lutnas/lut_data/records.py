@@ -9,8 +9,8 @@ from typing import Any, ClassVar, Literal
 from lutnas._util.shell import command
 from lutnas.backends import backend_of
 from lutnas.conditions import Conditions, defaults_on
-from lutnas.operators.operator import Operator
-from lutnas.operators.probes import Role as ProbeRole
+from lutnas.graph.operator import Operator
+from lutnas.graph.probes import Role as ProbeRole
 from lutnas.spaces import Space
 
 CSV_VERSION = 1  # of the exported rows

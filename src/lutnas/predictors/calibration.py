@@ -13,8 +13,9 @@ from itertools import permutations, product
 import numpy as np
 from numpy.typing import NDArray
 
+from lutnas.graph import Graph
 from lutnas.lut_data.summary import Floats
-from lutnas.spaces import Block, Graph
+from lutnas.spaces import Block
 
 # Prior standard deviations. The fit chooses among these by marginal likelihood.
 _SHARED = (0.03, 0.1, 0.5)  # of a term, as a share of a typical network's time

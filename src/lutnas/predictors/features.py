@@ -1,13 +1,14 @@
-"""The features of a block that the regressions use, all read from its primitives."""
+"""The features of a block that the regressions use, all read from its graph."""
 
 from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
 
+from lutnas.graph import Node
+from lutnas.graph.ops import Conv
 from lutnas.lut_data.summary import Floats
 from lutnas.spaces import Block
-from lutnas.spaces.primitives import Conv, Node
 
 COUNTS = (
     "calls",
@@ -62,15 +63,16 @@ def _counts(block: Block) -> Floats:
         if node.weight_shape:
             amounts["layers with weights"] += 1
         amounts["values written"] += node.shape.elements
-        if isinstance(node.op, Conv) and node.op.activation in _DEAR_ACTIVATIONS:
-            name = _DEAR_ACTIVATIONS[node.op.activation]
+        if node.activation in _DEAR_ACTIVATIONS:
+            name = _DEAR_ACTIVATIONS[node.activation]
             amounts[f"values through {name}"] += node.shape.elements
     return np.array(list(amounts.values()), float)
 
 
 def _kind_of_macs(node: Node) -> str:
     assert isinstance(node.op, Conv)
+    side = node.op.kernel[0]
     if not node.op.depthwise:
-        return "pointwise MACs" if node.op.kernel == 1 else "full MACs"
-    size = {1: "3 x 3 or less", 3: "3 x 3 or less", 5: "5 x 5"}.get(node.op.kernel, "7 x 7 or more")
+        return "pointwise MACs" if side == 1 else "full MACs"
+    size = {1: "3 x 3 or less", 3: "3 x 3 or less", 5: "5 x 5"}.get(side, "7 x 7 or more")
     return f"depthwise MACs, {size}"

@@ -16,6 +16,7 @@ from lutnas.conditions import Conditions, join_backends
 from lutnas.devices import Device
 from lutnas.devices.base import Health, LostError
 from lutnas.errors import RunError
+from lutnas.graph import Graph
 from lutnas.profiler.engine import (
     Calls,
     Engine,
@@ -29,7 +30,7 @@ from lutnas.progress import OnProgress, Progress
 from lutnas.runtimes import get_runtime
 from lutnas.runtimes.model import Model
 from lutnas.runtimes.model_files import FedFile
-from lutnas.spaces import Architecture, Block, Graph
+from lutnas.spaces import Architecture, Block
 
 T = TypeVar("T")
 

@@ -18,8 +18,7 @@ from lutnas.devices import Device
 from lutnas.errors import InputError, RunError
 from lutnas.runtimes import get_runtime
 from lutnas.runtimes.description import Feed
-from lutnas.runtimes.model import Model
-from lutnas.runtimes.weights import random_input
+from lutnas.runtimes.model import Model, random_input
 from lutnas.spaces import Block
 from lutnas.spaces.blocks import lower
 

@@ -7,15 +7,16 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 
+from lutnas.graph.probes import Probe, plan_probes
 from lutnas.lut_data import journal
 from lutnas.lut_data.records import Done, Failure, Reading, Sitting, Traced, Visit, now
 from lutnas.lut_data.table import BlockTable, OperatorTable, Table
-from lutnas.operators.probes import Probe, plan_probes
 from lutnas.profiler.bench import Bench, ModelError, Setup, Subject, open_bench
 from lutnas.profiler.engine import ModelFile, ModelKind
 from lutnas.profiler.rounds import OPERATOR_EFFORT, PROFILE_EFFORT, Effort, Rounds, split_for_memory
 from lutnas.progress import Meter, OnProgress
 from lutnas.runtimes import get_runtime
+from lutnas.runtimes.tracing import write_probe
 from lutnas.spaces import Architecture, Block
 from lutnas.version import __version__
 
@@ -183,9 +184,7 @@ def _written(probe: Probe, table: OperatorTable) -> tuple[Subject, Traced]:
     """Write a probe's model, and return it as a subject, with the trace of its operators."""
     conditions = table.header.conditions
     runtime = get_runtime(conditions.runtime)
-    writer = runtime.module("probe_writer")
-    sketch = probe.sketch(runtime.layout, writer.STYLES[conditions.precision])
-    content, feeds = writer.write(sketch)
+    content, feeds = write_probe(probe, runtime, conditions.precision)
     operators = runtime.module("tracer").trace(content, feeds, table.header.is_blocked)
     kind: ModelKind = "probe" if probe.role == "single" else "network"
     subject = Subject(probe.key, kind, ModelFile("probe", feeds[0].shape, content, feeds))

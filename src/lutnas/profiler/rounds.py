@@ -10,12 +10,12 @@ from time import monotonic
 
 from lutnas.conditions import Conditions
 from lutnas.errors import InputError
+from lutnas.graph import Graph
 from lutnas.lut_data.records import Visit
 from lutnas.lut_data.summary import Timing, summarise
 from lutnas.profiler.bench import Bench, Request, Subject
 from lutnas.progress import Meter
 from lutnas.runtimes import get_runtime
-from lutnas.spaces import Graph
 
 MIN_VISITS = 12
 MIN_CALM_VISITS = 8

@@ -1,4 +1,4 @@
-"""Writing model files from primitives and weights, and loading and calling those files."""
+"""Writing model files from graphs and weights, and loading and calling those files."""
 
 from lutnas.runtimes.registry import RUNTIMES, Runtime, get_runtime, runtime_of
 

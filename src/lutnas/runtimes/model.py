@@ -1,14 +1,39 @@
-"""Everything that a writer needs to make a model file."""
+"""Everything that a writer needs to make a model file: a graph, weights, and a number format."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from math import prod
 from typing import NamedTuple
+from zlib import crc32
 
-from lutnas.runtimes.weights import Array, Weights, random_weights
-from lutnas.spaces import Graph
-from lutnas.spaces.primitives import Linear
+import numpy as np
+from numpy.typing import NDArray
 
+from lutnas.graph import Graph, Node
+
+Array = NDArray[np.float32]
 UNTRAINED = "The weights are untrained: no supernet was given. Train the network before use."
+# MediaPipe takes one of each for all three channels. These are the averages of ImageNet's.
+ONE_MEAN = [0.449] * 3
+ONE_STD = [0.226] * 3
+# An activation is flat outside these inputs, so its input's grid need not reach further.
+MATTERS = {
+    "hswish": (-3.2, np.inf),
+    "hsigmoid": (-3.2, 3.2),
+    "silu": (-9.0, np.inf),
+    "sigmoid": (-7.0, 7.0),
+}
+
+
+class Parameters(NamedTuple):
+    """A node's weight, in PyTorch's order, and its bias. Any batch norm is folded into them."""
+
+    weight: Array
+    bias: Array
+
+
+Weights = Mapping[str, Parameters]  # by node name
 
 
 @dataclass(frozen=True)
@@ -57,6 +82,31 @@ class Calibration(NamedTuple):
     factors: Mapping[str, Array]
 
 
+# A probe is only timed, so its writer chooses the grids.
+UNCALIBRATED = Calibration({}, {})
+
+
+class Style(NamedTuple):
+    """How a file stores its numbers. Integer weights between float maps are dynamic int8."""
+
+    maps: str = "float32"
+    weights: str = "float32"
+    is_per_channel: bool = True  # Each output channel's weights have a scale of their own.
+    has_integer_ends: bool = False  # LiteRT only: inputs and outputs have the maps' type.
+    lists_weights: bool = False  # ONNX only: the weights are inputs too.
+
+    @property
+    def has_integer_maps(self) -> bool:
+        return self.maps.endswith("int8")
+
+
+_USUAL_STYLES = {
+    "fp32": Style(),
+    "fp16": Style("float16", "float16"),
+    "int8": Style("int8", "int8"),
+}
+
+
 @dataclass(frozen=True)
 class Model:
     graph: Graph
@@ -66,18 +116,71 @@ class Model:
     calibration: Calibration | None = None  # without one, int8 is calibrated on noise
     card: Card | None = None
     warning: str = ""  # for whoever finds the file alone
+    own_style: Style | None = None  # in place of the precision's usual one
 
     @classmethod
     def untrained(cls, graph: Graph, precision: str = "fp32", batch: int = 1) -> "Model":
         return cls(graph, random_weights(graph), precision, batch)
 
     @property
+    def style(self) -> Style:
+        return self.own_style or _USUAL_STYLES[self.precision]
+
+    @property
     def input_shape(self) -> tuple[int, ...]:
-        channels, size = self.graph.input
-        return (self.batch, channels, size, size)
+        return self.graph.input.stored("NCHW", self.batch)
 
     @property
     def output_shape(self) -> tuple[int, ...]:
-        channels, size = self.graph.output.shape
-        flat = isinstance(self.graph.output.op, Linear)
-        return (self.batch, channels) if flat else (self.batch, channels, size, size)
+        return self.graph.output.shape.stored("NCHW", self.batch)
+
+
+def before_activation(node: Node) -> str:
+    """Return the name of a convolution's output before its activation.
+
+    A ReLU needs no step of its own, because its grid starts at zero.
+    """
+    return f"{node.name}.raw" if node.activation in MATTERS else node.name
+
+
+def with_one_mean(model: Model, mean: Sequence[float], std: Sequence[float]) -> Model:
+    """Fold a mean and a deviation for each channel into the stem, which then takes one of each.
+
+    Only the stem's padding changes: it stood for the mean colour, and now stands for its grey.
+    """
+    stem = model.graph.nodes[0].name
+    weight, bias = model.weights[stem]
+    gains = np.divide(ONE_STD, std, dtype=np.float32)
+    offsets = np.divide(np.subtract(ONE_MEAN, mean), std, dtype=np.float32)
+    folded = Parameters(weight * gains[:, None, None], bias + weight.sum((2, 3)) @ offsets)
+    return replace(model, weights={**model.weights, stem: folded})
+
+
+def random_weights(graph: Graph) -> Weights:
+    """Return random weights that keep activations near 1, as denormals and NaNs change timings."""
+    weights = {}
+    for node in graph.nodes:
+        if node.weight_shape:
+            weight = noise(node.weight_shape, node.name) * np.float32(node.fan_in**-0.5)
+            bias = noise((node.shape.channels,), node.name + ".bias") * np.float32(0.3)
+            weights[node.name] = Parameters(weight, bias)
+    return weights
+
+
+def random_input(graph: Graph, batch: int) -> Array:
+    return noise(graph.input.stored("NCHW", batch), "input")
+
+
+def noise(shape: tuple[int, ...], seed: str) -> Array:
+    """Return normal values cut from one pool, which is far quicker than drawing millions."""
+    pool = _pool()
+    start = crc32(seed.encode()) % len(pool)
+    count = prod(shape)
+    if start + count <= len(pool):
+        return pool[start : start + count].reshape(shape).copy()
+    return np.resize(np.roll(pool, -start), shape)
+
+
+@cache
+def _pool() -> Array:
+    return np.random.default_rng(0).standard_normal(1_000_003, dtype=np.float32)

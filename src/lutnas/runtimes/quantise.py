@@ -1,43 +1,46 @@
-"""Static int8: one scale for each activation tensor, and one for each channel of weights."""
+"""Int8: one scale for each map, and one for each channel of weights.
+
+A map's channels are first equalised, or brought to like ranges, since they share one grid. A
+pretrained MobileNetV3's first map has channels that differ sixtyfold, and the small ones would
+round to nothing. Whoever writes a channel multiplies it by a factor, and whoever reads it divides.
+"""
 
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lutnas.runtimes.equalise import channel_factors, equalised
-from lutnas.runtimes.model import Calibration, Grid, Model
-from lutnas.runtimes.weights import Array, Parameters, random_input
-from lutnas.spaces.primitives import Conv, MaxPool, Node
+from lutnas.graph import INPUT, Graph, Node
+from lutnas.graph.ops import Binary, Conv, MaxPool
+from lutnas.runtimes.model import (
+    MATTERS,
+    Array,
+    Calibration,
+    Grid,
+    Model,
+    Parameters,
+    Style,
+    Weights,
+    before_activation,
+    random_input,
+)
 
 _NOISE_IMAGES = 2
 _NOISE_HEADROOM = 1.1
 _BATCH = 8
-# An activation is flat outside these inputs, so its input's grid need not reach further.
-MATTERS = {
-    "hswish": (-3.2, np.inf),
-    "hsigmoid": (-3.2, 3.2),
-    "silu": (-9.0, np.inf),
-    "sigmoid": (-7.0, 7.0),
-}
+_LARGEST_FACTOR = 64
+_UNSIGNED_ZERO = 121  # A converter's unsigned weights seldom have their zero in the middle.
 
 
 class Quantised(NamedTuple):
-    weight: NDArray[np.int8]
+    weight: NDArray[np.int8 | np.uint8]
     weight_scales: Array
     bias: NDArray[np.int32]
     bias_scales: Array
-
-
-def before_activation(node: Node) -> str:
-    """Return the name of a convolution's output before its activation.
-
-    A ReLU needs no step of its own, because its grid starts at zero.
-    """
-    has_own_step = isinstance(node.op, Conv) and node.op.activation in MATTERS
-    return f"{node.name}.raw" if has_own_step else node.name
+    zero: int  # of the weights
 
 
 def for_writing(model: Model) -> tuple[Model, Calibration]:
@@ -51,8 +54,7 @@ def calibrated(model: Model, samples: Array, headroom: float = 1) -> tuple[Model
     """Equalise the weights, and fit each map's grid to the range that it has on the samples."""
     graph = model.graph
     ends = {name: headroom * seen for name, seen in _channel_ends(model, samples).items()}
-    gated = [n for n in graph.nodes if isinstance(n.op, Conv) and n.op.activation in MATTERS]
-    activations = {node.name: cast(Conv, node.op).activation for node in gated}
+    activations = {n.name: n.activation for n in graph.nodes if n.activation in MATTERS}
     for name, activation in activations.items():
         ends[f"{name}.raw"] = ends[f"{name}.raw"].clip(*MATTERS[activation])
     peaks = {node.name: np.abs(ends[before_activation(node)]).max((0, 1)) for node in graph.nodes}
@@ -75,31 +77,99 @@ def _channel_ends(model: Model, samples: Array) -> dict[str, Array]:
     """Return each map's minima and maxima on the samples, by batch and channel."""
     import torch
 
-    from lutnas.runtimes.pytorch.module import one_thread, to_module
+    from lutnas.runtimes.pytorch.module import one_thread, run_with_hook
 
-    runner = torch.fx.Interpreter(to_module(model), garbage_collect_values=False)
     ends = defaultdict(list)
+
+    def record(name: str, values: torch.Tensor) -> torch.Tensor:
+        axes = (0, *range(2, values.ndim))
+        ends[name].append([values.amin(axes).numpy(), values.amax(axes).numpy()])
+        return values
+
     with torch.inference_mode(), one_thread():
         for batch in torch.split(torch.from_numpy(samples), _BATCH):
-            runner.run(batch)
-            for step, values in runner.env.items():
-                if name := step.meta.get("tensor"):
-                    axes = (0, *range(2, values.ndim))
-                    ends[name].append([values.amin(axes).numpy(), values.amax(axes).numpy()])
+            run_with_hook(model, {}, batch, record)
     return {name: np.stack(seen, axis=1) for name, seen in ends.items()}
 
 
-def quantise(parameters: Parameters, source: Grid, largest: int = 127) -> Quantised:
-    """Return int8 weights with a scale for each output channel, and an int32 bias."""
+def quantise(
+    parameters: Parameters, source: Grid, largest: int = 127, style: Style | None = None
+) -> Quantised:
+    """Return 8-bit weights and an int32 bias. By default, they are signed and scaled by channel."""
     weight, bias = parameters
+    zero = _UNSIGNED_ZERO if style and style.weights == "uint8" else 0
+    if zero:
+        largest = min(largest, zero)
     rows = weight.reshape(len(weight), -1)
     # The second bound keeps the bias inside 32 bits when a channel's weights are nearly zero.
     peaks = np.maximum(np.abs(rows).max(axis=1) / largest, np.abs(bias) / source.scale / 2**30)
+    if style and not style.is_per_channel:
+        peaks = peaks.max(keepdims=True)
     scales = np.maximum(peaks, 1e-9).astype(np.float32)
     bias_scales = scales * np.float32(source.scale)
+    steps = np.rint(rows / scales[:, None]).reshape(weight.shape)
+    integers = (steps + zero).astype(np.uint8) if zero else steps.astype(np.int8)
     return Quantised(
-        np.rint(rows / scales[:, None]).astype(np.int8).reshape(weight.shape),
-        scales,
-        np.rint(bias / bias_scales).astype(np.int32),
-        bias_scales,
+        integers, scales, np.rint(bias / bias_scales).astype(np.int32), bias_scales, zero
     )
+
+
+def has_own_gate(node: Node) -> bool:
+    """Return whether the node is a stem whose activation is x * gate(x).
+
+    There, one more operator is worth its cost: it gives the gate an unscaled x.
+    """
+    is_gated = node.activation in ("hswish", "silu")
+    return is_gated and node.source.channels == 3 and node.inputs == (INPUT,)
+
+
+def channel_factors(graph: Graph, peaks: Mapping[str, Array]) -> dict[str, Array]:
+    """Return the factors for each map's channels.
+
+    Each factor is 127 over a whole number, so that its inverse is exact in int8.
+    """
+    groups: dict[str, list[Node]] = {INPUT: []}
+    for node in graph.nodes:
+        if node.weight_shape:
+            sources: Sequence[str] = ()
+        else:
+            is_sum = isinstance(node.op, Binary) and node.op.function == "add"
+            sources = node.inputs if is_sum else node.inputs[:1]
+        group = [*dict.fromkeys(each for name in sources for each in groups[name]), node]
+        groups |= dict.fromkeys((each.name for each in group), group)
+    factors = {INPUT: np.ones(graph.input.channels, np.float32)}
+    for node in graph.nodes:
+        group = groups[node.name]
+        peak = np.max([peaks[each.name] for each in group], axis=0)
+        own = factors_of(group, peak)
+        factors[node.name] = np.ones_like(own) if graph.output in group else own
+    return factors
+
+
+def factors_of(group: Sequence[Node], peaks: Array) -> Array:
+    """Return the factors for a group of maps that must share them, given each channel's peak."""
+    share = (peaks / max(peaks.max(), 1e-9)).clip(1 / _LARGEST_FACTOR, 1)
+    if not all(map(_can_scale, group)):
+        share = np.ones_like(share)
+    elif not any(map(has_own_gate, group)):
+        share = np.sqrt(share)  # Go halfway, because the readers' weights become as uneven.
+    return np.asarray(127 / np.ceil(127 * share), np.float32)
+
+
+def equalised(graph: Graph, weights: Weights, factors: Mapping[str, Array]) -> Weights:
+    """Return weights whose outputs are multiplied, and inputs divided, by the factors."""
+    scaled = {}
+    for node in graph.nodes:
+        if node.weight_shape:
+            weight, bias = weights[node.name]
+            own = factors[node.name]
+            source = np.expand_dims(factors[node.inputs[0]], int(node.is_depthwise))
+            ratios = np.expand_dims(own[:, None] / source, tuple(range(2, weight.ndim)))
+            scaled[node.name] = Parameters(weight * ratios, bias * own)
+    return scaled
+
+
+def _can_scale(node: Node) -> bool:
+    if isinstance(node.op, Conv):
+        return node.op.activation in ("none", "relu") or has_own_gate(node)
+    return bool(node.weight_shape) or INPUT not in node.inputs

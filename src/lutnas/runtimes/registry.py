@@ -23,7 +23,7 @@ class Runtime:
     install: str
     layout: str = "NCHW"
     copies: float = 2  # of the weights, in the memory of a loaded model
-    is_traced: bool = False  # its package has `probe_writer.py` and `tracer.py` too
+    is_traced: bool = False  # its package has `tracer.py` too, and its writer has `PROBE_STYLES`
     largest_matrix_weight: int = 127  # in int8
 
     @property

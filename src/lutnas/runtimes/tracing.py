@@ -1,4 +1,4 @@
-"""Tracing a user's file in a process of its own, since a runtime may crash or hang on it."""
+"""Finding the operators that a runtime really runs, for a probe or for a user's file."""
 
 import subprocess
 import sys
@@ -7,16 +7,47 @@ from pathlib import Path
 import msgspec
 
 from lutnas.errors import InputError, RunError
-from lutnas.operators.operator import Operator
+from lutnas.graph import Graph
+from lutnas.graph.operator import Operator
+from lutnas.graph.probes import Probe
 from lutnas.runtimes.description import Feed
+from lutnas.runtimes.model import UNCALIBRATED, Model, Style, random_weights
 from lutnas.runtimes.model_files import FedFile, with_signature
-from lutnas.runtimes.registry import get_runtime
+from lutnas.runtimes.registry import Runtime, get_runtime
 
 _DISK_FAILED = 75  # an exit status
 
 
+def write_probe(probe: Probe, runtime: Runtime, precision: str) -> tuple[bytes, tuple[Feed, ...]]:
+    """Return a probe's model file, and the inputs to feed it."""
+    styles = runtime.module("writer").PROBE_STYLES[precision]
+    return write_uncalibrated(*probe.draw(runtime.layout, styles), runtime)
+
+
+def write_uncalibrated(
+    graph: Graph, style: Style, runtime: Runtime
+) -> tuple[bytes, tuple[Feed, ...]]:
+    """Return a file with random weights, which is only fit to be timed, and its inputs."""
+    weights = random_weights(graph)
+    if not style.is_per_channel:
+        # Clipping gives layers of one fan-in one scale. That decides what ONNX Runtime fuses, and
+        # so what the reference networks of stored tables ran.
+        for node in graph.nodes:
+            if node.weight_shape:
+                weight = weights[node.name].weight
+                limit = 2 * node.fan_in**-0.5
+                weight.clip(-limit, limit, out=weight)
+    model = Model(graph, weights, calibration=UNCALIBRATED, own_style=style)
+    dtype = style.maps if style.has_integer_ends else "float32"
+    feeds = tuple(Feed(name, shape.dims, dtype) for name, shape in graph.inputs.items())
+    return runtime.write(model), feeds
+
+
 def trace_file(file: FedFile, is_blocked: bool, timeout_s: float) -> list[Operator]:
-    """Return the operators that the file's runtime runs, traced in a child process."""
+    """Return the operators that the file's runtime runs, traced in a child process.
+
+    A runtime may crash or hang on a user's file.
+    """
     request = msgspec.json.encode(
         [file.runtime.name, file.description.signature, file.feeds, is_blocked]
     )

@@ -3,7 +3,6 @@
 from lutnas.spaces.blocks import Block
 from lutnas.spaces.definition import builtin_names, load_space
 from lutnas.spaces.domain import Domain, Limit
-from lutnas.spaces.primitives import Graph
 from lutnas.spaces.space import Architecture, ArchPrefix, Choice, PerBlock, Space
 
 __all__ = [
@@ -12,7 +11,6 @@ __all__ = [
     "Block",
     "Choice",
     "Domain",
-    "Graph",
     "Limit",
     "PerBlock",
     "Space",

@@ -1,4 +1,4 @@
-"""Blocks, the units that a table times. Each kind is defined once, by its primitives."""
+"""Blocks, the units that a table times. Each kind is defined once, by its operations."""
 
 import re
 from collections.abc import Mapping
@@ -7,18 +7,8 @@ from functools import cached_property
 from typing import Literal, cast, get_args
 
 from lutnas.errors import InputError
-from lutnas.spaces.primitives import (
-    Activation,
-    Add,
-    Conv,
-    Graph,
-    GraphBuilder,
-    Linear,
-    MaxPool,
-    Pool,
-    Scale,
-    Shape,
-)
+from lutnas.graph import Graph, GraphBuilder, Shape
+from lutnas.graph.ops import Activation, Binary, Conv, Linear, MaxPool, Pool
 
 # convpool, basic and bottleneck are ResNet's stem and its two blocks.
 BlockKind = Literal[
@@ -99,20 +89,20 @@ class Block:
 
     @property
     def input(self) -> Shape:
-        return Shape(self.in_channels, self.size)
+        return Shape.image(self.in_channels, self.size, self.size)
 
     @cached_property
     def graph(self) -> Graph:
         return lower({"block": self})
 
     def lower_into(self, graph: GraphBuilder) -> None:
-        """Append this block's primitive operations to the graph."""
+        """Append this block's operations to the graph."""
         channels, activation = self.out_channels, self.activation
         match self.kind:
             case "conv" | "convpool":
-                graph.add("conv", Conv(channels, self.kernel, self.stride, activation=activation))
+                graph.add("conv", self._spatial(channels))
                 if self.kind == "convpool":
-                    graph.add("max", MaxPool())
+                    graph.add("max", MaxPool(kernel=(3, 3), stride=2))
             case "basic" | "bottleneck":
                 self._lower_resnet(graph)
             case "mbconv":
@@ -124,15 +114,18 @@ class Block:
             case "classifier":
                 graph.add("linear", Linear(channels))
 
+    def _spatial(self, channels: int, groups: int = 1) -> Conv:
+        """Return a convolution with the block's kernel, stride and activation."""
+        kernel = (self.kernel, self.kernel)
+        return Conv(channels, groups, activation=self.activation, kernel=kernel, stride=self.stride)
+
     def _lower_inverted_residual(self, graph: GraphBuilder) -> None:
         shortcut = graph.last
         mid = self.mid_channels
         activation = self.activation
         if mid != self.in_channels:
             graph.add("expand", Conv(mid, activation=activation))
-        features = graph.add(
-            "depthwise", Conv(mid, self.kernel, self.stride, depthwise=True, activation=activation)
-        )
+        features = graph.add("depthwise", self._spatial(mid, groups=mid))
         if self.se_channels:
             is_smooth = activation == "silu"  # EfficientNet's gate, or else MobileNetV3's
             hidden = Conv(self.se_channels, norm=False, activation="silu" if is_smooth else "relu")
@@ -140,30 +133,32 @@ class Block:
             graph.add("se_mean", Pool())
             graph.add("se_reduce", hidden)
             gate = graph.add("se_expand", gating)
-            graph.add("se_scale", Scale(), features, gate)
+            graph.add("se_scale", Binary("mul"), features, gate)
         projected = graph.add("project", Conv(self.out_channels))
         if self.residual:
-            graph.add("add", Add(), projected, shortcut)
+            graph.add("add", Binary("add"), projected, shortcut)
 
     def _lower_resnet(self, graph: GraphBuilder) -> None:
         shortcut = graph.last
         mid = self.mid_channels
         is_basic = self.kind == "basic"
-        spatial = Conv(mid, self.kernel, self.stride, activation=self.activation)
+        spatial = self._spatial(mid)
         if is_basic:
             graph.add("expand", spatial)
         else:
             graph.add("expand", Conv(mid, activation=self.activation))
             graph.add("middle", spatial)
-        projected = graph.add("project", Conv(self.out_channels, self.kernel if is_basic else 1))
+        side = self.kernel if is_basic else 1
+        projected = graph.add("project", Conv(self.out_channels, kernel=(side, side)))
         if not self.residual:
             shortcut = graph.add("shortcut", Conv(self.out_channels, stride=self.stride), shortcut)
-        graph.add("add", Add(relu=True), projected, shortcut)
+        graph.add("add", Binary("add", "relu"), projected, shortcut)
 
 
 def lower(blocks: Mapping[str, Block]) -> Graph:
     """Chain named blocks into one graph, whose nodes are called `name.role`."""
-    graph = GraphBuilder(next(iter(blocks.values())).input)
+    graph = GraphBuilder()
+    graph.input(next(iter(blocks.values())).input)
     for name, block in blocks.items():
         graph.scope = f"{name}."
         block.lower_into(graph)

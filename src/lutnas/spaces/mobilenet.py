@@ -11,9 +11,9 @@ from msgspec import Meta
 
 from lutnas._util.toml_schema import Strict, validated
 from lutnas.errors import InputError
+from lutnas.graph import Shape
 from lutnas.spaces import schema
 from lutnas.spaces.blocks import Block, round_channels
-from lutnas.spaces.primitives import Shape
 from lutnas.spaces.schema import Activation, Channels, Factors, Stem, factors, stride_at
 from lutnas.spaces.skeletons import Skeleton, Skeletons, StageBlocks
 from lutnas.spaces.space import (
@@ -215,7 +215,7 @@ def _skeleton(space: MobileNetSpace, resolution: int, width: float, classes: int
         stages.append(StageBlocks(stage.depths, first, later if max(stage.depths) > 1 else {}))
 
     head = space.head
-    channels, size = shape
+    channels, size = shape.channels, shape.size
     after = {
         "head": Block("conv", size, channels, head.channels, activation=head.activation),
         "pool": Block("pool", size, head.channels, head.channels),

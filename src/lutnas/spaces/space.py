@@ -7,8 +7,8 @@ from random import Random
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 from lutnas.errors import InputError
+from lutnas.graph import Graph
 from lutnas.spaces.blocks import Block, lower
-from lutnas.spaces.primitives import Graph
 
 T = TypeVar("T")
 RESOLUTIONS = range(8, 1025)

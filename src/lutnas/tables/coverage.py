@@ -5,11 +5,11 @@ from pathlib import Path
 
 from lutnas._util.units import check_range
 from lutnas.errors import InputError
+from lutnas.graph.probes import FEWEST_PROBES, PROBES
 from lutnas.lut_data import journal
 from lutnas.lut_data.records import Network, ProbeCount, Record, Sample
 from lutnas.lut_data.store import Store
 from lutnas.lut_data.table import BlockTable, OperatorTable, Table
-from lutnas.operators.probes import FEWEST_PROBES, PROBES
 from lutnas.predictors.blocks import FEWEST_BLOCKS, worth_measuring
 from lutnas.predictors.table import priors_for
 from lutnas.predictors.transfer import networks_to_time

@@ -12,6 +12,7 @@ from lutnas import devices
 from lutnas._util.csv_rows import to_csv
 from lutnas._util.outputs import write_outputs
 from lutnas.errors import InputError, LutnasError
+from lutnas.graph.operator import Operator
 from lutnas.lut_data.measured_models import (
     MeasuredModel,
     read_measured_models,
@@ -20,7 +21,6 @@ from lutnas.lut_data.measured_models import (
 )
 from lutnas.lut_data.records import CSV_VERSION, OperatorHeader, is_x86, now
 from lutnas.lut_data.store import Entry, Store
-from lutnas.operators.operator import Operator
 from lutnas.options import StrPath
 from lutnas.predictors.operators.predictor import OperatorPredictor, fit_of
 from lutnas.profiler.bench import Setup

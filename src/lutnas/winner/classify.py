@@ -18,7 +18,7 @@ from lutnas.images.trees import file_on_disk, open_tree
 from lutnas.options import StrPath
 from lutnas.progress import OnProgress, Progress
 from lutnas.results import Classification, Guess
-from lutnas.runtimes.weights import Array
+from lutnas.runtimes.model import Array
 from lutnas.winner.export import running, softmax
 from lutnas.winner.folder import WinnerFolder
 

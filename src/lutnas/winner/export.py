@@ -21,8 +21,8 @@ from lutnas.profiler.engine import ModelFile, Tools
 from lutnas.progress import OnProgress, Progress
 from lutnas.results import ModelInput
 from lutnas.runtimes import get_runtime
+from lutnas.runtimes.model import Array
 from lutnas.runtimes.model_format import ModelFormat
-from lutnas.runtimes.weights import Array
 from lutnas.tables.attach import new_setup
 from lutnas.tables.query import TableQuery
 from lutnas.winner.network import Network

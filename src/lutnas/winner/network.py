@@ -10,10 +10,17 @@ from lutnas.errors import InputError
 from lutnas.images.catalogue import FULL_WHITE, PAD_RGB, Fit, Reading
 from lutnas.nas.pretrained.stock import public_name
 from lutnas.results import ModelInput
-from lutnas.runtimes.model import UNTRAINED, Card, Model
+from lutnas.runtimes.model import (
+    ONE_MEAN,
+    ONE_STD,
+    UNTRAINED,
+    Array,
+    Card,
+    Model,
+    Parameters,
+    with_one_mean,
+)
 from lutnas.runtimes.model_format import ModelFormat
-from lutnas.runtimes.normalisation import ONE_MEAN, ONE_STD, with_one_mean
-from lutnas.runtimes.weights import Array, Parameters
 from lutnas.spaces import Architecture, Space
 from lutnas.spaces.definition import read_record
 

@@ -13,9 +13,9 @@ from lutnas.nas.int8.quantiser import LEAST_CROP, Quantiser
 from lutnas.profiler.bench import Setup
 from lutnas.progress import OnProgress
 from lutnas.runtimes import get_runtime
+from lutnas.runtimes.model import Array
 from lutnas.runtimes.model_format import ModelFormat
 from lutnas.runtimes.pytorch.module import evaluate
-from lutnas.runtimes.weights import Array
 from lutnas.winner.evidence import Evidence
 from lutnas.winner.export import Exported, Scorecard, file_logits, softmax
 from lutnas.winner.network import Network

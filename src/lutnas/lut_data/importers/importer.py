@@ -11,6 +11,8 @@ from lutnas._util.files import read_text
 from lutnas._util.impostors import refuse_impostor
 from lutnas.conditions import COUNTS, DEFAULTS, IMPORTED, UNKNOWN, Conditions, Hardware
 from lutnas.errors import InputError, about
+from lutnas.graph.operator import Operator
+from lutnas.graph.probes import FEWEST_PROBES, Role
 from lutnas.lut_data.importers import ofa
 from lutnas.lut_data.importers.sheets import Row, Sheet
 from lutnas.lut_data.records import (
@@ -25,8 +27,6 @@ from lutnas.lut_data.records import (
     Record,
     Traced,
 )
-from lutnas.operators.operator import Operator
-from lutnas.operators.probes import FEWEST_PROBES, Role
 from lutnas.spaces import Architecture, ArchPrefix, Block, Space
 
 FEWEST_NETWORKS = 5

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import yaml
 
 from lutnas.errors import InputError
+from lutnas.graph import Shape
 from lutnas.spaces import Block
 
 MAX_CHARACTERS = 2**22
@@ -23,11 +24,11 @@ class Entry(NamedTuple):
 def name_of(block: Block) -> str:
     """Return the name that Once-for-All's tables give this block."""
 
-    def shape(channels: int, size: int) -> str:
-        return f"{size}x{size}x{channels}"
+    def spelled(shape: Shape) -> str:
+        return f"{shape.size}x{shape.size}x{shape.channels}"
 
-    source = shape(*block.input)
-    output = shape(*block.graph.output.shape)
+    source = spelled(block.input)
+    output = spelled(block.graph.output.shape)
     match block.kind:
         case "classifier":
             return f"Logits-input:{source}-output:{block.out_channels}"

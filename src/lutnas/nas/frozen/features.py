@@ -4,12 +4,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from lutnas.graph import Graph
+from lutnas.graph.ops import Pool
 from lutnas.images import views
 from lutnas.images.catalogue import Pixels
 from lutnas.nas.pretrained.timm import frozen_donor
 from lutnas.nas.supernet.network import Supernet
-from lutnas.spaces import Graph
-from lutnas.spaces.primitives import Pool
 
 SIDE = 96
 _FILTERS = 96

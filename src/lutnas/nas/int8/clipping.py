@@ -11,11 +11,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from lutnas.nas.int8.simulate import rounded, run
-from lutnas.runtimes.model import Calibration, Grid, Model
-from lutnas.runtimes.quantise import MATTERS, before_activation
-from lutnas.spaces import Graph
-from lutnas.spaces.primitives import INPUT, Conv, MaxPool
+from lutnas.graph import INPUT, Graph
+from lutnas.graph.ops import MaxPool
+from lutnas.runtimes.model import MATTERS, Calibration, Grid, Model, before_activation
+from lutnas.runtimes.pytorch.module import run_with_hook
 
 _SHARES = (1.4, 1, 0.75, 0.55, 0.4, 0.3, 0.2)  # of the range that was seen
 _BATCH = 8
@@ -26,6 +25,10 @@ class Clipped(NamedTuple):
 
     calibration: Calibration
     noise: Mapping[str, float]
+
+
+def rounded(value: Tensor, grid: Grid) -> Tensor:
+    return value.clamp(grid.low, grid.high).div_(grid.scale).round_().mul_(grid.scale)
 
 
 def clipped(model: Model, calibration: Calibration, images: Tensor) -> Clipped:
@@ -51,7 +54,7 @@ def _grid_options(graph: Graph, grids: Mapping[str, Grid]) -> dict[str, list[Gri
     for node in graph.nodes:
         if node.shape.size == 1:  # it has too few values to tell rare ones by
             continue
-        is_gated = isinstance(node.op, Conv) and node.op.activation in MATTERS
+        is_gated = node.activation in MATTERS
         for name in {node.name, before_activation(node)} - {INPUT}:
             low, high = grids[name].low, grids[name].high
             # A gated map's low end is the activation's own, and no outlier.
@@ -67,7 +70,9 @@ def _maps(
     """Return each map, with the gradient of a random contrast between the logits."""
     maps: dict[str, Tensor] = {}
     with torch.enable_grad():
-        logits = run(model, calibration.factors, images.clone().requires_grad_(), maps.setdefault)
+        logits = run_with_hook(
+            model, calibration.factors, images.clone().requires_grad_(), maps.setdefault
+        )
         contrast = torch.randn(logits.shape, generator=generator)
         contrast -= contrast.mean(1, keepdim=True)
         slopes = torch.autograd.grad((logits * contrast).sum(), list(maps.values()))

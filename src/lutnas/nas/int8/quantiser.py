@@ -10,8 +10,8 @@ from lutnas.images.collection import Images
 from lutnas.nas.int8.clipping import clipped
 from lutnas.nas.int8.repair import repaired
 from lutnas.progress import OnProgress, counter
-from lutnas.runtimes.model import Model
-from lutnas.runtimes.quantise import before_activation, calibrated
+from lutnas.runtimes.model import Model, before_activation
+from lutnas.runtimes.quantise import calibrated
 
 _VIEWS = (48, 256)  # the fewest and the most, since a large model gets fewer
 _VIEW_MACS = 1e10

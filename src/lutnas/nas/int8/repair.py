@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lutnas.nas.int8.simulate import apply, layer, rounded, unchanged
-from lutnas.runtimes.model import Calibration, Grid, Model
+from lutnas.graph import INPUT, Node
+from lutnas.nas.int8.clipping import rounded
+from lutnas.runtimes.model import Array, Calibration, Grid, Model, Parameters
+from lutnas.runtimes.pytorch.module import apply_weights, run_node
 from lutnas.runtimes.quantise import quantise
-from lutnas.runtimes.weights import Array, Parameters
-from lutnas.spaces.primitives import INPUT, Conv, Node
 
 _LEAST_DAMPING = 0.002
 _DAMPING = 0.1  # more, for each input over each sample
@@ -31,7 +31,7 @@ def repaired(
 ) -> Model:
     """Return the model to write. Its weights lie on their grids, so a writer keeps them."""
     graph = model.graph
-    grids = calibration.grids
+    grids, factors = calibration
     last_reader = {name: node.name for node in graph.nodes for name in node.inputs}
     weights = dict(model.weights)
     exact, rough = {INPUT: images}, {INPUT: images}
@@ -39,20 +39,21 @@ def repaired(
     def to_grid(name: str, value: Tensor) -> Tensor:
         return rounded(value, grids[name])
 
+    def unchanged(name: str, value: Tensor) -> Tensor:
+        return value
+
     for node in graph.nodes:
         hook = unchanged if node.stays_float else to_grid
         exact_inputs = [exact[name] for name in node.inputs]
         rough_inputs = [hook(name, rough[name]) for name in node.inputs]
         if node.weight_shape:
-            wanted = layer(node, exact_inputs[0], model.weights[node.name])
-            is_depthwise = isinstance(node.op, Conv) and node.op.depthwise
-            largest = 127 if is_depthwise else largest_matrix_weight
+            wanted = apply_weights(node, exact_inputs[0], model.weights[node.name])
+            largest = 127 if node.is_depthwise else largest_matrix_weight
             weights[node.name] = _refitted(
                 node, weights[node.name], rough_inputs[0], wanted, grids[node.inputs[0]], largest
             )
-        factors = calibration.factors[node.name]
-        exact[node.name] = apply(node, exact_inputs, model.weights, factors, unchanged)
-        rough[node.name] = apply(node, rough_inputs, weights, factors, hook)
+        exact[node.name] = run_node(node, exact_inputs, model.weights, factors, unchanged)
+        rough[node.name] = run_node(node, rough_inputs, weights, factors, hook)
         for name in node.inputs:
             if last_reader[name] == node.name:
                 del exact[name], rough[name]
@@ -65,13 +66,13 @@ def _refitted(
 ) -> Parameters:
     weight, bias = parameters
     if node.fan_in == node.source.channels and node.source.size == node.shape.size:
-        errors = _rows(wanted - layer(node, source, parameters))
+        errors = _rows(wanted - apply_weights(node, source, parameters))
         most = None if node.stays_float else largest
         weight = _refitted_matrix(weight, _rows(source), errors, most)
     elif not node.stays_float:
         integers = quantise(parameters, grid, largest)
         weight = integers.weight * integers.weight_scales.reshape(-1, 1, 1, 1)
-    errors = _rows(wanted - layer(node, source, Parameters(weight, bias)))
+    errors = _rows(wanted - apply_weights(node, source, Parameters(weight, bias)))
     return Parameters(weight, bias + errors.mean(0).numpy())
 
 

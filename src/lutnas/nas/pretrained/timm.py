@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from lutnas.errors import InputError
+from lutnas.graph.ops import Activation
 from lutnas.images.views import MEAN, STD
 from lutnas.nas.pretrained.hub import read_config, read_weights
 from lutnas.nas.pretrained.stock import IMAGENET_CLASSES
@@ -15,7 +16,6 @@ from lutnas.nas.supernet.network import Supernet
 from lutnas.spaces import Architecture, Block, Domain
 from lutnas.spaces.blocks import lower
 from lutnas.spaces.donors import Donor, DonorSpace
-from lutnas.spaces.primitives import Activation
 
 # Weights do not tell strides, activations or padding, so only these families are taken.
 _FAMILIES = re.compile(

@@ -5,8 +5,9 @@ from functools import cache
 from itertools import takewhile
 from zlib import crc32
 
+from lutnas.graph import Node
+from lutnas.graph.ops import Conv, Pool
 from lutnas.spaces import Architecture, Block
-from lutnas.spaces.primitives import Conv, Node, Pool
 
 PERTURBATION = 0.01
 NORM_EPSILON = 1e-3
@@ -41,7 +42,7 @@ def zen_score(arch: Architecture) -> float:
             weight = normal(node.weight_shape, node.name)
             for index, source in enumerate(maps):
                 raw = functional.conv2d(
-                    source, weight, None, conv.stride, conv.padding, 1, conv.groups
+                    source, weight, None, conv.stride, conv.margins, 1, conv.groups
                 )
                 mean, variance = torch.zeros(conv.channels), torch.zeros(conv.channels)
                 # With momentum 1 the running statistics are this batch's.
@@ -74,10 +75,10 @@ def additive_score(block: Block) -> float:
 def _unpadded_share(node: Node, conv: Conv) -> float:
     """Return the share of a convolution's taps that fall on the map and not on its padding."""
     size = node.source.size
-    radius = conv.padding
+    radius = conv.margins[0]
     centres = range(0, size, conv.stride)
     taps = sum(min(centre + radius, size - 1) - max(centre - radius, 0) + 1 for centre in centres)
-    return (taps / (len(centres) * conv.kernel)) ** 2
+    return (taps / (len(centres) * conv.kernel[0])) ** 2
 
 
 def _feature_layers(arch: Architecture) -> list[tuple[Node, Conv]]:

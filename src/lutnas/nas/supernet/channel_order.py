@@ -6,9 +6,9 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
+from lutnas.graph import INPUT, Graph, Node
 from lutnas.nas.supernet.network import Supernet
-from lutnas.spaces import Architecture, Graph
-from lutnas.spaces.primitives import INPUT, Conv, Node
+from lutnas.spaces import Architecture
 
 
 @torch.no_grad()
@@ -51,7 +51,7 @@ def sort_channels(
 
 
 def _mixes_channels(node: Node) -> bool:
-    return bool(node.weight_shape) and not (isinstance(node.op, Conv) and node.op.depthwise)
+    return bool(node.weight_shape) and not node.is_depthwise
 
 
 def _tied_channels(graph: Graph) -> dict[str, str]:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from lutnas.spaces.primitives import Conv
+from lutnas.graph.ops import Conv
 
 _SMALL_MAP = 4
 
@@ -15,13 +15,13 @@ _SMALL_MAP = 4
 def convolve(source: Tensor, weight: Tensor, conv: Conv) -> Tensor:
     size = source.shape[2]
     if source.is_cpu and size <= _SMALL_MAP and not torch.is_autocast_enabled("cpu"):
-        if (conv.kernel, conv.stride, conv.depthwise) == (1, 1, False):
+        if conv.kernel == (1, 1) and conv.stride == conv.groups == 1:
             rows = functional.linear(source.permute(0, 2, 3, 1), weight.flatten(1))
             return rows.permute(0, 3, 1, 2)
-        if conv.depthwise and (conv.kernel > 3 or size < 3):
+        if conv.depthwise and (conv.kernel[0] > 3 or size < 3):
             result: Tensor = _SmallDepthwise.apply(source, weight, conv.stride)  # type: ignore[no-untyped-call]
             return result
-    return functional.conv2d(source, weight, None, conv.stride, conv.padding, 1, conv.groups)
+    return functional.conv2d(source, weight, None, conv.stride, conv.margins, 1, conv.groups)
 
 
 class _SmallDepthwise(torch.autograd.Function):

@@ -12,11 +12,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from lutnas.graph import INPUT, Graph, Node
+from lutnas.graph.ops import Conv
 from lutnas.nas.supernet.convolution import convolve
-from lutnas.runtimes.pytorch.module import ACTIVATIONS
-from lutnas.spaces import Architecture, Domain, Graph
+from lutnas.runtimes.pytorch.module import ACTIVATIONS, compute
+from lutnas.spaces import Architecture, Domain
 from lutnas.spaces.blocks import lower
-from lutnas.spaces.primitives import INPUT, Add, Conv, Linear, MaxPool, Node, Pool, Scale
 
 NORM_EPSILON = 1e-5
 DROPOUT = 0.1
@@ -91,27 +92,19 @@ class Supernet:
         gates: Mapping[str, Tensor] | None = None,
     ) -> Tensor:
         """Run any part of a network. `gates` multiply the outputs of the nodes that they name."""
+
+        def layer(node: Node, source: Tensor) -> Tensor:
+            if isinstance(node.op, Conv):
+                return self._convolution(node, node.op, source, watch)
+            features = _drop_out(source, dropout)
+            return functional.linear(features, self.weight(node), self.vector(node, "bias"))
+
         values = {INPUT: images}
         for node in graph.nodes:
-            source, *others = (values[name] for name in node.inputs)
+            inputs = [values[name] for name in node.inputs]
             if not torch.is_grad_enabled() and node.name.endswith(".expand"):
-                values = {node.inputs[0]: source}  # earlier blocks' maps are no longer needed
-            match node.op:
-                case Conv() as conv:
-                    value = self._convolution(node, conv, source, watch)
-                case Linear():
-                    features = _drop_out(source.flatten(1), dropout)
-                    value = functional.linear(
-                        features, self.weight(node), self.vector(node, "bias")
-                    )
-                case Pool():
-                    value = source.mean((2, 3), keepdim=True)
-                case MaxPool(kernel, stride) as pool:
-                    value = functional.max_pool2d(source, kernel, stride, pool.padding)
-                case Add(relu):
-                    value = (source + others[0]).relu_() if relu else source + others[0]
-                case Scale():
-                    value = source * others[0]
+                values = {node.inputs[0]: inputs[0]}  # earlier blocks' maps are no longer needed
+            value = ACTIVATIONS[node.activation](compute(node, inputs, layer))
             if gates and node.name in gates:
                 value = value * gates[node.name]
             values[node.name] = value
@@ -139,7 +132,7 @@ class Supernet:
         value = convolve(source, self.weight(node), conv)
         bias = self.vector(node, "bias")
         if not conv.norm:
-            return ACTIVATIONS[conv.activation](value + bias.view(-1, 1, 1))
+            return value + bias.view(-1, 1, 1)
         if watch:
             watch(node.name, value)
         scale = self.vector(node, "scale")
@@ -147,10 +140,9 @@ class Supernet:
         if self.is_frozen:
             mean = self.vector(node, "mean").detach()
             variance = self.vector(node, "variance").detach()
-        value = functional.batch_norm(
+        return functional.batch_norm(
             value, mean, variance, scale, bias, not self.is_frozen, eps=NORM_EPSILON
         )
-        return ACTIVATIONS[conv.activation](value)
 
     def _add_layer(self, name: str, nodes: list[Node], generator: torch.Generator) -> None:
         shape = [max(sizes) for sizes in zip(*(n.weight_shape for n in nodes), strict=True)]
@@ -166,7 +158,7 @@ class Supernet:
             if self.is_frozen:
                 self.weights[f"{name}.mean"] = torch.zeros(shape[0])
                 self.weights[f"{name}.variance"] = torch.ones(shape[0])
-        kernels = {node.op.kernel for node in nodes if isinstance(node.op, Conv)}
+        kernels = {node.op.kernel[0] for node in nodes if isinstance(node.op, Conv)}
         self._kernels[name] = sorted(kernels, reverse=True)
         for size in self._kernels[name][1:]:
             self.weights[f"{name}.to{size}"] = torch.eye(size**2)

@@ -5,13 +5,13 @@ from collections import defaultdict
 import torch
 from torch import Tensor
 
+from lutnas.graph import Graph
 from lutnas.images.collection import Images
 from lutnas.images.views import plain
 from lutnas.nas.supernet.network import NORM_EPSILON, Supernet
-from lutnas.runtimes.model import Model
+from lutnas.runtimes.model import Array, Model, Parameters
 from lutnas.runtimes.pytorch.module import to_module
-from lutnas.runtimes.weights import Array, Parameters
-from lutnas.spaces import Architecture, Graph
+from lutnas.spaces import Architecture
 
 _NEGLIGIBLE = 1e-15  # smaller weights breed denormals, which would slow the shipped file
 

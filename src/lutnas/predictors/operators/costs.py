@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from lutnas.operators.operator import CALL, Operator
+from lutnas.graph.operator import CALL, Operator
 
 # For each node: its two children or -1, the trait that it tests, and its threshold or value.
 Tree = list[tuple[int, int, int, float]]

@@ -11,9 +11,9 @@ import xgboost
 from numpy.typing import NDArray
 from scipy.optimize import nnls
 
+from lutnas.graph.operator import CALL
 from lutnas.lut_data.records import Traced
 from lutnas.lut_data.summary import Floats
-from lutnas.operators.operator import CALL
 from lutnas.predictors.operators.costs import Costs, Term, Tree, traits, weight_bytes, work
 
 Timed = Sequence[tuple[Traced, float]]

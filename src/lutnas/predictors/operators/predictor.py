@@ -13,11 +13,11 @@ import numpy as np
 
 from lutnas._util import home
 from lutnas.errors import InputError
+from lutnas.graph.operator import Operator
 from lutnas.lut_data import journal
 from lutnas.lut_data.history import profile_occasion
 from lutnas.lut_data.measured_models import MeasuredModel
 from lutnas.lut_data.table import OperatorTable, TableKind
-from lutnas.operators.operator import Operator
 from lutnas.predictors.accuracy import MacsLine, PaceRange, covering
 from lutnas.predictors.operators.costs import Costs
 from lutnas.version import __version__

@@ -8,8 +8,8 @@ from typing import Any
 
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-from lutnas.operators import operator
-from lutnas.operators.operator import Operator, Shape, Window
+from lutnas.graph import operator
+from lutnas.graph.operator import Operator, Shape, Window
 from lutnas.runtimes.description import Feed
 from lutnas.runtimes.litert.subgraphs import Node, Tensor, subgraphs
 

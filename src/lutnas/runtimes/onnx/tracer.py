@@ -10,8 +10,8 @@ from math import prod
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from lutnas.operators import operator
-from lutnas.operators.operator import Operator, Shape, Window
+from lutnas.graph import operator
+from lutnas.graph.operator import Operator, Shape, Window
 from lutnas.runtimes.description import Feed
 from lutnas.runtimes.onnx.schema import GraphProto, ModelProto, NodeProto
 from lutnas.runtimes.onnx.session import ort

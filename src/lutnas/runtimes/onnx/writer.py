@@ -1,90 +1,220 @@
-"""A graph as an ONNX file. Input and output are float32 at every precision."""
+"""A graph as an ONNX file. Inputs and outputs are float32 at every precision."""
 
 import json
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from onnx import GraphProto, ModelProto, TensorProto, helper
 
-from lutnas.runtimes.equalise import has_own_gate
-from lutnas.runtimes.model import Model
-from lutnas.runtimes.quantise import before_activation, for_writing, quantise
+from lutnas.graph import INPUT, Node, Shape, ops
+from lutnas.runtimes.model import Grid, Model, Parameters, Style, before_activation
+from lutnas.runtimes.quantise import Quantised, for_writing, has_own_gate, quantise
 from lutnas.runtimes.registry import RUNTIMES
-from lutnas.spaces.primitives import INPUT, Add, Conv, Linear, MaxPool, Node, Pool, Scale
 
 # Older Android builds of the runtime refuse anything newer.
 IR_VERSION = 8
 OPSET = 17
 OUTPUT = "output"
+_DYNAMIC = tuple(Style(weights=each, is_per_channel=False) for each in ("int8", "uint8"))
+# The styles that exporters and quantisers write, and how often probes take each.
+PROBE_STYLES = {
+    "fp32": {(Style(),): 8, (Style(lists_weights=True),): 1},
+    "int8": {
+        (Style("uint8", "int8", is_per_channel=False),): 9,
+        (Style("uint8", "uint8", is_per_channel=False),): 3,
+        _DYNAMIC: 5,
+        (Style(),): 2,
+    },
+}
 _LARGEST_MATRIX_WEIGHT = RUNTIMES["onnxruntime"].largest_matrix_weight
+_PROBE_SCALE = 6 / 256
+# The operators for `Unary` functions, with their attributes.
+_FUNCTIONS: dict[str, tuple[str, dict[str, Any]]] = {
+    **{
+        kind.lower(): (kind, {})
+        for kind in ("Relu", "Sigmoid", "Tanh", "Elu", "Erf", "Softplus", "Exp", "Log", "Sqrt")
+    },
+    **{kind.lower(): (kind, {}) for kind in ("Reciprocal", "Floor", "Neg", "Sin")},
+    "hswish": ("HardSwish", {}),
+    "hsigmoid": ("HardSigmoid", {"alpha": 1 / 6, "beta": 0.5}),
+    "leaky_relu": ("LeakyRelu", {}),
+    "l2_norm": ("LpNormalization", {}),
+    "lrn": ("LRN", {"size": 5}),
+}
 
 
 def write(model: Model) -> bytes:
-    writers = {"fp32": _Writer, "fp16": _HalfWriter, "int8": _Int8Writer}
-    return writers[model.precision](model).run()
+    style = model.style
+    if style.maps == "float16":
+        return _HalfWriter(model).run()
+    if style.has_integer_maps:
+        return _StaticWriter(model).run()
+    if style.weights != "float32":
+        return _DynamicWriter(model).run()
+    return (_ListingWriter if style.lists_weights else _Writer)(model).run()
 
 
 class _Writer:
+    """Writes float32. A value is named for the current node, and for its `role` in that node."""
+
     def __init__(self, model: Model) -> None:
         self.model = model
+        self.node = model.graph.nodes[0]
         self.graph = GraphProto(name="network")
         self.constants: list[bytes] = []
+        self.more_outputs: list[str] = []
 
     def run(self) -> bytes:
         values = {INPUT: self.enter()}
         for node in self.model.graph.nodes:
-            result = self.operation(node, [values[name] for name in node.inputs])
-            values[node.name] = self.settle(result, node.name)
-        self.leave(values[self.model.graph.output.name])
+            self.node = node
+            inputs = [self.settle(values[name], name) for name in node.inputs]
+            result = self.operation(inputs)
+            is_cast = _gives_integers(node) or isinstance(node.op, ops.Cast)
+            values[node.name] = result if is_cast else self.settle(result, node.name)
+        self.leave(values[self.node.name])
         self.graph.node[-1].output[0] = OUTPUT
         return self.serialise()
 
-    def operation(self, node: Node, inputs: list[str]) -> str:
+    def operation(self, inputs: list[str]) -> str:
+        node = self.node
         match node.op:
-            case Conv() as conv:
-                sources = [*inputs, *self.parameters(node)]
-                window = _window(conv)
-                raw = self.emit("Conv", sources, f"{node.name}.raw", **window, group=conv.groups)
-                return self.activation(node, conv, raw)
-            case MaxPool() as pool:
-                return self.emit("MaxPool", inputs, node.name, **_window(pool))
-            case Linear():
-                flat = self.emit("Flatten", inputs, f"{node.name}.flat")
-                flat = self.settle(flat, node.inputs[0])
-                return self.emit("Gemm", [flat, *self.parameters(node)], node.name, transB=1)
-            case Pool():
-                return self.emit("GlobalAveragePool", inputs, node.name)
-            case Add(relu=True):
-                return self.emit("Relu", [self.emit("Add", inputs, f"{node.name}.sum")], node.name)
-            case Add():
-                return self.emit("Add", inputs, node.name)
-            case Scale():
-                return self.emit("Mul", inputs, node.name)
+            case ops.Conv() as conv:
+                return self.activate(self.convolution(conv, inputs[0]))
+            case ops.Deconv() as deconv:
+                window = _window(deconv, node.shape, node.source)
+                sources = [*inputs, *self.parameters(order=(1, 0, 2, 3))]
+                return self.emit("ConvTranspose", sources, **window)
+            case ops.Linear() if node.source.layout:
+                flat = self.emit("Flatten", inputs, "flat")
+                return self.linear(self.settle(flat, node.inputs[0]))
+            case ops.Linear():
+                return self.linear(inputs[0])
+            case ops.Norm() as norm:
+                return self.normalise(norm, inputs[0], self.model.weights[node.name])
+            case ops.Unary(function):
+                return self.function(function, inputs[0])
+            case ops.Binary(function, "none"):
+                return self.emit(function.title(), inputs)
+            case ops.Binary(function):
+                return self.activate(self.emit(function.title(), inputs, "sum"))
+            case ops.Power(exponent):
+                return self.emit("Pow", [*inputs, self.floats("exponent", exponent)])
+            case ops.MatMul():
+                return self.emit("MatMul", inputs)
+            case ops.Softmax(axis):
+                return self.emit("Softmax", inputs, axis=axis)
+            case ops.Pool():
+                return self.emit("GlobalAveragePool", inputs)
+            case (ops.MaxPool() | ops.AveragePool()) as pool:
+                window = _window(pool, node.source, node.shape)
+                return self.emit(type(pool).__name__, inputs, **window)
+            case ops.Reduce("argmax", axis):
+                return self.emit("ArgMax", inputs, axis=axis)
+            case ops.Reduce("sum", axis):
+                return self.emit("ReduceSum", [*inputs, self.integers("axes", [axis])])
+            case ops.Reduce(function, axis):
+                return self.emit(f"Reduce{function.title()}", inputs, axes=[axis])
+            case ops.Cast():
+                integers = self.emit("Cast", inputs, "integers", to=TensorProto.INT32)
+                negated = self.emit("Neg", [integers], "negated")
+                return self.emit("Cast", [negated], to=TensorProto.FLOAT)
+            case ops.Bookkeeping(count):
+                value = self.emit("Cast", inputs, to=TensorProto.INT64)
+                for step in range(count):
+                    value = self.emit("Sub", [self.integers(f"term{step}", [3]), value], str(step))
+                return value
+        return self.movement(inputs)
 
-    def activation(self, node: Node, conv: Conv, raw: str) -> str:
-        match conv.activation:
-            case "none":
-                return raw
-            case "relu":
-                return self.emit("Relu", [raw], node.name)
+    def movement(self, inputs: list[str]) -> str:
+        """Write an operation that only makes or moves values."""
+        node = self.node
+        dims = self.dims(node.shape)
+        match node.op:
+            case ops.Input():
+                return node.name
+            case ops.Constant(shape, value):
+                return self.floats("value", np.full(shape.dims, value))
+            case ops.Reshape() | ops.Expand():
+                return self.emit(type(node.op).__name__, [*inputs, self.integers("shape", dims)])
+            case ops.Pad():
+                ends = np.subtract(node.shape.dims, node.source.dims)
+                return self.emit("Pad", [*inputs, self.integers("pads", [*0 * ends, *ends])])
+            case ops.Resize(_, mode, aligns_corners):
+                way = {"coordinate_transformation_mode": "half_pixel"}
+                if aligns_corners:
+                    way = {"coordinate_transformation_mode": "align_corners"}
+                elif mode == "nearest":
+                    way = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+                sizes = self.integers("sizes", dims)
+                return self.emit("Resize", [*inputs, "", "", sizes], mode=mode, **way)
+            case ops.DepthToSpace():
+                return self.emit("DepthToSpace", inputs, blocksize=2)
+            case ops.Transpose(order):
+                return self.emit("Transpose", inputs, perm=order)
+            case ops.Concat(axis):
+                return self.emit("Concat", inputs, axis=axis)
+            case ops.Slice(axis, start, length, step):
+                bounds = {"start": start, "end": start + step * length, "axis": axis, "step": step}
+                arguments = [self.integers(role, [value]) for role, value in bounds.items()]
+                return self.emit("Slice", [*inputs, *arguments])
+            case ops.Split(axis):
+                first = self.emit("Split", inputs, axis=axis)
+                self.graph.node[-1].output.append(self.name("rest"))
+                self.more_outputs.append(self.settle(self.name("rest"), node.name))
+                return first
+            case ops.Gather(axis, indices):
+                return self.emit("Gather", [*inputs, self.integers("indices", indices)], axis=axis)
+        raise NotImplementedError(f"ONNX's writer has no case for {node.op}")
+
+    def convolution(self, conv: ops.Conv, x: str) -> str:
+        window = _window(conv, self.node.source, self.node.shape)
+        return self.emit("Conv", [x, *self.parameters()], "raw", **window, group=conv.groups)
+
+    def linear(self, x: str) -> str:
+        if len(self.node.shape.dims) == 2:
+            return self.emit("Gemm", [x, *self.parameters()], transB=1)
+        raw = self.emit("MatMul", [x, self.weight(order=(1, 0))], "raw")
+        bias = self.floats("bias", self.model.weights[self.node.name].bias)
+        return self.emit("Add", [self.settle(raw, raw), self.settle(bias, bias)])
+
+    def normalise(self, norm: ops.Norm, x: str, parameters: Parameters, role: str = "") -> str:
+        weight, bias = parameters
+        arrays = {"gain": weight, "shift": bias}
+        if norm.over == "batch":
+            arrays |= {"mean": np.zeros_like(bias), "variance": np.ones_like(bias)}
+        inputs = [x, *(self.floats(name, array) for name, array in arrays.items())]
+        return self.emit(f"{norm.over.title()}Normalization", inputs, role, epsilon=norm.epsilon)
+
+    def activate(self, raw: str) -> str:
+        """Apply the node's fused activation."""
+        node = self.node
+        if node.activation == "none":
+            return raw
+        if before_activation(node) != node.name:
+            raw = self.settle(raw, before_activation(node))
+        return self.function(node.activation, raw)
+
+    def function(self, function: str, x: str, role: str = "") -> str:
+        match function:
             case "relu6":
-                ends = [self.constant(f"{node.name}.{n}", np.array(n, np.float32)) for n in (0, 6)]
-                return self.emit("Clip", [raw, *ends], node.name)
-            case "sigmoid":
-                return self.emit("Sigmoid", [self.settle(raw, before_activation(node))], node.name)
+                return self.emit("Clip", [x, self.floats("0", 0), self.floats("6", 6)], role)
             case "silu":
-                source = self.settle(raw, before_activation(node))
-                name = f"{node.name}.gate"
-                gate = self.settle(self.emit("Sigmoid", [source], name), name)
-                return self.emit("Mul", [source, gate], node.name)
-            case "hswish":
-                source = self.settle(raw, before_activation(node))
-                return self.emit("HardSwish", [source], node.name)
-            case "hsigmoid":
-                source = self.settle(raw, before_activation(node))
-                return self.emit("HardSigmoid", [source], node.name, alpha=1 / 6, beta=0.5)
+                gate = self.function("sigmoid", x, "gate")
+                return self.emit("Mul", [x, self.settle(gate, gate)], role)
+            case "gelu":  # This opset lacks it, but the runtime fuses these five operators.
+                scaled = self.emit("Div", [x, self.floats("root", 2**0.5)], "scaled")
+                erf = self.emit("Erf", [scaled], "erf")
+                gate = self.emit("Add", [erf, self.floats("one", 1)], "gate")
+                gated = self.emit("Mul", [x, gate], "gated")
+                return self.emit("Mul", [gated, self.floats("half", 0.5)], role)
+            case "prelu":
+                slopes = np.full((self.node.shape.channels, 1, 1), 0.2)
+                return self.emit("PRelu", [x, self.floats("slopes", slopes)], role)
+        kind, attributes = _FUNCTIONS[function]
+        return self.emit(kind, [x], role, **attributes)
 
     def enter(self) -> str:
         """Return the float32 input, converted to the model's precision."""
@@ -97,12 +227,22 @@ class _Writer:
         """Round `value` as the precision stores `tensor`."""
         return value
 
-    def parameters(self, node: Node) -> list[str]:
-        weight, bias = self.model.weights[node.name]
-        return [
-            self.constant(f"{node.name}.weight", weight),
-            self.constant(f"{node.name}.bias", bias),
-        ]
+    def parameters(self, order: tuple[int, ...] | None = None) -> list[str]:
+        return [self.weight(order), self.bias()]
+
+    def weight(self, order: tuple[int, ...] | None = None) -> str:
+        """Add the node's weight, with its axes in `order` if that is given."""
+        weight = self.model.weights[self.node.name].weight
+        return self.floats("weight", weight.transpose(order) if order else weight)
+
+    def bias(self) -> str:
+        return self.floats("bias", self.model.weights[self.node.name].bias)
+
+    def floats(self, role: str, values: ArrayLike) -> str:
+        return self.constant(self.name(role), np.asarray(values, np.float32))
+
+    def integers(self, role: str, values: Sequence[int]) -> str:
+        return self.constant(self.name(role), np.array(values, np.int64))
 
     def constant(self, name: str, array: NDArray[Any]) -> str:
         # Serialised one by one and joined, which is several times quicker than one large message.
@@ -114,22 +254,35 @@ class _Writer:
         self.constants.append(part.SerializeToString())
         return name
 
-    def emit(self, kind: str, inputs: Sequence[str], output: str, **attributes: Any) -> str:
-        self.graph.node.append(helper.make_node(kind, inputs, [output], output, **attributes))
-        return output
+    def emit(self, kind: str, inputs: Sequence[str], role: str = "", **attributes: Any) -> str:
+        return self.emit_as(self.name(role), kind, inputs, **attributes)
+
+    def emit_as(self, name: str, kind: str, inputs: Sequence[str], **attributes: Any) -> str:
+        self.graph.node.append(helper.make_node(kind, inputs, [name], name, **attributes))
+        return name
+
+    def name(self, role: str) -> str:
+        return f"{self.node.name}.{role}" if role else self.node.name
+
+    def dims(self, shape: Shape) -> tuple[int, ...]:
+        return shape.stored("NCHW", self.model.batch)
 
     def serialise(self) -> bytes:
         describe = helper.make_tensor_value_info
-        self.graph.input.append(describe(INPUT, TensorProto.FLOAT, self.model.input_shape))
-        self.graph.output.append(describe(OUTPUT, TensorProto.FLOAT, self.model.output_shape))
+        model = self.model
+        for name, shape in model.graph.inputs.items():
+            self.graph.input.append(describe(name, TensorProto.FLOAT, self.dims(shape)))
+        data_type = TensorProto.INT64 if _gives_integers(model.graph.output) else TensorProto.FLOAT
+        for name in [OUTPUT, *self.more_outputs]:
+            self.graph.output.append(describe(name, data_type, model.output_shape))
         envelope = ModelProto(ir_version=IR_VERSION, producer_name="lutnas")
         envelope.opset_import.add(version=OPSET)
-        if self.model.card:
-            for key, value in vars(self.model.card).items():
+        if model.card:
+            for key, value in vars(model.card).items():
                 text = value if isinstance(value, str) else json.dumps(value)
                 envelope.metadata_props.add(key=key, value=text)
-        if self.model.warning:
-            envelope.metadata_props.add(key="description", value=self.model.warning)
+        if model.warning:
+            envelope.metadata_props.add(key="description", value=model.warning)
         graph = [self.graph.SerializeToString(), *self.constants]
         start = _field_start(ModelProto.GRAPH_FIELD_NUMBER, sum(map(len, graph)))
         return b"".join([envelope.SerializeToString(), start, *graph])
@@ -137,85 +290,166 @@ class _Writer:
 
 class _HalfWriter(_Writer):
     def enter(self) -> str:
-        return self.emit("Cast", [INPUT], "half", to=TensorProto.FLOAT16)
+        return self.emit_as("half", "Cast", [INPUT], to=TensorProto.FLOAT16)
 
     def leave(self, value: str) -> None:
-        self.emit("Cast", [value], OUTPUT, to=TensorProto.FLOAT)
+        self.emit_as(OUTPUT, "Cast", [value], to=TensorProto.FLOAT)
 
-    def constant(self, name: str, array: NDArray[Any]) -> str:
-        return super().constant(name, array.astype(np.float16))
+    def floats(self, role: str, values: ArrayLike) -> str:
+        return self.constant(self.name(role), np.asarray(values, np.float16))
 
 
-class _Int8Writer(_Writer):
+class _ListingWriter(_Writer):
+    """Lists the weights as inputs, as older exporters do, so that the runtime folds nothing."""
+
+    def convolution(self, conv: ops.Conv, x: str) -> str:
+        if conv.channels % 16:  # so that probes have layers with and without a batch norm
+            return super().convolution(conv, x)
+        window = _window(conv, self.node.source, self.node.shape)
+        raw = self.emit("Conv", [x, self.weight()], "raw", **window, group=conv.groups)
+        bias = self.model.weights[self.node.name].bias
+        return self.normalise(
+            ops.Norm("batch"), raw, Parameters(np.ones_like(bias), bias), "normed"
+        )
+
+    def floats(self, role: str, values: ArrayLike) -> str:
+        name = super().floats(role, values)
+        declared = helper.make_tensor_value_info(name, TensorProto.FLOAT, np.shape(values))
+        self.graph.input.append(declared)
+        return name
+
+
+class _DynamicWriter(_Writer):
+    """Writes integer layers whose inputs are quantised at run time. All else is float32."""
+
+    def convolution(self, conv: ops.Conv, x: str) -> str:
+        if self.node.stays_float:
+            return super().convolution(conv, x)
+        window = _window(conv, self.node.source, self.node.shape)
+        return self._layer("ConvInteger", x, (0, 1, 2, 3), **window, group=conv.groups)
+
+    def linear(self, x: str) -> str:
+        if self.node.stays_float:
+            return super().linear(x)
+        return self._layer("MatMulInteger", x, (1, 0))
+
+    def _layer(self, kind: str, x: str, order: tuple[int, ...], **attributes: Any) -> str:
+        maps = self.emit("DynamicQuantizeLinear", [x], "source")
+        self.graph.node[-1].output.extend([f"{maps}.scale", f"{maps}.zero"])
+        integers = _quantised(self.model, self.node, Grid(1, 0))
+        weight = self.constant(self.name("weight"), integers.weight.transpose(order))
+        zero = self.constant(self.name("zero"), np.array(integers.zero, integers.weight.dtype))
+        sums = self.emit(kind, [maps, weight, f"{maps}.zero", zero], "sums", **attributes)
+        by_channel = (1, -1, 1, 1) if kind == "ConvInteger" else (-1,)
+        scales = integers.weight_scales.reshape(
+            by_channel if self.model.style.is_per_channel else ()
+        )
+        scale = self.emit("Mul", [f"{maps}.scale", self.floats("scales", scales)], "scale")
+        floats = self.emit("Cast", [sums], "floats", to=TensorProto.FLOAT)
+        scaled = self.emit("Mul", [floats, scale], "scaled")
+        bias = self.model.weights[self.node.name].bias.reshape(by_channel)
+        return self.emit("Add", [scaled, self.floats("bias", bias)], "raw")
+
+
+class _StaticWriter(_Writer):
     """Writes quantize-dequantize pairs, which the runtime fuses into integer kernels."""
 
     def __init__(self, model: Model) -> None:
         super().__init__(model)
-        self.model, calibration = for_writing(model)
-        self.grids, self.factors = calibration
-        self.in_float = model.graph.nodes[0].stays_float  # Whether the current node is in float.
+        self.model, (self.grids, self.factors) = for_writing(model)
         self.rounded: dict[str, str] = {}  # Maps each value to its copy on the int8 grid.
+        self.clamped = {node.name for node in model.graph.nodes if _is_clamped(node)}
 
-    def operation(self, node: Node, inputs: list[str]) -> str:
-        self.in_float = node.stays_float
-        sources = zip(inputs, node.inputs, strict=True)
-        return super().operation(node, [self.settle(value, name) for value, name in sources])
-
-    def activation(self, node: Node, conv: Conv, raw: str) -> str:
+    def activate(self, raw: str) -> str:
+        node = self.node
         if not has_own_gate(node):
-            return super().activation(node, conv, raw)
+            return super().activate(raw)
         source = self.settle(raw, before_activation(node))
-        inverses = self.constant(
-            f"{node.name}.inverses", 1 / self.factors[node.name][:, None, None]
-        )
-        unscaled = self.emit("Mul", [source, inverses], f"{node.name}.unscaled")
-        gate = f"{node.name}.gate"
-        if conv.activation == "silu":
-            self.emit("Sigmoid", [unscaled], gate)
-        else:
-            self.emit("HardSigmoid", [unscaled], gate, alpha=1 / 6, beta=0.5)
-        return self.emit("Mul", [source, gate], node.name)
+        inverses = self.floats("inverses", 1 / self.factors[node.name][:, None, None])
+        unscaled = self.emit("Mul", [source, inverses], "unscaled")
+        gate = "sigmoid" if node.activation == "silu" else "hsigmoid"
+        return self.emit("Mul", [source, self.function(gate, unscaled, "gate")])
 
     def settle(self, value: str, tensor: str) -> str:
-        if self.in_float:
+        if self.node.stays_float:
             return value
         if value not in self.rounded:
-            rounded = self._round(value, tensor)
+            rounded = self._round(value, self._grid(tensor))
             self.rounded |= {value: rounded, rounded: rounded}
         return self.rounded[value]
 
-    def _round(self, value: str, tensor: str) -> str:
-        scale, zero = self.grids[tensor]
-        grid = [
-            self.constant(f"{value}.scale", np.array(scale, np.float32)),
+    def parameters(self, order: tuple[int, ...] | None = None) -> list[str]:
+        if self.node.stays_float:
+            return super().parameters(order)
+        integers = _quantised(self.model, self.node, self._grid(self.node.inputs[0]))
+        bias_scales = integers.bias_scales
+        return [self._weight(integers, order), self._dequantise("bias", integers.bias, bias_scales)]
+
+    def weight(self, order: tuple[int, ...] | None = None) -> str:
+        if self.node.stays_float:
+            return super().weight(order)
+        return self._weight(_quantised(self.model, self.node, Grid(1, 0)), order)
+
+    def _weight(self, integers: Quantised, order: tuple[int, ...] | None) -> str:
+        values = integers.weight.transpose(order) if order else integers.weight
+        axis = order.index(0) if order else 0
+        return self._dequantise("weight", values, integers.weight_scales, integers.zero, axis)
+
+    def _grid(self, tensor: str) -> Grid:
+        if self.grids:
+            return self.grids[tensor]
+        # A grid that starts at zero already clamps, so the runtime drops the Relu or Clip.
+        return Grid(_PROBE_SCALE, -128 if tensor in self.clamped else 0)
+
+    def _round(self, value: str, grid: Grid) -> str:
+        constants = [
+            self.constant(f"{value}.scale", np.array(grid.scale, np.float32)),
             # Unsigned activations with signed weights is the pair that x86 kernels are made for.
-            self.constant(f"{value}.zero", np.array(zero + 128, np.uint8)),
+            self.constant(f"{value}.zero", np.array(grid.zero + 128, np.uint8)),
         ]
-        integers = self.emit("QuantizeLinear", [value, *grid], f"{value}.q")
-        return self.emit("DequantizeLinear", [integers, *grid], f"{value}.dq")
+        integers = self.emit_as(f"{value}.q", "QuantizeLinear", [value, *constants])
+        return self.emit_as(f"{value}.dq", "DequantizeLinear", [integers, *constants])
 
-    def parameters(self, node: Node) -> list[str]:
-        if node.stays_float:
-            return super().parameters(node)
-        is_depthwise = isinstance(node.op, Conv) and node.op.groups > 1
-        largest = 127 if is_depthwise else _LARGEST_MATRIX_WEIGHT
-        integers = quantise(self.model.weights[node.name], self.grids[node.inputs[0]], largest)
-        return [
-            self._dequantised(f"{node.name}.weight", integers.weight, integers.weight_scales),
-            self._dequantised(f"{node.name}.bias", integers.bias, integers.bias_scales),
-        ]
-
-    def _dequantised(self, name: str, values: NDArray[Any], scales: NDArray[Any]) -> str:
+    def _dequantise(
+        self, role: str, values: NDArray[Any], scales: NDArray[Any], zero: int = 0, axis: int = 0
+    ) -> str:
+        name = self.name(role)
+        if not self.model.style.is_per_channel:
+            scales = scales.reshape(())
         inputs = [
             self.constant(f"{name}.q", values),
             self.constant(f"{name}.scale", scales),
-            self.constant(f"{name}.zero", np.zeros(len(scales), values.dtype)),
+            self.constant(f"{name}.zero", np.full(scales.shape, zero, values.dtype)),
         ]
-        return self.emit("DequantizeLinear", inputs, name, axis=0)
+        return self.emit("DequantizeLinear", inputs, role, axis=axis)
 
 
-def _window(op: Conv | MaxPool) -> dict[str, list[int]]:
-    return {"kernel_shape": [op.kernel] * 2, "strides": [op.stride] * 2, "pads": [op.padding] * 4}
+def _quantised(model: Model, node: Node, source: Grid) -> Quantised:
+    largest = 127 if node.is_depthwise else _LARGEST_MATRIX_WEIGHT
+    return quantise(model.weights[node.name], source, largest, model.style)
+
+
+def _is_clamped(node: Node) -> bool:
+    function = node.op.function if isinstance(node.op, ops.Unary) else node.activation
+    return function in ("relu", "relu6")
+
+
+def _gives_integers(node: Node) -> bool:
+    match node.op:
+        case ops.Bookkeeping() | ops.Reduce("argmax"):
+            return True
+    return False
+
+
+def _window(op: ops.Windowed, source: Shape, result: Shape) -> dict[str, Any]:
+    pads = [*op.margins, *op.margins]
+    if op.padding == "same":
+        totals = op.least_padding(source, result)
+        pads = [-(-total // 2) for total in totals] + [total // 2 for total in totals]
+    window = {"kernel_shape": op.kernel, "strides": [op.stride] * 2, "pads": pads}
+    if op.dilation > 1:
+        window["dilations"] = [op.dilation] * 2
+    return window
 
 
 def _field_start(number: int, length: int) -> bytes:

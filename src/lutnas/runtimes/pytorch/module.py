@@ -1,28 +1,21 @@
-"""A graph as a PyTorch module, with batch norm folded in."""
+"""Running a graph in PyTorch. `compute` is the one place that says what each operation does."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, fx, nn
 from torch.nn import functional
 
-from lutnas.runtimes.model import Model
-from lutnas.runtimes.weights import Array
-from lutnas.spaces.primitives import (
-    INPUT,
-    Activation,
-    Add,
-    Conv,
-    Linear,
-    MaxPool,
-    Node,
-    Pool,
-    Scale,
-)
+from lutnas.graph import INPUT, Node, ops
+from lutnas.runtimes.model import Array, Model, Parameters, Weights, before_activation
 
-ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
+Layer = Callable[[Node, Tensor], Tensor]  # applies a node's weights to its input
+Hook = Callable[[str, Tensor], Tensor]  # is given a map by name, and returns what to use for it
+
+ACTIVATIONS: dict[ops.Activation, Callable[[Tensor], Tensor]] = {
     "none": lambda x: x,
     "relu": functional.relu,
     "relu6": functional.relu6,
@@ -33,39 +26,79 @@ ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
 }
 
 
+def compute(node: Node, inputs: Sequence[Tensor], layer: Layer) -> Tensor:
+    """Return a node's output, before its fused activation."""
+    x = inputs[0]
+    match node.op:
+        case ops.Conv(padding="centred" | "valid"):
+            return layer(node, x)
+        case ops.Linear():
+            return layer(node, torch.flatten(x, 1) if node.source.layout else x)
+        case ops.Pool():
+            return functional.adaptive_avg_pool2d(x, 1)
+        case ops.MaxPool(padding="centred" | "valid") as pool:
+            return functional.max_pool2d(x, pool.kernel, pool.stride, pool.margins)
+        case ops.Binary("add"):
+            return torch.add(*inputs)
+        case ops.Binary("mul"):
+            return torch.mul(*inputs)
+    raise NotImplementedError(f"PyTorch's writer has no case for {node.op}")
+
+
+def apply_weights(node: Node, x: Tensor, parameters: Parameters) -> Tensor:
+    """Return the output of a layer with these weights, before its activation."""
+    weight, bias = map(torch.from_numpy, parameters)
+    conv = node.op
+    if isinstance(conv, ops.Conv):
+        window = (conv.stride, conv.margins, conv.dilation)
+        return functional.conv2d(x, weight, bias, *window, conv.groups)
+    return functional.linear(x.flatten(1) if node.source.layout else x, weight, bias)
+
+
+def run_with_hook(model: Model, factors: Mapping[str, Array], images: Tensor, hook: Hook) -> Tensor:
+    """Return the logits, with a hook on every map that int8 would round.
+
+    `factors` are those that the weights were equalised by, if they were.
+    """
+    values = {INPUT: hook(INPUT, images)}
+    for node in model.graph.nodes:
+        inputs = [values[name] for name in node.inputs]
+        values[node.name] = run_node(node, inputs, model.weights, factors, hook)
+    return values[model.graph.output.name]
+
+
+def run_node(
+    node: Node, inputs: list[Tensor], weights: Weights, factors: Mapping[str, Array], hook: Hook
+) -> Tensor:
+    """Return one node's output, as `run_with_hook` computes it."""
+    value = compute(node, inputs, lambda _, x: apply_weights(node, x, weights[node.name]))
+    activation = ACTIVATIONS[node.activation]
+    if before_activation(node) == node.name:
+        return hook(node.name, activation(value))
+    value = hook(before_activation(node), value)
+    if not factors:
+        return hook(node.name, activation(value))
+    # This activation does not commute with equalising, so it reads the unscaled value.
+    scale = torch.from_numpy(factors[node.name]).view(-1, 1, 1)
+    return hook(node.name, activation(value / scale) * scale)
+
+
 def to_module(model: Model) -> fx.GraphModule:
-    """Return the model as a module. Each step's `meta["tensor"]` names the map that it makes."""
+    """Return the model as a module, by running `compute` on proxies that record each call."""
     layers: dict[str, nn.Module] = {}
     graph = fx.Graph()
-    values = {INPUT: graph.placeholder("images")}
-    values[INPUT].meta["tensor"] = INPUT
-    for node in model.graph.nodes:
-        inputs = tuple(values[name] for name in node.inputs)
+    tracer = fx.proxy.GraphAppendingTracer(graph)
+
+    def call_layer(node: Node, x: Tensor) -> Any:
         name = node.name.replace(".", "_")
-        match node.op:
-            case Conv(activation=activation):
-                layers[name] = _layer(node, model)
-                value = graph.call_module(name, inputs)
-                if activation != "none":
-                    value.meta["tensor"] = f"{node.name}.raw"
-                    value = graph.call_function(ACTIVATIONS[activation], (value,))
-            case Linear():
-                layers[name] = _layer(node, model)
-                flat = graph.call_function(torch.flatten, (*inputs, 1))
-                value = graph.call_module(name, (flat,))
-            case Pool():
-                value = graph.call_function(functional.adaptive_avg_pool2d, (*inputs, 1))
-            case MaxPool(kernel, stride) as pool:
-                window = {"kernel_size": kernel, "stride": stride, "padding": pool.padding}
-                value = graph.call_function(functional.max_pool2d, inputs, {**window})
-            case Add(relu):
-                value = graph.call_function(torch.add, inputs)
-                value = graph.call_function(functional.relu, (value,)) if relu else value
-            case Scale():
-                value = graph.call_function(torch.mul, inputs)
-        value.meta["tensor"] = node.name
-        values[node.name] = value
-    graph.output(value)
+        layers[name] = _layer(node, model)
+        return tracer.create_proxy("call_module", name, (x,), {})
+
+    values: dict[str, Any] = {INPUT: fx.Proxy(graph.placeholder("images"), tracer)}
+    for node in model.graph.nodes:
+        value = compute(node, [values[name] for name in node.inputs], call_layer)
+        values[node.name] = ACTIVATIONS[node.activation](value)
+    graph.output(values[model.graph.output.name].node)
     return fx.GraphModule(layers, graph).eval()
 
 
@@ -90,10 +123,9 @@ def _layer(node: Node, model: Model) -> nn.Module:
     inputs, outputs = node.source.channels, node.shape.channels
     layer: nn.Module
     op = node.op
-    if isinstance(op, Conv):
-        layer = nn.Conv2d(
-            inputs, outputs, op.kernel, op.stride, op.padding, groups=op.groups, device="meta"
-        )
+    if isinstance(op, ops.Conv):
+        window = (op.kernel, op.stride, op.margins, op.dilation)
+        layer = nn.Conv2d(inputs, outputs, *window, op.groups, device="meta")
     else:
         layer = nn.Linear(inputs, outputs, device="meta")
     layer.weight, layer.bias = (

@@ -4,16 +4,21 @@ Recent builds of torch have no XNNPACK and can only save the plain form, which i
 slower. So the lite interpreter's bytecode is written directly, with no torch at all.
 """
 
+import io
 import json
+import pickle
+import struct
+import zipfile
 from collections import Counter
+from typing import NamedTuple
 
+import numpy as np
+
+from lutnas.graph import INPUT, Node, ops
 from lutnas.runtimes.model import Model
 from lutnas.runtimes.pytorch.reader import EXTRA_FILE
-from lutnas.runtimes.pytorch_mobile.archive import Archive, Global, Instance
-from lutnas.spaces.primitives import INPUT, Add, Conv, Linear, MaxPool, Node, Pool, Scale
 
 BYTECODE_VERSION = 8
-_CLASS = Global("__torch__", "Network")
 _CONTEXTS = "__torch__.torch.classes.xnnpack"
 _ACTIVATIONS = {
     "hswish": "aten::hardswish_",
@@ -22,6 +27,94 @@ _ACTIVATIONS = {
     "sigmoid": "aten::sigmoid_",
 }
 _CLAMPS = {"relu": (0.0, None), "relu6": (0.0, 6.0)}
+
+
+class Global(NamedTuple):
+    module: str
+    name: str
+
+
+_CLASS = Global("__torch__", "Network")
+
+
+class Call(NamedTuple):
+    function: Global
+    arguments: tuple[object, ...]
+
+
+class Instance(NamedTuple):
+    of: Global
+    state: object
+
+
+class _Storage(NamedTuple):
+    key: str
+    size: int
+
+
+class Archive:
+    """The container of a .ptl file: a zip of tensors and of pickles in PyTorch's own dialect."""
+
+    def __init__(self) -> None:
+        self._bytes = io.BytesIO()
+        self._zip = zipfile.ZipFile(self._bytes, "w")
+        self._tensors = 0
+
+    def add(self, name: str, data: bytes) -> None:
+        self._zip.writestr(zipfile.ZipInfo(f"model/{name}"), data)
+
+    def add_pickle(self, name: str, value: object) -> None:
+        self.add(name, pickle.PROTO + b"\x02" + self._encode(value) + pickle.STOP)
+
+    def finish(self) -> bytes:
+        self._zip.close()
+        return self._bytes.getvalue()
+
+    def _encode(self, value: object) -> bytes:
+        """Pickle a value by hand, as the standard pickler only names classes that it can import."""
+        encode = self._encode
+        match value:
+            case None:
+                return pickle.NONE
+            case bool():
+                return pickle.NEWTRUE if value else pickle.NEWFALSE
+            case int():
+                return pickle.BININT + struct.pack("<i", value)
+            case float():
+                return pickle.BINFLOAT + struct.pack(">d", value)
+            case str():
+                return pickle.BINUNICODE + struct.pack("<I", len(value.encode())) + value.encode()
+            case Global(module, name):
+                return pickle.GLOBAL + f"{module}\n{name}\n".encode()
+            case Call(function, arguments):
+                return encode(function) + encode(arguments) + pickle.REDUCE
+            case Instance(of, state):
+                return (
+                    encode(of) + pickle.EMPTY_TUPLE + pickle.NEWOBJ + encode(state) + pickle.BUILD
+                )
+            case _Storage(key, size):
+                described = ("storage", Global("torch", "FloatStorage"), key, "cpu", size)
+                return encode(described) + pickle.BINPERSID
+            case tuple():
+                return pickle.MARK + b"".join(map(encode, value)) + pickle.TUPLE
+            case list():  # of whole numbers
+                items = (
+                    pickle.EMPTY_LIST + pickle.MARK + b"".join(map(encode, value)) + pickle.APPENDS
+                )
+                builder = encode(Global("torch.jit._pickle", "build_intlist"))
+                return builder + items + pickle.TUPLE1 + pickle.REDUCE
+            case dict():
+                pairs = b"".join(encode(part) for pair in value.items() for part in pair)
+                return pickle.EMPTY_DICT + pickle.MARK + pairs + pickle.SETITEMS
+        assert isinstance(value, np.ndarray)
+        array = np.ascontiguousarray(value, np.float32)
+        storage = _Storage(f"{self._tensors}.storage", array.size)
+        self._tensors += 1
+        self.add(f"constants/{storage.key}", array.tobytes())
+        strides = tuple(stride // array.itemsize for stride in array.strides)
+        hooks = Call(Global("collections", "OrderedDict"), ())
+        arguments = (storage, 0, array.shape, strides, False, hooks)
+        return encode(Call(Global("torch._utils", "_rebuild_tensor_v2"), arguments))
 
 
 def write(model: Model) -> bytes:
@@ -71,29 +164,29 @@ class _Forward:
 
     def operation(self, node: Node) -> None:
         match node.op:
-            case Conv() as conv:
-                geometry = ([conv.stride] * 2, [conv.padding] * 2, [1, 1])
+            case ops.Conv(padding="centred" | "valid") as conv:
+                geometry = ([conv.stride] * 2, [*conv.margins], [conv.dilation] * 2)
                 clamp = _CLAMPS.get(conv.activation, (None, None))
                 state = (*self.model.weights[node.name], *geometry, conv.groups, *clamp)
                 packed = Instance(Global(_CONTEXTS, "Conv2dOpContext"), state)
                 self.call("prepacked::conv2d_clamp_run", packed)
                 if conv.activation in _ACTIVATIONS:
                     self.call(_ACTIVATIONS[conv.activation])
-            case Linear():
+            case ops.Linear() if node.source.layout:
                 self.call("aten::flatten.using_ints", 1)
                 unclamped = (*self.model.weights[node.name], None, None)
                 packed = Instance(Global(_CONTEXTS, "LinearOpContext"), unclamped)
                 self.call("prepacked::linear_clamp_run", packed)
-            case Pool():
+            case ops.Pool():
                 self.call("aten::adaptive_avg_pool2d", [1, 1])
-            case MaxPool(kernel, stride) as pool:
-                self.call("aten::max_pool2d", [kernel] * 2, [stride] * 2, [pool.padding] * 2)
-            case Add(relu):
-                self.call("aten::add.Tensor", tensors=2)
-                if relu:
+            case ops.MaxPool(padding="centred" | "valid") as pool:
+                self.call("aten::max_pool2d", [*pool.kernel], [pool.stride] * 2, [*pool.margins])
+            case ops.Binary(("add" | "mul") as function, ("none" | "relu") as activation):
+                self.call(f"aten::{function}.Tensor", tensors=2)
+                if activation == "relu":
                     self.call("aten::relu_")
-            case Scale():
-                self.call("aten::mul.Tensor", tensors=2)
+            case _:
+                raise NotImplementedError(f"PyTorch Mobile's writer has no case for {node.op}")
 
     def call(self, operator: str, *constants: object, tensors: int = 1) -> None:
         """Push the constants, and call an operator on them and on the stack's top `tensors`."""

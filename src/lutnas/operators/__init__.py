@@ -1,1 +1,0 @@
-"""Single operators of any model: how each is described, and the probes that time them."""
