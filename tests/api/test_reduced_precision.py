@@ -10,7 +10,7 @@ from standins import CONDITIONS, TINY, write_table
 
 import lutnas
 from lutnas.budgets import target as budget
-from lutnas.nas.int8.quantiser import Quantiser
+from lutnas.nas.int8 import Quantiser
 from lutnas.winner.precision import expected_loss
 
 INT8 = {"runtime": "litert", "precision": "int8"}

@@ -20,7 +20,7 @@ from lutnas.pipeline.train.donors import DonorRequest
 from lutnas.pipeline.train.request import Request
 from lutnas.progress import ignore
 from lutnas.spaces import Domain, Limit, load_space
-from lutnas.spaces.links import OPERATORS
+from lutnas.spaces.layouts import OPERATORS
 
 
 @pytest.mark.parametrize("ablation", ["none", "no-device-features"])

@@ -8,8 +8,7 @@ import torch
 
 from lutnas.images import views
 from lutnas.images.collection import Images
-from lutnas.nas.int8.clipping import rounded
-from lutnas.nas.int8.quantiser import Quantiser
+from lutnas.nas.int8 import Quantiser, rounded
 from lutnas.progress import ignore
 from lutnas.runtimes.model import ONE_MEAN, ONE_STD, Model, Parameters, with_one_mean
 from lutnas.runtimes.pytorch.module import evaluate, run_with_hook

@@ -10,11 +10,9 @@ from lutnas.graph.ops import Conv
 from lutnas.images.collection import Images
 from lutnas.images.views import enlarged, normalised, plain, to_tensor
 from lutnas.nas.pretrained.resnet import ResNet
-from lutnas.nas.supernet.channel_order import sort_channels
-from lutnas.nas.supernet.convolution import convolve
-from lutnas.nas.supernet.embedding import MisfitError, embed, from_timm
-from lutnas.nas.supernet.network import Supernet
+from lutnas.nas.supernet.network import Supernet, convolve
 from lutnas.nas.supernet.subnets import extract
+from lutnas.nas.supernet.weights import MisfitError, embed, from_timm, sort_channels
 from lutnas.runtimes.pytorch.module import evaluate
 from lutnas.spaces import Architecture, Domain, load_space
 

@@ -8,8 +8,7 @@ from lutnas.budgets.measurement import MeasureRequest, measure_models
 from lutnas.options import Options, StrPath, listed
 from lutnas.progress import OnProgress, ignore
 from lutnas.results import Measurement
-from lutnas.runtimes.feeds import ShapeOption, Shapes
-from lutnas.runtimes.values import InputOption
+from lutnas.runtimes.feeds import InputOption, ShapeOption, Shapes
 
 
 def measure(

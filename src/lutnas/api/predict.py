@@ -9,8 +9,7 @@ from lutnas.errors import InputError
 from lutnas.options import Options, StrPath, listed, refuse_tools
 from lutnas.progress import OnProgress, ignore
 from lutnas.results import FilePrediction, Prediction
-from lutnas.runtimes.feeds import ShapeOption, Shapes
-from lutnas.runtimes.values import InputOption
+from lutnas.runtimes.feeds import InputOption, ShapeOption, Shapes
 from lutnas.tables.predict import predict_models
 from lutnas.tables.query import TableQuery
 

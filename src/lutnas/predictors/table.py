@@ -19,7 +19,7 @@ from lutnas.predictors.accuracy import MacsLine, PaceRange
 from lutnas.predictors.blocks import FEWEST_BLOCKS, Cost, Fit, extended, fit_imported, fit_measured
 from lutnas.predictors.transfer import transfer_of
 from lutnas.spaces import Architecture, Block, Domain
-from lutnas.spaces.skeletons import StageBlocks
+from lutnas.spaces.layouts import StageBlocks
 
 FARTHEST_RESOLUTION = 2  # the largest ratio to a known resolution, up or down
 RESOLUTION_DOUBT = 0.25  # added to the interval, for each unit of the ratio's logarithm

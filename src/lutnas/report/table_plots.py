@@ -25,7 +25,7 @@ from lutnas.report.figures import (
     plain_log_ticks,
 )
 from lutnas.spaces import Architecture, Block, Domain
-from lutnas.spaces.links import Chain
+from lutnas.spaces.layouts import Chain
 from lutnas.tables.assess import HeldOut
 
 _SOURCE_COLOURS = {"measured": BLUE, "imported": GREY, "estimated": "#9dbfe3"}

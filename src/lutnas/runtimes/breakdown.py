@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from statistics import median
 from typing import NamedTuple
 
+from lutnas.runtimes.litert.reader import subgraphs, with_only_signature
 from lutnas.runtimes.model_files import FedFile
 
 _CONTAINERS = ("WHILE", "IF", "CALL_ONCE", "STABLEHLO_COMPOSITE", "TfLiteXNNPackDelegate")
-_ONNX_CONTAINERS = ("If", "Loop", "Scan")
 _SETTLING_CALLS = 2
 
 
@@ -41,25 +41,24 @@ def read_breakdown(events: bytes, file: FedFile, has_provider: bool) -> list[Ope
 
 
 def _onnx_calls(events: bytes, has_provider: bool) -> Iterator[Call]:
+    from lutnas.runtimes.onnx.reader import kernel_name
+
     call = Call()
     for event in json.loads(events):
-        facts = event.get("args", {})
+        name = kernel_name(event)
         if event["name"] == "model_run":
             yield call
             call = Call()
-        elif event["name"].endswith("_kernel_time") and facts["op_name"] not in _ONNX_CONTAINERS:
+        elif name is not None:
+            facts = event["args"]
             is_delegated = facts["provider"] != "CPUExecutionProvider" if has_provider else None
-            name = event["name"].removesuffix("_kernel_time")
             call[name, facts["op_name"], is_delegated] += 1000 * event["dur"]
 
 
 def _line_calls(events: bytes, file: FedFile) -> Iterator[Call]:
     names: dict[tuple[str, str], str] = {}
     if file.runtime.name == "litert":
-        from lutnas.runtimes.litert.signatures import with_only
-        from lutnas.runtimes.litert.subgraphs import subgraphs
-
-        data = with_only(file.path.read_bytes(), file.description.signature)
+        data = with_only_signature(file.path.read_bytes(), file.description.signature)
         for number, graph in enumerate(subgraphs(data)):
             for place, node in enumerate(graph.nodes):
                 if node.outputs:

@@ -1,12 +1,19 @@
 """From a file's inputs and the user's options to the shapes and the values that are timed."""
 
+import json
+import os
 import re
+import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from lutnas.errors import InputError
 from lutnas.runtimes.description import DTYPES, Declared, Feed, check_size
-from lutnas.runtimes.values import InputOption, Values, as_bytes, read_values
 
 ShapeOption = str | Iterable[str] | Mapping[str, Sequence[int]] | None
 
@@ -17,6 +24,9 @@ _SHAPE = re.compile(
 )
 _USUAL_SIDE = 224
 _PLAIN_TYPES = {"float64": "float32"}  # Python's own numbers are wider than a model's
+Source = str | os.PathLike[str]
+InputOption = Source | Iterable[Source] | Mapping[str, Source | ArrayLike] | None
+Values = Mapping[str, NDArray[Any]]  # by the input's name, or "" for the only input
 
 
 @dataclass(frozen=True)
@@ -43,7 +53,7 @@ class Shapes:
         names = [each.name for each in given if each.name]
         if twice := [name for name in names if names.count(name) > 1]:
             raise InputError(f"--shape gives {twice[0]!r} twice. Keep one.")
-        return cls(given, resolution, batch, read_values(values))
+        return cls(given, resolution, batch, _read_values(values))
 
     def check_used(self, inputs: Sequence[Declared]) -> None:
         """Refuse names that match no input. Pass every file's inputs, as one match is enough."""
@@ -61,7 +71,7 @@ class Shapes:
         values = self._named_values(inputs)
         shapes = replace(self, given=(*self.given, *self._shapes_of(values, inputs)))
         return tuple(
-            feed._replace(values=as_bytes(feed.name, values[feed.name], feed.shape, feed.dtype))
+            feed._replace(values=_as_bytes(feed.name, values[feed.name], feed.shape, feed.dtype))
             if feed.name in values
             else feed
             for feed in shapes._shaped(inputs, usual_batch)
@@ -193,3 +203,75 @@ def _filled(
             f"--shape {declared.name}={example}{resolution}."
         )
     return shape
+
+
+def _read_values(option: InputOption) -> Values:
+    """Read `NAME=16000`, `NAME=1,2,3`, `NAME=FILE.npy`, `FILE.npz`, or a mapping by name."""
+    pairs: list[tuple[str, Any]]
+    if isinstance(option, Mapping):
+        pairs = [*option.items()]
+    elif isinstance(option, str | os.PathLike):
+        pairs = [_split(os.fspath(option))]
+    else:
+        pairs = [_split(os.fspath(each)) for each in option or ()]
+    values: dict[str, NDArray[Any]] = {}
+    for given_name, source in pairs:
+        for name, array in _arrays(given_name, source).items():
+            if name in values:
+                raise InputError(f"--input gives {name or 'the input'!r} twice. Keep one.")
+            if array.dtype.kind not in "biuf" or not array.size:
+                raise InputError(f"--input gives {name or 'the input'!r} no numbers. Correct it.")
+            values[name] = array
+    return values
+
+
+def _as_bytes(name: str, array: NDArray[Any], shape: tuple[int, ...], dtype: str) -> bytes:
+    """Return the values as an input of this shape and type holds them. One number fills it."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        converted = array.astype(dtype)
+    if converted.dtype.kind != "f" and not np.array_equal(converted, array):
+        raise InputError(
+            f"its input {name!r} takes {dtype}, which cannot hold those values. Correct --input."
+        )
+    if converted.size == 1:
+        return np.full(shape, converted.item(), dtype).tobytes()
+    return converted.tobytes()
+
+
+def _split(text: str) -> tuple[str, str]:
+    """Split `NAME=SOURCE`. Text with no `=`, or the path of a file, gets an empty name."""
+    name, is_named, source = text.partition("=")
+    return (name.strip(), source) if is_named and not os.path.isfile(text) else ("", text)
+
+
+def _arrays(name: str, source: Any) -> Values:
+    text = os.fspath(source) if isinstance(source, str | os.PathLike) else None
+    if text and text.lower().endswith((".npy", ".npz")):
+        return _loaded(name, os.path.expanduser(text))
+    try:
+        if text is not None:
+            source = json.loads(f"[{text.lower()}]")
+            source = source[0] if len(source) == 1 else source
+        return {name: np.asarray(source)}
+    except (ValueError, RecursionError):
+        raise InputError(
+            f"--input cannot read {text or name!r}. Give numbers, as in rate=16000 or size=480,640."
+            " For a photo or a sound, prepare it as your app does, save that with numpy.save, and "
+            "give NAME=FILE.npy."
+        ) from None
+
+
+def _loaded(name: str, path: str) -> Values:
+    try:
+        with open(path, "rb") as file:
+            loaded = np.load(file)
+            arrays = {name: loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    except (ValueError, EOFError, MemoryError, BadZipFile, zlib.error):
+        raise InputError(
+            f"{path} holds no whole array of numbers. Save it again with numpy.save."
+        ) from None
+    if name and name not in arrays:
+        raise InputError(f"{path} has no array {name!r}. Give it without a name, or a .npy file.")
+    return {name: np.asarray(arrays[name])} if name else arrays

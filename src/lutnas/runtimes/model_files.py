@@ -17,7 +17,7 @@ from lutnas.errors import InputError, about
 from lutnas.runtimes.description import Description, Feed
 from lutnas.runtimes.feeds import Shapes
 from lutnas.runtimes.flat_table import DAMAGE
-from lutnas.runtimes.litert import signatures
+from lutnas.runtimes.litert.reader import DEFAULT_SIGNATURE, with_only_signature
 from lutnas.runtimes.registry import RUNTIMES, Runtime
 
 MOST_BYTES = 2**31  # protobuf and flatbuffers end here
@@ -117,7 +117,7 @@ class FedFile:
         content.update(repr([feed.shape for feed in self.feeds]).encode())
         for feed in self.feeds:
             content.update(feed.values or b"")
-        if self.description.signature not in (None, signatures.DEFAULT):
+        if self.description.signature not in (None, DEFAULT_SIGNATURE):
             content.update(repr(self.description.signature).encode())
         return content.hexdigest()[:16]
 
@@ -127,7 +127,7 @@ def with_signature(path: Path, signature: str | None) -> bytes | Path:
     if signature is None:
         return path
     data = path.read_bytes()
-    changed = signatures.with_only(data, signature)
+    changed = with_only_signature(data, signature)
     return path if changed is data else changed
 
 

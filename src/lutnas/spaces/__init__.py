@@ -2,7 +2,7 @@
 
 from lutnas.spaces.blocks import Block
 from lutnas.spaces.definition import builtin_names, load_space
-from lutnas.spaces.domain import Domain, Limit
+from lutnas.spaces.layouts import Domain, Limit
 from lutnas.spaces.space import Architecture, ArchPrefix, Choice, PerBlock, Space
 
 __all__ = [

@@ -14,7 +14,7 @@ from lutnas._util.toml_schema import Strict, validated
 from lutnas.errors import InputError
 from lutnas.spaces import schema
 from lutnas.spaces.blocks import Block, round_channels
-from lutnas.spaces.links import OPERATORS, Chain, Link
+from lutnas.spaces.layouts import OPERATORS, Chain, Link
 from lutnas.spaces.schema import Activation, Channels, Stem, factors, stride_at
 from lutnas.spaces.space import CHOICE, Architecture, Choice, Space, allowed, check_resolution, draw
 

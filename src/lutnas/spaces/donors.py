@@ -15,7 +15,7 @@ from lutnas._util.toml_schema import Strict, validated
 from lutnas.errors import InputError
 from lutnas.spaces import schema
 from lutnas.spaces.blocks import WITH_MIDDLE, Block, round_channels
-from lutnas.spaces.links import Chain, Link
+from lutnas.spaces.layouts import Chain, Link
 from lutnas.spaces.space import Architecture, Choice, PerBlock, Space, allowed, draw
 
 SHARES = (0.5, 0.75, 1.0)  # of a block's middle channels

@@ -14,8 +14,8 @@ from lutnas.errors import InputError
 from lutnas.graph import Shape
 from lutnas.spaces import schema
 from lutnas.spaces.blocks import Block, round_channels
+from lutnas.spaces.layouts import Skeleton, Skeletons, StageBlocks
 from lutnas.spaces.schema import Activation, Channels, Factors, Stem, factors, stride_at
-from lutnas.spaces.skeletons import Skeleton, Skeletons, StageBlocks
 from lutnas.spaces.space import (
     CHOICE,
     DECIMAL,

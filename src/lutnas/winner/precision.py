@@ -9,7 +9,7 @@ import numpy as np
 from lutnas.errors import InputError
 from lutnas.images import views
 from lutnas.images.collection import Images
-from lutnas.nas.int8.quantiser import LEAST_CROP, Quantiser
+from lutnas.nas.int8 import LEAST_CROP, Quantiser
 from lutnas.profiler.bench import Setup
 from lutnas.progress import OnProgress
 from lutnas.runtimes import get_runtime

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lutnas.spaces import Architecture, Choice, Domain, PerBlock
-from lutnas.spaces.links import OPERATORS, Chain, Link, Operator
+from lutnas.spaces.layouts import OPERATORS, Chain, Link, Operator
 
 Picks = NDArray[np.int64]  # the last axis holds an option's index for each decision
 

@@ -9,7 +9,7 @@ from lutnas.nas.ccdnas.decisions import Decisions
 from lutnas.nas.supernet.network import Supernet
 from lutnas.spaces import Block
 from lutnas.spaces.blocks import lower
-from lutnas.spaces.links import OPERATORS, Link, widest_blocks
+from lutnas.spaces.layouts import OPERATORS, Link, widest_blocks
 
 
 def mixed(supernet: Supernet, decisions: Decisions, logs: Tensor, images: Tensor) -> Tensor:

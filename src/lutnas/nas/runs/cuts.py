@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from lutnas.nas.search.solver import best_in_chain
-from lutnas.nas.supernet.channel_order import sort_channels
 from lutnas.nas.supernet.network import Supernet
+from lutnas.nas.supernet.weights import sort_channels
 from lutnas.spaces import Architecture, Limit
 from lutnas.spaces.donors import DonorChain
 

@@ -12,8 +12,7 @@ from lutnas.nas.recipes.step import TrainingSet
 from lutnas.nas.runs.run import FROM_RUN, TARGET_REPEATS, SupernetRun, earlier_run
 from lutnas.nas.runs.trained import CachedData, latest_weights
 from lutnas.nas.runs.trainer import Trainer
-from lutnas.nas.supernet.channel_order import sort_channels
-from lutnas.nas.supernet.embedding import MisfitError, embed, from_timm
+from lutnas.nas.supernet.weights import MisfitError, embed, from_timm, sort_channels
 from lutnas.nas.training.checkpoints import Tensors
 from lutnas.nas.training.loop import Learner, new_optimiser
 from lutnas.nas.training.settings import METHODS, WARMUP_BATCH

@@ -20,8 +20,7 @@ from numpy.typing import NDArray
 from lutnas.errors import RunError
 from lutnas.spaces import Architecture, Block, Choice, Domain, Limit, PerBlock
 from lutnas.spaces.donors import DonorLayout
-from lutnas.spaces.links import Chain, Link
-from lutnas.spaces.skeletons import Skeleton
+from lutnas.spaces.layouts import Chain, Link, Skeleton
 
 Bonus = Callable[[Link, Choice], float]
 

@@ -1,16 +1,18 @@
-"""The inputs and the precision of anyone's .pte file."""
+"""Reading anyone's .pte file: its inputs, its precision, and the inputs that steer it."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from lutnas.errors import InputError
-from lutnas.runtimes.description import Declared, Description
-from lutnas.runtimes.executorch.steering import steering
+from lutnas.runtimes.description import Declared, Dependencies, Description, Steering
 from lutnas.runtimes.flat_table import FlatTable
 
 _DTYPES = ["uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"]
 _TENSOR, _BOOL = 5, 11
 _XNN_QUANTISED, _XNN_HALF = 2, 2
+_KERNEL, _DELEGATE, _MOVE, _JUMP = 1, 2, 3, 4  # kinds of instruction
+_TENSOR_LISTS = (10, 11)  # kinds of value
 
 
 def read(path: Path) -> Description:
@@ -31,7 +33,7 @@ def read(path: Path) -> Description:
             raise InputError(f"its {name} is not a tensor. Export it with tensors alone.")
         dtype = dtypes.get(tensor.number(0, "b"), "an unusual type")
         inputs.append(Declared(name, tensor.numbers(2), dtype))
-    steers = steering(plans[0], [each.name for each in inputs])
+    steers = _steering(plans[0], [each.name for each in inputs])
     return Description(inputs, _precision(data, inputs), steering=steers)
 
 
@@ -45,3 +47,42 @@ def _precision(data: bytes, inputs: list[Declared]) -> str:
     tensors = [value.child(1) for value in values]
     types = {tensor.number(0, "h") for tensor in tensors if tensor}
     return "fp16" if _XNN_HALF in types or any(e.dtype == "float16" for e in inputs) else "fp32"
+
+
+def _steering(plan: FlatTable, names: Sequence[str]) -> Steering:
+    """Return the inputs that steer a plan. A tensor's key is its index in the plan's values."""
+    flow = Dependencies()
+    values = plan.children(2)
+    operators = plan.children(6)
+    known = set(plan.numbers(3))
+
+    def unpacked(places: Sequence[int]) -> list[int]:
+        tensors: list[int] = []
+        for place in places:
+            items = values[place].child(1)
+            is_list = values[place].number(0, "B") in _TENSOR_LISTS
+            tensors += items.numbers(0) if items and is_list else [place]
+        return tensors
+
+    for instruction in (each for chain in plan.children(5) for each in chain.children(2)):
+        kind = instruction.number(0, "B")
+        call = instruction.child(1)
+        if not call:
+            continue
+        if kind == _JUMP:
+            flow.branches_on([call.number(0, "i")])
+        elif kind == _MOVE:
+            flow.passes([call.number(1, "i")], [call.number(0, "i")])
+            known.add(call.number(1, "i"))
+        elif kind == _KERNEL:
+            inputs, outputs = unpacked(call.numbers(1)[:-1]), unpacked(call.numbers(1)[-1:])
+            if "sym_size" in operators[call.number(0, "i")].text(0):
+                flow.measures(outputs, inputs)
+            else:
+                flow.computes(outputs, inputs)
+            known.update(outputs)
+        elif kind == _DELEGATE:  # A delegate's call does not say where its inputs end.
+            arguments = call.numbers(1)
+            flow.computes([each for each in arguments if each not in known], arguments)
+            known.update(arguments)
+    return flow.steering(dict(zip(plan.numbers(3), names, strict=True)))

@@ -11,7 +11,7 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from lutnas.graph import operator
 from lutnas.graph.operator import Operator, Shape, Window
 from lutnas.runtimes.description import Feed
-from lutnas.runtimes.litert.subgraphs import Node, Tensor, subgraphs
+from lutnas.runtimes.litert.reader import Node, Tensor, subgraphs
 
 _CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D")
 _POOLS = {"MAX_POOL_2D": "MaxPool", "AVERAGE_POOL_2D": "AveragePool"}

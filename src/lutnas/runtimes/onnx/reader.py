@@ -1,8 +1,10 @@
-"""Reading and checking an ONNX file's inputs and precision, before a runtime loads it."""
+"""Reading and checking anyone's ONNX file: its inputs, its precision, and what steers it."""
 
 import math
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+import tempfile
+from collections import ChainMap, Counter
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -10,11 +12,23 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import DecodeError
 
+from lutnas._util.files import write_failure
 from lutnas.errors import InputError
-from lutnas.runtimes.description import Declared, Description, check_count, check_size
-from lutnas.runtimes.onnx.schema import ModelProto, NodeProto, TensorProto, ValueInfoProto
-from lutnas.runtimes.onnx.steering import steering
-from lutnas.runtimes.scratch import scratch_folder
+from lutnas.runtimes.description import (
+    Declared,
+    Dependencies,
+    Description,
+    Steering,
+    check_count,
+    check_size,
+)
+from lutnas.runtimes.onnx.schema import (
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    ValueInfoProto,
+)
 
 _INTEGER_KERNELS = ["QLinear", "QGemm", "QAttention", "DynamicQuantize", "ConvInteger"]
 _INTEGER_KERNELS += ["MatMulInteger", "DequantizeLinear"]
@@ -26,7 +40,22 @@ _PRECISIONS: dict[int, str] = {
 _DTYPES = {1: "float32", 2: "uint8", 3: "int8", 4: "uint16", 5: "int16", 6: "int32", 7: "int64"}
 _DTYPES |= {8: "text", 9: "bool", 10: "float16", 11: "float64", 12: "uint32", 13: "uint64"}
 # The index of the input whose values are the output's size.
-_SIZED_BY = {"ConstantOfShape": 0, "Expand": 1, "Tile": 1, "Resize": 3}
+_SIZE_INPUT = {"ConstantOfShape": 0, "Expand": 1, "Tile": 1, "Resize": 3}
+_SHAPE_READERS = ("Shape", "Size", "SequenceLength", "OptionalHasElement")
+# The places of the inputs whose values set an output's size, or a recurrent layer's steps.
+_SIZED_BY: dict[str, tuple[int, ...]] = {
+    **dict.fromkeys(["ConstantOfShape", "NonZero", "Unique"], (0,)),
+    **dict.fromkeys(["Compress", "Expand", "Pad", "Split", "Tile", "TopK", "Upsample"], (1,)),
+    **dict.fromkeys(["GRU", "LSTM", "RNN", "DynamicQuantizeLSTM"], (4,)),
+    "GroupQueryAttention": (5, 6),
+    "NonMaxSuppression": (0, 1, 2, 3, 4),
+    "Range": (0, 1, 2),
+    "Resize": (1, 2, 3),
+    "Slice": (1, 2, 4),
+}
+
+Scope = ChainMap[str, Hashable]  # a subgraph sees the names around it, but not its siblings'
+_TEST_BYTES = 2**20
 
 
 def read(path: Path) -> Description:
@@ -46,7 +75,7 @@ def read(path: Path) -> Description:
         if entry.key == "location"
     )
     inputs = [*map(_declared, _inputs(model))]
-    steers = steering(model, [each.name for each in inputs])
+    steers = _steering(model, [each.name for each in inputs])
     return Description(inputs, _precision(nodes, tensors, inputs), tuple(files), steers)
 
 
@@ -61,6 +90,17 @@ def in_one_file(path: Path) -> bytes:
         return bytes(onnx.load(path, format="protobuf").SerializeToString())
     except (ValueError, onnx.checker.ValidationError) as error:
         raise InputError(f"{path}: {error}. Save it as one file, of under 2 GB.") from None
+
+
+def kernel_name(event: dict[str, Any]) -> str | None:
+    """Return the name of the node that one of the profiler's events times, if it times one.
+
+    Branches and loops do not count, because the operators inside them have events of their own.
+    """
+    name: str = event["name"]
+    if not name.endswith("_kernel_time") or event["args"]["op_name"] in ("If", "Loop", "Scan"):
+        return None
+    return name.removesuffix("_kernel_time")
 
 
 def _parsed(path: Path) -> ModelProto:
@@ -90,7 +130,7 @@ def _asked_of_the_runtime(path: Path) -> Description:
             specs = ort.InferenceSession(path, options, ["CPUExecutionProvider"]).get_inputs()
         except Exception as error:  # its errors share no other base
             raise ValueError(error) from None
-        steers = steering(_parsed(folder / "model.onnx"), [spec.name for spec in specs])
+        steers = _steering(_parsed(folder / "model.onnx"), [spec.name for spec in specs])
     types = {"float": "float32", "double": "float64"}
     inputs = []
     for spec in specs:
@@ -180,7 +220,7 @@ def _check_made_tensors(nodes: Sequence[NodeProto], tensors: Sequence[TensorProt
     for node in nodes:
         if node.op_type == "Constant" and node.attribute:
             constants[node.output[0]] = node.attribute[0].t
-        place = _SIZED_BY.get(node.op_type)
+        place = _SIZE_INPUT.get(node.op_type)
         if place is None or place >= len(node.input) or not node.input[place]:
             continue
         if sides := constants.get(node.input[place]):
@@ -218,3 +258,97 @@ def _precision(
     if any(each.dtype == "float16" for each in inputs):
         weights["fp16"] += 1
     return weights.most_common(1)[0][0]
+
+
+def _steering(model: ModelProto, inputs: Sequence[str]) -> Steering:
+    walk = _Walk(model)
+    scope = Scope()
+    keys = _defined(inputs, scope)
+    walk.nodes(model.graph.node, scope)
+    return walk.flow.steering(dict(zip(keys, inputs, strict=True)))
+
+
+class _Walk:
+    def __init__(self, model: ModelProto) -> None:
+        self.flow = Dependencies()
+        self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+
+    def nodes(self, nodes: Iterable[NodeProto], scope: Scope) -> None:
+        nodes = list(nodes)
+        for node in nodes:  # Define all outputs first, because a file's nodes may be in any order.
+            _defined(node.output, scope)
+        for node in nodes:
+            self._node(node, scope)
+
+    def _node(self, node: NodeProto, scope: Scope) -> None:
+        inputs, outputs = _found(node.input, scope), _found(node.output, scope)
+        graphs = [self._graph(each.g, scope) for each in node.attribute if each.HasField("g")]
+        function = self._functions.get((node.domain, node.op_type, node.overload))
+        if function:
+            inner = Scope()
+            self.flow.passes(_defined(function.input, inner), inputs)
+            self.nodes(function.node, inner)
+            self.flow.passes(outputs, _found(function.output, inner))
+        elif node.op_type == "If":
+            self.flow.branches_on(inputs)
+            for _, results in graphs:
+                self.flow.passes(outputs, results)
+        elif node.op_type == "Loop":
+            [(arguments, results)] = graphs
+            # Its inputs are the most turns, a condition, and the values that are carried round.
+            self.flow.loops([*inputs[:2], *results[:1]], inputs[1:], results, arguments[1:])
+            self.flow.passes(outputs, results[1:])
+        elif node.op_type in _SHAPE_READERS:
+            self.flow.measures(outputs, inputs)
+        else:
+            sizes = [inputs[n] for n in _SIZED_BY.get(node.op_type, ()) if n < len(inputs)]
+            self.flow.computes(outputs, inputs, sizes)
+            if graphs and node.op_type not in ("Scan", "SequenceMap"):  # such as a beam search
+                self.flow.branches_on(inputs)
+            for arguments, results in graphs:
+                self.flow.computes([*arguments, *outputs], [*inputs, *results])
+
+    def _graph(self, graph: GraphProto, outer: Scope) -> tuple[list[Hashable], list[Hashable]]:
+        """Record a subgraph, and return its inputs and its outputs."""
+        scope = outer.new_child()
+        arguments = _defined((each.name for each in graph.input), scope)
+        _defined((each.name for each in graph.initializer), scope)
+        self.nodes(graph.node, scope)
+        return arguments, _found((each.name for each in graph.output), scope)
+
+
+def _defined(names: Iterable[str], scope: Scope) -> list[Hashable]:
+    """Give each name a new key in the scope, and return the keys."""
+    keys: dict[str, Hashable] = {name: object() for name in names if name}
+    scope.update(keys)
+    return list(keys.values())
+
+
+def _found(names: Iterable[str], scope: Scope) -> list[Hashable]:
+    """Return each name's key. A weight or an omitted argument gets a new, unique key."""
+    return [scope.get(name) or object() for name in names]
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """Yield a folder. If what runs in it fails because the disk is full, say so.
+
+    A runtime gives no such cause: it raises an error of its own, or leaves a file cut short.
+    """
+    with tempfile.TemporaryDirectory(prefix="lutnas-") as name:
+        folder = Path(name)
+        try:
+            yield folder
+        except Exception:
+            _check_room(folder)
+            raise
+
+
+def _check_room(folder: Path) -> None:
+    """Raise if the folder is full. Appending to each file also finds quotas and size limits."""
+    try:
+        for path in [*folder.iterdir(), folder / "room"]:
+            with path.open("ab") as file:
+                file.write(bytes(_TEST_BYTES))
+    except OSError as error:
+        raise write_failure(folder.parent, error) from error

@@ -13,11 +13,10 @@ from typing import Any, NamedTuple
 from lutnas.graph import operator
 from lutnas.graph.operator import Operator, Shape, Window
 from lutnas.runtimes.description import Feed
+from lutnas.runtimes.onnx.reader import kernel_name, scratch_folder
 from lutnas.runtimes.onnx.schema import GraphProto, ModelProto, NodeProto
 from lutnas.runtimes.onnx.session import ort
-from lutnas.runtimes.scratch import scratch_folder
 
-_CONTAINERS = ("If", "Loop", "Scan")  # The profiler also lists the operators inside these.
 _BLOCKED = "com.microsoft.nchwc"
 _DTYPES = {"float": "float32", "double": "float64"}
 # Convolutions and products, each with the index of its second operand.
@@ -104,12 +103,6 @@ def trace(model: bytes | Path, feeds: Sequence[Feed], is_blocked: bool) -> list[
     return [operator.call(input_shapes, output_shapes), *map(_described, _matched(events, graph))]
 
 
-def _kernel_events(events: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
-    for event in events:
-        if event["name"].endswith("_kernel_time") and event["args"]["op_name"] not in _CONTAINERS:
-            yield event | {"name": event["name"].removesuffix("_kernel_time")}
-
-
 def _graphs(graph: GraphProto) -> Iterator[GraphProto]:
     yield graph
     for attribute in (attribute for node in graph.node for attribute in node.attribute):
@@ -130,17 +123,20 @@ def _matched(events: list[dict[str, Any]], graph: GraphProto) -> Iterator[_Ran]:
             named[node.name] = node
         else:
             unnamed[node.op_type].append(node)
-    for event in _kernel_events(events):
+    for event in events:
+        name = kernel_name(event)
+        if name is None:
+            continue
         facts = event["args"]
-        if event["name"] not in named:
+        if name not in named:
             waiting = unnamed[facts["op_name"]]
-            named[event["name"]] = waiting.pop(0) if waiting else NodeProto()
-        node = named[event["name"]]
-        node.name = event["name"]
+            named[name] = waiting.pop(0) if waiting else NodeProto()
+        node = named[name]
+        node.name = name
         node.op_type = facts["op_name"]
         dtypes, inputs = _types_and_shapes(facts["input_type_shape"])
         result_dtypes, outputs = _types_and_shapes(facts["output_type_shape"])
-        is_constant = [name in constants for name in node.input if name] + [False] * len(inputs)
+        is_constant = [each in constants for each in node.input if each] + [False] * len(inputs)
         yield _Ran(node, inputs, dtypes, is_constant, outputs, result_dtypes[0])
 
 

@@ -1,12 +1,14 @@
-"""A smaller trained network inside the supernet, so that the largest subnet computes the same."""
+"""Changing a supernet's weights in place: sorting its channels, and embedding a trained network."""
 
 import re
+from collections import defaultdict
 from collections.abc import Mapping
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from lutnas.graph import INPUT, Graph, Node
 from lutnas.nas.supernet.network import Supernet
 from lutnas.spaces import Architecture
 
@@ -27,6 +29,62 @@ _OUTER = {
     "conv_head": "features.conv",
     "classifier": "classifier.linear",
 }
+
+
+@torch.no_grad()
+def sort_channels(
+    supernet: Supernet, graph: Graph | None = None, usefulness: Mapping[str, Tensor] | None = None
+) -> None:
+    """Sort the channels in place, with the most useful first, where narrow subnets take theirs.
+
+    Nodes that `usefulness` names are sorted by it, and others by the L1 norm of their readers.
+
+    The output of `graph`, by default the largest subnet, is unchanged.
+    """
+    domain = supernet.domain
+    weights = supernet.weights
+    graph = graph or Architecture.largest(domain.space, domain.resolution).graph(domain.classes)
+    group_of = _tied_channels(graph)
+    main_path = set(graph.main_path())
+    writers, readers = defaultdict(list), defaultdict(list)
+    for node in graph.nodes:
+        if node.weight_shape:
+            writers[group_of[node.name]].append(node)
+        if _mixes_channels(node):
+            readers[group_of[node.inputs[0]]].append(node)
+    del readers[group_of[INPUT]]
+
+    known = {group_of[name]: values for name, values in (usefulness or {}).items()}
+    for group, nodes in readers.items():
+        judges = [node for node in nodes if node in main_path] or nodes
+        columns = [weights[f"{node.name}.weight"].transpose(0, 1).flatten(1) for node in judges]
+        worth = known.get(group, torch.cat(columns, 1).abs().sum(1))
+        order = worth.argsort(descending=True, stable=True)
+        for node in nodes:
+            weight = weights[f"{node.name}.weight"]
+            weight.copy_(weight[:, order])
+        for node in writers[group]:
+            for role in ("weight", "bias", "scale", "mean", "variance"):
+                rows = weights.get(f"{node.name}.{role}")
+                if rows is not None:
+                    rows.copy_(rows[order])
+
+
+def _mixes_channels(node: Node) -> bool:
+    return bool(node.weight_shape) and not node.is_depthwise
+
+
+def _tied_channels(graph: Graph) -> dict[str, str]:
+    """Return each map's group. A group's maps must share one order of channels.
+
+    Maps are tied when they are added, scaled or filtered channel by channel.
+    """
+    group_of = {INPUT: INPUT}
+    for node in graph.nodes:
+        tied = set() if _mixes_channels(node) else {group_of[name] for name in node.inputs}
+        group_of = {name: node.name if group in tied else group for name, group in group_of.items()}
+        group_of[node.name] = node.name
+    return group_of
 
 
 class MisfitError(ValueError):
@@ -58,7 +116,10 @@ def from_timm(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 @torch.no_grad()
 def embed(supernet: Supernet, donor: Mapping[str, Tensor], with_classifier: bool) -> None:
-    """Copy the donor into a fresh supernet. Its channels come first, and read no others."""
+    """Copy the donor into a fresh supernet, so that the largest subnet computes the same.
+
+    The donor's channels come first, and read no others.
+    """
     own = supernet.weights
     domain = supernet.domain
     for name, tensor in donor.items():
