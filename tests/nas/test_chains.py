@@ -11,7 +11,7 @@ from lutnas.nas.ccdnas.decisions import Decisions
 from lutnas.nas.search.solver import best_in_chain, best_within, pareto_front
 from lutnas.spaces import Architecture, Domain, Limit, load_space
 from lutnas.spaces.definition import space_from_dict
-from lutnas.tables import coverage
+from lutnas.tables import build
 
 DOMAIN = Domain(load_space(CHAIN), 16, 10)
 DECISIONS = Decisions(DOMAIN)
@@ -116,7 +116,7 @@ def test_under_two_limits_the_bonus_ranks_as_the_same_score_would(seed):
 
 
 def test_a_space_too_large_to_fill_is_profiled_predicted_and_searched(cli, monkeypatch):
-    monkeypatch.setattr(coverage, "MOST_BLOCKS", 30)
+    monkeypatch.setattr(build, "MOST_BLOCKS", 30)
     table = lutnas.profile("cpu", space=CHAIN, resolution=16, classes=10)
     assert (table.blocks_measured, table.blocks_estimated > 30) == (30, True)
     assert lutnas.profile("cpu", space=CHAIN, resolution=16).blocks_measured == 0

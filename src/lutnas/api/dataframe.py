@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Unpack
 from lutnas.api.export import Rows, export
 from lutnas.options import Options, StrPath
 from lutnas.progress import OnProgress, ignore
-from lutnas.tables.rows import KINDS
+from lutnas.tables.export import KINDS
 
 if TYPE_CHECKING:
     from pandas import DataFrame

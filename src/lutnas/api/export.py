@@ -7,8 +7,7 @@ from lutnas._util.outputs import check_outputs
 from lutnas._util.units import check_choice
 from lutnas.options import Options, StrPath, listed, refuse_options, refuse_tools
 from lutnas.progress import OnProgress, ignore
-from lutnas.tables.export import export_rows
-from lutnas.tables.rows import KINDS
+from lutnas.tables.export import KINDS, export_rows
 
 Rows = Literal["blocks", "networks", "samples", "candidates", "operators"]
 

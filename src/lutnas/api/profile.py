@@ -5,8 +5,7 @@ from typing import Unpack
 from lutnas.options import Options, StrPath
 from lutnas.progress import OnProgress, ignore
 from lutnas.results import ProfileResult
-from lutnas.tables.build import Profile
-from lutnas.tables.coverage import Coverage
+from lutnas.tables.build import Coverage, Profile
 from lutnas.tables.lookup import check_table_name
 
 

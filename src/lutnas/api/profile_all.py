@@ -6,8 +6,7 @@ from typing import Unpack
 from lutnas.options import Options, StrPath, listed
 from lutnas.progress import OnProgress, ignore
 from lutnas.results import ProfileResult
-from lutnas.tables.build import Profile, run_together
-from lutnas.tables.coverage import Coverage
+from lutnas.tables.build import Coverage, Profile, run_together
 
 
 def profile_all(

@@ -6,8 +6,8 @@ from lutnas._util.units import check_range
 from lutnas.options import Options, StrPath
 from lutnas.progress import OnProgress, ignore
 from lutnas.results import Validation
+from lutnas.tables.assess import validate_table
 from lutnas.tables.attach import select
-from lutnas.tables.validate import validate_table
 
 
 def validate(

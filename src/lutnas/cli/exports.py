@@ -37,7 +37,7 @@ def export(
 
     lutnas export --device cpu --csv cpu.csv
     """
-    from lutnas.tables.rows import KINDS
+    from lutnas.tables.export import KINDS
 
     prints_csv = csv == "-"
     if prints_csv or (csv and not yaml and descriptor_of(Path(csv)) == 1):

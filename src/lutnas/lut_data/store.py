@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar, cast
 
@@ -82,7 +82,7 @@ class Store:
     def read(self, path: Path) -> Table:
         """Return a table, reading its file only once however many resolutions ask for it."""
         if path not in self._tables:
-            self._tables[path] = Table.read(path)
+            self._tables[path] = read_table(path)
         return self._tables[path]
 
     def path_for(self, header: Header) -> Path:
@@ -135,6 +135,16 @@ class DocumentFormat(Generic[T]):
     def read_all(self, store: Store) -> tuple[dict[Path, T], list[str]]:
         """Return the store's documents by path, and an error for each unreadable file."""
         return _read_each(store.folder / self.folder, ".json", self.read)
+
+
+def read_table(path: Path) -> Table:
+    """Read a table. A bundled one never changes, so it is read and summarised only once."""
+    return _read_bundled(path) if path.parent == BUNDLED else Table.read(path)
+
+
+@cache
+def _read_bundled(path: Path) -> Table:
+    return Table.read(path)
 
 
 def of_kind(entries: list[Entry[Header]], kind: type[H]) -> list[Entry[H]]:

@@ -12,7 +12,7 @@ import numpy as np
 from lutnas.errors import InputError
 from lutnas.lut_data.history import Occasion, read_history
 from lutnas.lut_data.records import BlockHeader, Prior, Role
-from lutnas.lut_data.store import Entry, Store
+from lutnas.lut_data.store import Entry, Store, read_table
 from lutnas.lut_data.summary import Floats
 from lutnas.lut_data.table import BlockTable, TableKind
 from lutnas.predictors.accuracy import MacsLine, PaceRange
@@ -274,7 +274,9 @@ def priors_for(header: BlockHeader, store: Store, resolutions: Collection[int]) 
         is_new = other.identity != header.identity and other.conditions not in priors
         if is_new and len(priors) < MOST_PRIORS:
             with suppress(InputError):  # unfinished or damaged
-                costs = _prior_costs(BlockTable.read(entry.path), resolutions)
+                table = read_table(entry.path)
+                assert isinstance(table, BlockTable)
+                costs = _prior_costs(table, resolutions)
                 if len(costs) >= FEWEST_BLOCKS:
                     priors[other.conditions] = Prior(str(other), costs)
     return list(priors.values())

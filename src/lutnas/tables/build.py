@@ -1,4 +1,4 @@
-"""Making, resuming and replacing tables."""
+"""Making, resuming and replacing tables, and how much each profile measures."""
 
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -9,23 +9,96 @@ from threading import Event, Lock
 from typing import Any
 
 from lutnas._util.files import write_failure
+from lutnas._util.units import check_range
 from lutnas.errors import InputError, LutnasError, RunError
+from lutnas.graph.probes import FEWEST_PROBES, PROBES
 from lutnas.lut_data import journal
 from lutnas.lut_data.history import add_to_history, profile_occasion
-from lutnas.lut_data.records import BlockHeader, Header, PlanRecord
+from lutnas.lut_data.records import (
+    BlockHeader,
+    Header,
+    Network,
+    PlanRecord,
+    ProbeCount,
+    Record,
+    Sample,
+)
 from lutnas.lut_data.store import SUFFIX, H, Store
-from lutnas.lut_data.table import BlockTable, Table
+from lutnas.lut_data.table import BlockTable, OperatorTable, Table
 from lutnas.options import Options, StrPath
-from lutnas.predictors.table import TablePredictor
+from lutnas.predictors.blocks import FEWEST_BLOCKS, worth_measuring
+from lutnas.predictors.table import TablePredictor, priors_for
+from lutnas.predictors.transfer import networks_to_time
 from lutnas.profiler.bench import Setup
 from lutnas.profiler.fill import fill_table
+from lutnas.profiler.networks import plan_networks
 from lutnas.progress import OnProgress, Progress
 from lutnas.results import ProfileResult
 from lutnas.tables.assess import Contents, assess_table
 from lutnas.tables.attach import new_setup, with_device_name
-from lutnas.tables.coverage import Coverage
 from lutnas.tables.lookup import OperatorQuery, Query
 from lutnas.tables.query import TableQuery
+
+QUICK_NETWORKS = 20
+MOST_BLOCKS = 500  # a space with more is sampled
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """What to time: blocks or operators, and all of them, a quick few, or `blocks` many."""
+
+    quick: bool = False
+    blocks: int | None = None
+    operators: bool = False
+
+    def __post_init__(self) -> None:
+        if self.blocks is None:
+            return
+        check_range("blocks", self.blocks, FEWEST_BLOCKS, 100_000)
+        if self.quick:
+            raise InputError("--quick measures no blocks. Leave out --blocks.")
+        if self.operators and self.blocks < FEWEST_PROBES:
+            raise InputError(f"A table of operators needs {FEWEST_PROBES} probes. Raise --blocks.")
+
+    def write_plan(self, path: Path, store: Store) -> None:
+        """Append what the table is to time. Once timing has begun, its networks are final."""
+        table = Table.read(path)
+        if isinstance(table, OperatorTable):
+            records = self._probe_plan(table)
+        else:
+            assert isinstance(table, BlockTable)
+            records = self._quick_plan(table, store) if self.quick else self._full_plan(table)
+        if records:
+            journal.append_whole(path, records)
+
+    def _probe_plan(self, table: OperatorTable) -> list[Record]:
+        count = self.blocks or (PROBES // 4 if self.quick else PROBES)
+        return [ProbeCount(count)] if count > table.probe_count else []
+
+    def _quick_plan(self, table: BlockTable, store: Store) -> list[Record]:
+        if table.planned:  # an earlier plan, quick or full, is finished instead
+            return []
+        header = table.header
+        priors = priors_for(header, store, [header.resolution])
+        archs = networks_to_time(
+            header.space, header.resolution, header.classes, priors, QUICK_NETWORKS
+        )
+        return [*priors, *(Network(str(arch), "quick") for arch in archs)]
+
+    def _full_plan(self, table: BlockTable) -> list[Record]:
+        header = table.header
+        records: list[Record] = []
+        if not table.sittings or all(network.role == "quick" for network in table.planned):
+            plan = plan_networks(header.space, header.resolution)
+            records += [network for network in plan if network not in table.planned]
+        blocks = header.space.blocks(header.resolution, header.classes)
+        sampled = len(table.samples[-1].blocks) if table.samples else None
+        if self.blocks is None and sampled and (table.lack or len(blocks) > MOST_BLOCKS):
+            return records
+        count = min(self.blocks or MOST_BLOCKS, len(blocks))
+        if count != (sampled or len(blocks)):
+            records.append(Sample([block.key for block in worth_measuring(blocks, count)]))
+        return records
 
 
 def plan_table(query: Query[H], name: str | None) -> tuple[Setup, H]:

@@ -12,8 +12,7 @@ from lutnas.profiler.fill import fill_table
 from lutnas.progress import OnProgress, Progress
 from lutnas.spaces import Space
 from lutnas.tables.attach import setup_for
-from lutnas.tables.build import Profile, plan_table
-from lutnas.tables.coverage import Coverage
+from lutnas.tables.build import Coverage, Profile, plan_table
 from lutnas.tables.query import TableQuery
 
 _EARLIER_DEFAULT = "mbv3-large"  # the user may have a table of this space without choosing it

@@ -10,7 +10,7 @@ from lutnas.errors import InputError
 from lutnas.lut_data.history import history_path
 from lutnas.lut_data.records import BlockHeader, Header
 from lutnas.lut_data.searches import rename_table_in_searches
-from lutnas.lut_data.store import Entry, Store
+from lutnas.lut_data.store import Entry, Store, read_table
 from lutnas.lut_data.table import BlockTable, Table, TableKind
 from lutnas.options import Options, refuse_options, refuse_tools
 from lutnas.progress import OnProgress, Progress
@@ -93,7 +93,7 @@ def _the_one(name: str, options: Options) -> tuple[Store, Entry[Header]]:
 def _described(entry: Entry[Header], on_progress: OnProgress) -> StoredTable:
     """Describe a table with its kind and its held-out error, or as damaged."""
     try:
-        table = Table.read(entry.path)
+        table = read_table(entry.path)
         mape = None if table.kind is TableKind.UNFINISHED else assess_table(table).mape
     except InputError as error:
         on_progress(Progress(str(error)))

@@ -15,7 +15,7 @@ from lutnas.profiler.rounds import MAX_VISITS, MIN_VISITS, Rounds
 from lutnas.profiler.spot_check import SpotCheck, time_now
 from lutnas.progress import Meter, ignore
 from lutnas.spaces import Architecture, load_space
-from lutnas.tables import validate
+from lutnas.tables import assess
 
 PROFILE = ("profile", "--device", "cpu", "--space", TINY, "--resolution", 48, "--json")
 BLOCKS = load_space(TINY).blocks(48, 10)
@@ -139,14 +139,15 @@ def test_a_phone_redoes_what_was_timed_only_while_it_was_slow():
     assert {visit.ms[0] for visit in last} == {1}
 
 
-def test_a_profile_that_never_began_leaves_no_table(store, monkeypatch):
+@pytest.mark.parametrize("options", [{"space": TINY}, {"operators": True, "blocks": 100}])
+def test_a_profile_that_never_began_leaves_no_table(store, monkeypatch, options):
     def fail(*arguments):
         raise lutnas.RunError("no runtime")
 
     monkeypatch.setattr(LocalEngine, "start", fail)
     with pytest.raises(lutnas.RunError):
-        lutnas.profile("cpu", space=TINY)
-    assert list(store.glob("*.jsonl")) == []
+        lutnas.profile("cpu", **options)
+    assert list(store.rglob("*.jsonl")) == []
 
 
 def test_a_table_given_by_path_is_resumed_in_place(profiled, tmp_path):
@@ -196,7 +197,7 @@ def test_validate_passes_a_true_table_across_versions(cli, profiled, monkeypatch
         assert not {p.arch for p in predictions} & table.done
         return SpotCheck(visits_of({p.arch: p.latency_ms for p in predictions}), {}, "stand-in")
 
-    monkeypatch.setattr(validate, "time_now", as_predicted)
+    monkeypatch.setattr(assess, "time_now", as_predicted)
     rewrite(profiled, lambda line: line.get("conditions", {}).update(runtime_version="0.1"))
     verdict = cli("validate", "--device", "cpu").out.splitlines()[-1]
     assert verdict.startswith("Verdict: still good. The table was made with onnxruntime 0.1")

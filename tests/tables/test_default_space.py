@@ -15,7 +15,7 @@ from lutnas.lut_data.table import BlockTable
 from lutnas.predictors.blocks import worth_measuring
 from lutnas.progress import ignore
 from lutnas.spaces import Domain, load_space
-from lutnas.tables import coverage
+from lutnas.tables import build
 from lutnas.tables.attach import select
 from lutnas.tables.ensure import predictor_or_profile
 
@@ -25,7 +25,7 @@ DONORS = load_space("donors")
 @pytest.fixture(scope="module", autouse=True)
 def simulated_cpu():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(coverage, "MOST_BLOCKS", 60)
+        patch.setattr(build, "MOST_BLOCKS", 60)
         SimulatedDevice(DONORS).attach(patch)
         yield
 

@@ -11,6 +11,7 @@ import pytest
 from graphs import conv_onnx, conv_tflite, write_onnx
 from onnx import TensorProto, helper
 from onnxruntime.quantization import quantize_dynamic
+from standins import rewrite
 from steered import gated_onnx, looping_tflite, signed_tflite
 
 import lutnas
@@ -165,7 +166,12 @@ def test_they_are_listed_renamed_reported_and_guarded_like_any_table(cli, tables
     renamed = cli("tables", "rename", "cpu", "desk", "--runtime", "litert", "--json").json
     own = {each["name"]: each for each in renamed if each["space"] == "operators"}
     assert (own["desk"]["runtime"], own["cpu"]["kind"]) == ("litert", "measured")
-    assert lutnas.profile("desk", operators=True, blocks=PROBES).blocks_reused == PROBES
+    again = lutnas.profile("desk", operators=True, blocks=PROBES)
+    assert (again.blocks_reused, again.fastest_arch, own["desk"]["resolution"]) == (
+        PROBES,
+        None,
+        None,
+    )
     lutnas.write_report("desk")
     assert "desk litert fp32 operators" in Path("report.html").read_text()
     assert "would be lost" in cli("export", "--csv", tables[0]).err
@@ -173,6 +179,24 @@ def test_they_are_listed_renamed_reported_and_guarded_like_any_table(cli, tables
     tables[0].write_text(tables[0].read_text().replace('"role":"test"', '"role":3', 1))
     ran = cli("predict", "--device", "cpu", conv_onnx("a.onnx", [1, 3, 8, 8]))
     assert (ran.status, "is damaged at line" in ran.err, "role" in ran.err) == (2, True, True)
+
+
+def test_the_obvious_one_is_chosen_as_for_blocks_and_may_be_given_by_path(cli, tables, tmp_path):
+    newer = Path(shutil.copy(tables[0], tables[0].with_stem("newer")))
+
+    def with_two_threads(line):
+        if "format" in line:
+            line["conditions"]["threads"] = 2
+            line["created"] = "2999-01-01"
+
+    rewrite(newer, with_two_threads)
+    rewrite(newer, lambda line: line.get("type") != "done")
+    ran = cli("predict", "--device", "cpu", conv_onnx("a.onnx", [1, 3, 8, 8]), "--json")
+    assert "1 thread" in ran.json[0]["conditions"]  # the whole table, though it is older
+    assert "Of 2 tables that fit" in ran.err
+    moved = tables[0].rename(tmp_path / "elsewhere.jsonl")
+    result = lutnas.profile(moved, operators=True, blocks=PROBES)
+    assert (result.path, result.blocks_measured) == (moved, 0)
 
 
 @pytest.mark.parametrize(

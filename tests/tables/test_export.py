@@ -17,7 +17,7 @@ from lutnas.lut_data import journal
 from lutnas.lut_data.records import Reading
 from lutnas.lut_data.table import BlockTable
 from lutnas.spaces import Architecture, load_space
-from lutnas.tables.rows import KINDS
+from lutnas.tables.export import KINDS
 
 FORMATS = (Path(__file__).parents[2] / "docs/formats.md").read_text("utf-8")
 

@@ -17,7 +17,8 @@ def own(ran):
 def test_a_listing_has_age_kind_and_error(cli, profiled, first_profile):
     [table] = own(cli("tables", "--json"))
     assert (table["kind"], table["mape"]) == ("measured", first_profile[0].mape)
-    assert all(word in cli("tables").out for word in ("measured", "age", profiled.name))
+    listing = cli("tables").out
+    assert all(word in listing for word in ("measured", "age", profiled.name))
 
 
 def test_a_renamed_table_keeps_its_history_and_its_searches(cli, profiled, store):
