@@ -158,14 +158,15 @@ def _probe_rows(table: OperatorTable) -> list[Cells]:
     for probe, probe_ms in table.timed:
         for op, ms in zip(probe.operators, costs.each_ms(probe.operators), strict=True):
             cells = {"probe": probe.model, "role": probe.role, "probe_ms": probe_ms}
-            rows.append({**cells, "latency_ms": ms, **op._asdict()})
+            own = {name: getattr(op, name) for name in OPERATOR_COLUMNS}
+            rows.append({**cells, "latency_ms": ms, **own})
     return _in_columns(_OPERATOR_ROW, _conditions(table), rows)
 
 
 def _in_columns(columns: list[str], shared: Cells, rows: Iterable[Cells]) -> list[Cells]:
-    """Return rows of exactly these columns, with the `shared` cells where they have none."""
+    """Return the rows in the order of `columns`, with the `shared` cells where they have none."""
     blank = {name: shared.get(name) for name in columns}
-    return [blank | {name: row[name] for name in row.keys() & blank.keys()} for row in rows]
+    return [blank | row for row in rows]
 
 
 def _conditions(table: Table) -> Cells:
