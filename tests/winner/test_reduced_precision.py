@@ -26,6 +26,20 @@ def search(trained):
     return search
 
 
+@pytest.fixture(scope="module")
+def searched(trained, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("winner")
+    lutnas.search(
+        macs="1G", supernet=trained[0].run, score="macs", out=folder / "best", store=folder
+    )
+    return folder / "best"
+
+
+@pytest.fixture
+def best(searched):
+    return shutil.copytree(searched, "best")
+
+
 def spoil(monkeypatch, unless_blocks):
     """Stand in for a network that int8 ruins, unless so many blocks stay in float."""
     model = Quantiser.model
@@ -130,16 +144,14 @@ def test_a_runtime_that_cannot_run_here_gets_no_int8_file(search, monkeypatch):
         "--supernet run",
     ],
 )
-def test_convert_ignores_no_option(search, cli, options):
-    search()
-    ran = cli("convert", "best", "--runtime", "litert", *options.split())
+def test_convert_ignores_no_option(best, cli, options):
+    ran = cli("convert", best, "--runtime", "litert", *options.split())
     assert (ran.status, any(word in ran.err for word in options.split()[::2])) == (2, True), ran.err
 
 
 @pytest.mark.parametrize("line", ["evaluate FILE --data .", "convert FILE --runtime litert"])
 @pytest.mark.parametrize("place", ["mine.onnx", "best/mine.onnx"])
-def test_a_users_own_model_is_refused_with_the_true_cause(search, cli, line, place):
-    search()
-    shutil.copy("best/model.onnx", place)
+def test_a_users_own_model_is_refused_with_the_true_cause(best, cli, line, place):
+    shutil.copy(f"{best}/model.onnx", place)
     ran = cli(*line.replace("FILE", place).split())
     assert (ran.status, "A model of your own can be timed" in ran.err) == (2, True), ran.err

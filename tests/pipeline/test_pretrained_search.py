@@ -1,6 +1,7 @@
 """With no run, a search gives a pretrained classifier. Random weights stand in for the hub's."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -21,16 +22,26 @@ from lutnas.spaces import load_space
 DONORS = load_space("donors")
 
 
-@pytest.fixture
-def donors(monkeypatch, store):
+@pytest.fixture(scope="module")
+def made(tmp_path_factory):
+    """The donors, and a folder with their weights and a table."""
+    folder = tmp_path_factory.mktemp("donors")
     networks = {"mobilenetv3_small": mobilenet(SMALL, 1024, 1000).eval()}
     networks["mobilenetv3_large"] = mobilenet(LARGE, 1280, 1000).eval()
     for name, network in networks.items():
-        save_file(network.state_dict(), f"{name}.safetensors")
+        save_file(network.state_dict(), folder / f"{name}.safetensors")
+    write_table(folder / "lut_data", space=DONORS, resolution=DONORS.resolutions[-1], classes=1000)
+    return networks, folder
+
+
+@pytest.fixture
+def donors(made, monkeypatch):
+    networks, folder = made
+    shutil.copytree(folder, ".", dirs_exist_ok=True)
+    for name in networks:
         monkeypatch.setitem(STOCK, name, STOCK[name]._replace(source=f"{name}.safetensors"))
     names = {str(n): f"thing {n}, other name" for n in range(1000)} | {"1": "crane", "2": "crane"}
     monkeypatch.setattr(hub, "read_hub_config", lambda name: {"id2label": names})
-    write_table(store, space=DONORS, resolution=DONORS.resolutions[-1], classes=1000)
     return networks
 
 
@@ -70,7 +81,7 @@ def test_a_larger_budget_buys_a_better_donor(donors):
         ({"margin": 5}, "Leave out --margin"),
     ],
 )
-def test_what_it_cannot_give_is_refused(donors, options, cause):
+def test_what_it_cannot_give_is_refused(options, cause):
     with pytest.raises(lutnas.InputError, match=cause):
         lutnas.search(**{"macs": "20M"} | options)
 

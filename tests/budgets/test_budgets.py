@@ -271,3 +271,15 @@ def test_what_cannot_be_measured_is_refused(cli, store, words, message):
 @pytest.mark.parametrize("text", [2, "2", "2MB", "2 mb", "2M", "2000kB", "0.002GB", "2000000B"])
 def test_spellings_of_a_size(text):
     assert units.megabytes(text) == 2
+
+
+def test_budgets_survive_json():
+    sizes = {"macs": "150M", "params": "3M", "memory": "1GB", "size": "500kB"}
+    budgets = Budgets.given("0.02s", **sizes, statistic="p99", fps=30, duration="2min", margin=0)
+    assert Budgets.from_dict(json.loads(json.dumps(budgets.to_dict()))) == budgets
+
+
+def test_an_unknown_figure_passes_no_budget():
+    assert Budgets.given(3).missed({"latency": 3, "memory": None}) == []
+    with pytest.raises(lutnas.InputError, match="Leave out --memory"):
+        Budgets.given(3, memory=9).missed({"latency": 3, "memory": None})

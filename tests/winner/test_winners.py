@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -38,6 +39,19 @@ def best(searched):
     return Path(shutil.copytree(searched, "best"))
 
 
+@pytest.fixture(scope="module")
+def converted(searched, tmp_path_factory):
+    """Copies the winner to a folder, in the options' format. Each format is converted only once."""
+
+    @cache
+    def convert(**options):
+        folder = tmp_path_factory.mktemp("converted")
+        lutnas.convert(searched, out=folder, **options)
+        return folder
+
+    return lambda out, **options: shutil.copytree(convert(**options), out)
+
+
 def test_classify_keeps_the_order_and_goes_on_past_a_bad_file(cli, best, photos):
     Path("=bad.jpg").write_text("<!DOCTYPE html><html></html>")
     paths = [photos / "test/red one/0.png", "=bad.jpg", "gone.png", photos / "test/blue"]
@@ -58,8 +72,8 @@ def test_classify_keeps_the_order_and_goes_on_past_a_bad_file(cli, best, photos)
 
 
 @pytest.mark.parametrize("runtime", ["onnxruntime", "litert"])
-def test_classify_needs_no_torch(best, photos, runtime):
-    lutnas.convert(best, out="other", runtime=runtime)
+def test_classify_needs_no_torch(converted, photos, runtime):
+    converted("other", runtime=runtime)
     shutil.copy(photos / "test/blue/0.png", "photo.png")
     script = (
         "import sys, lutnas; print(lutnas.classify('other', 'photo.png')[0].label)\n"
@@ -143,10 +157,10 @@ def test_convert_names_a_table_and_not_its_path(best, profiled):
     assert timed.device == "cpu"
 
 
-def test_converting_to_int8_gives_the_file_of_a_search(best, trained):
+def test_converting_to_int8_gives_the_file_of_a_search(converted, trained):
     int8 = {"runtime": "litert", "precision": "int8"}
     lutnas.search(macs="1G", supernet=trained[0].run, score="macs", out="direct", **int8)
-    lutnas.convert(best, out="converted", **int8)
+    converted("converted", **int8)
     assert Path("converted/model.tflite").read_bytes() == Path("direct/model.tflite").read_bytes()
 
 
@@ -161,8 +175,8 @@ def test_converting_to_int8_gives_the_file_of_a_search(best, trained):
         {"runtime": "executorch"},
     ],
 )
-def test_the_python_in_its_readme_runs(best, photos, options):
-    lutnas.convert(best, out="app", **options)
+def test_the_python_in_its_readme_runs(converted, photos, options):
+    converted("app", **options)
     Image.open(photos / "test/grün/0.png").save("app/photo.jpg")
     text = Path("app/README.md").read_text("utf-8")
     programs = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
@@ -175,8 +189,8 @@ def test_the_python_in_its_readme_runs(best, photos, options):
 
 
 @pytest.mark.parametrize("precision", ["fp32", "int8"])
-def test_mediapipe_needs_only_the_file_to_give_our_logits(best, photos, precision):
-    lutnas.convert(best, out="app", runtime="litert", precision=precision)
+def test_mediapipe_needs_only_the_file_to_give_our_logits(converted, photos, precision):
+    converted("app", runtime="litert", precision=precision)
     Image.open(photos / "test/blue/0.png").resize((16, 16)).save("photo.png")
     script = (
         "import json, mediapipe as mp\n"

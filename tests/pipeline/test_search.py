@@ -2,6 +2,7 @@ import csv
 import json
 from dataclasses import replace
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -11,8 +12,13 @@ from standins import CONDITIONS, TINY, network_ms, scale_times, write_table
 
 import lutnas
 from lutnas._util.units import milliseconds
+from lutnas.budgets.budgets import Budgets
 from lutnas.lut_data.table import BlockTable
+from lutnas.pipeline.search.request import Goal, Method, SearchRequest
+from lutnas.pipeline.search.stage import run_search
+from lutnas.progress import ignore
 from lutnas.spaces import Architecture, load_space
+from lutnas.tables.attach import select
 
 
 @pytest.fixture
@@ -121,6 +127,22 @@ def test_one_network_meets_every_budget(away, store, tmp_path):
     assert all(device.high_ms <= 3 for device in result.devices)
     assert [device.input.shape[0] for device in result.devices] == [1, 2]
     assert len({(tmp_path / "w" / device.model).read_bytes() for device in result.devices}) == 2
+
+
+def test_the_stage_takes_other_budgets_for_each_device(away, store):
+    write_table(store, "small", TINY, 128, replace(CONDITIONS, batch=2))
+    free = lutnas.search("standin", 3, score="macs", out="free")
+    most_mb = 0.8 * free.file_mb
+    goals = (
+        Goal(select("standin", {}), Budgets(latency_ms=3)),
+        Goal(select("small", {}), Budgets(size_mb=most_mb, macs=0.9 * free.macs)),
+    )
+    request = SearchRequest(goals=goals, out=Path("w"), method=Method(score="macs"))
+    result = run_search(request, ignore)
+    assert [device.budget_ms for device in result.devices] == [3, None]
+    assert result.devices[0].high_ms <= 3
+    assert result.devices[1].file_mb <= most_mb
+    assert result.macs <= 0.9 * free.macs
 
 
 def test_filling_a_budget_of_macs_with_macs_ends(monkeypatch):
