@@ -31,8 +31,12 @@ system-packages:
 test: install system-packages
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 
+# The first run fills the rig's cache. Each worker then has a rig of its own, and there are more
+# workers than cores, since many of these tests wait for a timeout.
 test-android: install system-packages
-	$(RIG) python -m pytest tests/android
+	$(RIG) true
+	OMP_NUM_THREADS=1 PATH="$(abspath $(BIN)):$$PATH" python -m pytest tests/android \
+		--dist loadgroup --tx '3*popen//python=tests/android/rig/run python'
 
 export CMD
 phone-rig: install system-packages

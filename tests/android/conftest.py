@@ -3,22 +3,20 @@
 import json
 import os
 import subprocess
-import sys
 from pathlib import Path
 
 import psutil
 import pytest
+from forked import Command, start_server
 
-if "RIG" not in os.environ:
-    raise pytest.UsageError("These tests need the rig. Run: make test-android")
-RIG = Path(os.environ["RIG"])
-BRIEF_LUTNAS = """
-import sys
-from lutnas.cli import main
-from lutnas.profiler import trial
-trial.LONGEST_S = 1
-sys.exit(main(sys.argv[1:]))
-"""
+RIG = Path(os.environ.get("RIG", ""))
+
+
+def pytest_pycollect_makemodule():
+    """Only a process in a rig may collect. xdist's controller does not, so it may stay outside."""
+    if "RIG" not in os.environ:
+        raise pytest.UsageError("These tests need the rig. Run: make test-android")
+    start_server()
 
 
 class RigPhone:
@@ -40,6 +38,12 @@ class RigPhone:
 
     def resize(self, size):
         subprocess.run(["mount", "-o", f"remount,size={size}", self.storage], check=True)
+
+    def warm_up(self, runner):
+        """Start the server behind a stand-in runner, whose imports may outlast a short timeout."""
+        mounts = f"--mount=/proc/{(self.files / 'pid').read_text().strip()}/ns/mnt"
+        environment = os.environ | {"RIG_PHONE": str(self.files)}
+        subprocess.run(["nsenter", mounts, "/bin/sh", runner], env=environment, check=False)
 
     def programs(self):
         running = psutil.process_iter(["cmdline"])
@@ -77,22 +81,6 @@ def transport(request, monkeypatch):
     if request.param == "adb-shell":
         folders = [f for f in os.environ["PATH"].split(":") if not Path(f, "adb").exists()]
         monkeypatch.setenv("PATH", ":".join(folders))
-
-
-class Command:
-    """`lutnas` under way, with a second in place of the minutes that heat a device."""
-
-    def __init__(self, *words):
-        program = [sys.executable, "-c", BRIEF_LUTNAS]
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        self.process = subprocess.Popen([*program, *map(str, words), "--json"], **pipes)
-
-    def finish(self, status=0):
-        out, self.err = self.process.communicate(timeout=300)
-        assert self.process.returncode == status, self.err
-        assert "Traceback" not in self.err
-        self.out = out
-        return json.loads(out) if status == 0 else self.err
 
 
 @pytest.fixture

@@ -3,7 +3,6 @@
 import os
 import signal
 import subprocess
-import time
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -110,16 +109,15 @@ def test_a_password_is_never_asked_for(board, doctor):
 
 def test_a_lost_link_is_waited_out(board, under_way):
     board.power("stop")
-    time.sleep(2)
+    under_way.wait_for("is gone; waiting")
     board.power("start")
     assert under_way.finish()["blocks_measured"] == 38
-    assert "is gone; waiting" in under_way.err
     assert board.is_clean()
 
 
 @pytest.mark.parametrize(("key", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
 def test_ctrl_c_or_a_kill_leaves_nothing_on_the_board(board, under_way, key, status):
-    under_way.process.send_signal(key)
+    under_way.send_signal(key)
     under_way.finish(status)
     wait_until(board.is_clean)
 
@@ -127,7 +125,7 @@ def test_ctrl_c_or_a_kill_leaves_nothing_on_the_board(board, under_way, key, sta
 def test_a_hot_board_is_left_to_cool(board, start):
     board.temperature.write_text("83000\n")
     command = start("profile", "--device", ADDRESS, *SMALL)
-    assert any("hottest sensor at 83 C" in line for line in command.process.stderr)
+    command.wait_for("hottest sensor at 83 C")
     board.temperature.write_text("60000\n")
     assert command.finish()["blocks_measured"] == 9
 

@@ -11,6 +11,7 @@ from lutnas.lut_data.table import BlockTable
 RUNNERS = Path(os.environ["RIG"], "runners")
 SMALL = ("--space", FEW, "--resolution", 16, "--classes", 4)
 QUICK = (*SMALL, "--runtime", "onnxruntime")  # its library is the smaller to push
+SHARES_EXPORTS = pytest.mark.xdist_group("executorch")  # they are slow, and a worker caches them
 
 
 def test_profile_search_verify(phone, transport, run):
@@ -122,7 +123,7 @@ def test_names_never_reach_a_shell_or_a_path(phone, transport, run, store):
     ("program", "options", "suffix"),
     [
         ("speed_benchmark_torch", ["--runtime", "pytorch-mobile"], ".ptl"),
-        ("executor_runner", ["--runtime", "executorch"], ".pte"),
+        pytest.param("executor_runner", ["--runtime", "executorch"], ".pte", marks=SHARES_EXPORTS),
         ("benchmark_model", ["--accelerator", "gpu"], ".tflite"),
     ],
 )

@@ -1,7 +1,6 @@
 import os
 import signal
 import subprocess
-import time
 from pathlib import Path
 from statistics import median
 
@@ -37,10 +36,9 @@ def table_in(store):
 def test_a_pulled_cable_is_waited_out(phone, under_way):
     command = under_way()
     phone.stop()
-    time.sleep(2)
+    command.wait_for("is gone; waiting")
     phone.start()
     assert command.finish()["blocks_measured"] == 38
-    assert "is gone; waiting" in command.err
     assert phone.is_clean()
 
 
@@ -73,11 +71,12 @@ def test_a_lost_agent_is_replaced(phone, under_way, monkeypatch, harm):
 def test_a_bad_runner_records_no_time(phone, transport, run, store, monkeypatch, misbehaviour):
     monkeypatch.setenv("LUTNAS_TIMEOUT", "3")
     real = Path(os.environ["RIG"], "runners/speed_benchmark_torch")
+    phone.warm_up(real)
     Path("runner").write_text(
         f'#!/bin/sh\ncase "$*" in *print_output*) exec /bin/sh {real} "$@";; esac\n{misbehaviour}\n'
     )
     message = run(*PROFILE, "--runtime", "pytorch-mobile", "--runner", "runner", status=1)
-    assert "Cannot time" in message
+    assert "Cannot time tiny/" in message
     assert table_in(store).visits == []
     assert phone.is_clean()
 
@@ -91,7 +90,7 @@ def test_a_full_phone(phone, transport, run):
 @pytest.mark.parametrize(("key", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
 def test_ctrl_c_or_a_kill_leaves_nothing_on_the_phone(phone, under_way, store, key, status):
     command = under_way()
-    command.process.send_signal(key)
+    command.send_signal(key)
     command.finish(status)
     assert table_in(store).visits
     wait_until(phone.is_clean)
@@ -100,7 +99,7 @@ def test_ctrl_c_or_a_kill_leaves_nothing_on_the_phone(phone, under_way, store, k
 def test_a_hot_phone_is_left_to_cool(phone, transport, start, store):
     (phone.files / "hot").touch()
     command = start(*PROFILE)
-    assert any("is hot (thermal status 2" in line for line in command.process.stderr)
+    command.wait_for("is hot (thermal status 2")
     assert table_in(store).visits == []
     (phone.files / "hot").unlink()
     command.finish()

@@ -4,11 +4,19 @@ Each launch is a thin client of a resident server, since importing a runtime tak
 benchmark_model's "GPU" is the CPU.
 """
 
+import importlib
 import json
 import os
 import socket
 import sys
 import time
+from contextlib import suppress
+
+RUNTIMES = {
+    "speed_benchmark_torch": "torch.jit.mobile",
+    "executor_runner": "executorch.runtime",
+    "benchmark_model": "ai_edge_litert.interpreter",
+}
 
 
 def timed(call, count):
@@ -86,8 +94,11 @@ def serve(name, address):
     with socket.socket(socket.AF_UNIX) as server:
         server.bind(address)
         server.listen()
+        importlib.import_module(RUNTIMES[name])  # even if the first launch does not use it
         while True:
-            with server.accept()[0] as client, client.makefile("rw") as stream:
+            client = server.accept()[0]
+            # A launch may be killed before its answer, and the next one still needs us.
+            with suppress(OSError, ValueError), client, client.makefile("rw") as stream:
                 flags = dict(flag[2:].split("=", 1) for flag in json.loads(stream.readline()))
                 try:
                     stream.write(json.dumps([0, "\n".join(globals()[name](**flags))]))
