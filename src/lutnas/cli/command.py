@@ -68,6 +68,7 @@ def _run(command: Command, arguments: dict[str, Any], as_json: bool) -> int:
     """Run a command, print its outcome or error, and return the exit status."""
     from lutnas.cli.progress_bar import ProgressBar
 
+    outcome = None
     try:
         for name in _IMAGE_OPTIONS:  # before the seconds that torch takes to import
             if arguments.get(name):
@@ -85,7 +86,7 @@ def _run(command: Command, arguments: dict[str, Any], as_json: bool) -> int:
         _drop_output()
         return 1
     except OSError as error:
-        is_about_output = error.filename is None
+        is_about_output = outcome is not None  # the command is done, and printing failed
         if is_about_output:
             _drop_output()
         failure = RunError(f"{error}. Check the disk's space and permissions.")

@@ -113,19 +113,8 @@ def _files(tree: Tree, purpose: Purpose, reading: Reading, trained: Collection[s
         with about(" and ".join([*sheets.used][:3])):
             check_labels({place.label for place in in_sheets if place.label}, sure)
 
-    pairs = {(folders.places[name].label, place.label) for name, place in sheets.places.items()}
-    in_both = {pair for pair in pairs if all(pair)}
-    folder_classes = {in_folder for in_folder, _ in in_both}
-    sheet_classes = {in_sheet for _, in_sheet in in_both}
-    agree = len(folder_classes) == len(sheet_classes) == len(in_both)
-    if len(folder_classes) > 1 and not agree and not is_insisted:
-        raise InputError(
-            f"Its folders and {next(iter(sheets.used))} give different classes. Say which are "
-            "right, with `train --layout classes` or `--layout sheet`."
-        )
-    # Where they agree, folders have the better names, and sheets may cover a flat test folder.
-    keeps_folders = agree and len(folder_classes) > 1
-    renamed = {in_sheet: in_folder for in_folder, in_sheet in in_both if keeps_folders}
+    renamed = _folder_names(folders, sheets, is_insisted)
+    keeps_folders = bool(renamed)
     by_sheet = {folders.places[name].split for name, place in sheets.places.items() if place.label}
 
     def item(name: str) -> Item:
@@ -143,16 +132,9 @@ def _files(tree: Tree, purpose: Purpose, reading: Reading, trained: Collection[s
     remarks = list(sheets.remarks)
     if masks:
         remarks.append(f"Passing over {len(masks):,} segmentation masks, such as {min(masks)}.")
-    lists = [name for name in tree if _UNREAD_LIST.fullmatch(name)]
-    if lists and not any(each.split for each in items):
-        doubt = f"{lists[0]} may list a split, but is not read"
-        if purpose == "train" and not reading.layout:
-            raise InputError(
-                f"{doubt}, so test images would be trained on. Save the lists as train.csv and "
-                "test.csv. To take all the images, say `train --layout "
-                f"{'sheet' if by_sheet else 'classes'}`."
-            )
-        remarks.append(f"{doubt}, so all the images are taken together.")
+    if not any(each.split for each in items):
+        must_ask = purpose == "train" and not reading.layout
+        remarks += _unread_splits(tree, must_ask, "sheet" if by_sheet else "classes")
     is_by_sheet = bool(by_sheet) and not keeps_folders
     if is_by_sheet:
         sources = [f"{sheet} ({column})" for sheet, column in sheets.used.items()]
@@ -161,6 +143,41 @@ def _files(tree: Tree, purpose: Purpose, reading: Reading, trained: Collection[s
         remarks += folders.remarks
     classes = _in_order((each.label for each in items), by_number=is_by_sheet)
     return Catalogue(items, classes, layout, remarks)
+
+
+def _folder_names(folders: Folders, sheets: Sheets, is_insisted: bool) -> dict[str | None, str]:
+    """Return the folder's name for each class of the sheets, if the two agree.
+
+    Folders then have the better names, and sheets may cover a flat test folder.
+    """
+    pairs = {(folders.places[name].label, place.label) for name, place in sheets.places.items()}
+    in_both = {(in_folder, in_sheet) for in_folder, in_sheet in pairs if in_folder and in_sheet}
+    folder_classes = {in_folder for in_folder, _ in in_both}
+    sheet_classes = {in_sheet for _, in_sheet in in_both}
+    if len(folder_classes) < 2:
+        return {}
+    if len(folder_classes) == len(sheet_classes) == len(in_both):
+        return {in_sheet: in_folder for in_folder, in_sheet in in_both}
+    if is_insisted:
+        return {}
+    raise InputError(
+        f"Its folders and {next(iter(sheets.used))} give different classes. Say which are "
+        "right, with `train --layout classes` or `--layout sheet`."
+    )
+
+
+def _unread_splits(tree: Tree, must_ask: bool, layout: str) -> list[str]:
+    """Return a remark on a list of splits that is not read, or refuse it if `must_ask`."""
+    lists = [name for name in tree if _UNREAD_LIST.fullmatch(name)]
+    if not lists:
+        return []
+    doubt = f"{lists[0]} may list a split, but is not read"
+    if must_ask:
+        raise InputError(
+            f"{doubt}, so test images would be trained on. Save the lists as train.csv and "
+            f"test.csv. To take all the images, say `train --layout {layout}`."
+        )
+    return [f"{doubt}, so all the images are taken together."]
 
 
 def _refuse_garbled(names: Iterable[str]) -> None:

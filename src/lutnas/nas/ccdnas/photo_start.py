@@ -138,7 +138,7 @@ def blank(space: DonorSpace, donors: set[str], classes: int, feature_targets: in
     """
     own = space.only(donors, space.resolutions[-1])
     domain = Domain(own, own.resolutions[-1], classes)
-    return Supernet(domain, hints=feature_targets, is_frozen=True)
+    return Supernet(domain, feature_targets=feature_targets, is_frozen=True)
 
 
 def classifier_names(donor: str) -> tuple[str, str]:

@@ -98,7 +98,9 @@ def blank_supernet(run: Run) -> Supernet:
     """Return the run's supernet with random weights."""
     if isinstance(run, DonorRun):
         plan = run.plan
-        return Supernet(run.trained_domain, hints=plan.feature_targets, is_frozen=plan.is_frozen)
+        return Supernet(
+            run.trained_domain, feature_targets=plan.feature_targets, is_frozen=plan.is_frozen
+        )
     return Supernet(run.domain, run.settings.seed)
 
 

@@ -31,15 +31,15 @@ _SMALL_MAP = 4
 class Supernet:
     """`weights` holds, for a node, `.weight`, `.bias`, batch norm's `.scale`, and `.toK`.
 
-    A frozen one also holds `.mean` and `.variance`. `hints` are outputs after the classes, which
-    only training reads.
+    A frozen one also holds `.mean` and `.variance`. `feature_targets` counts the outputs after
+    the classes, which only training reads.
     """
 
     def __init__(
-        self, domain: Domain, seed: int = 0, hints: int = 0, is_frozen: bool = False
+        self, domain: Domain, seed: int = 0, feature_targets: int = 0, is_frozen: bool = False
     ) -> None:
         self.domain = domain
-        self.outputs = domain.classes + hints
+        self.outputs = domain.classes + feature_targets
         self.is_frozen = is_frozen
         self.weights: dict[str, Tensor] = {}
         self._kernels: dict[str, list[int]] = {}  # from the largest down
