@@ -26,7 +26,6 @@ UNUSED = {
     "export --features --device standin": [*TOOLS, "--classes 3"],
     "report": [*TOOLS, "--format svg", "--format png"],
     "import blocks.csv --device copy": [*TOOLS, "--classes 3", "--resolution 32"],
-    "import operators.csv --device copy": NETWORKS,
     "tables": [*TOOLS, "--classes 3"],
     "tables remove standin": [*TOOLS, "--classes 3"],
     "doctor": [*NETWORKS, "--supernet x"],
@@ -41,7 +40,6 @@ UNUSED = {
 def test_an_option_with_no_effect_is_refused(cli, store, line, option):
     write_table(store, space=FEW, resolution=16)
     lutnas.export(csv="blocks.csv")
-    Path("operators.csv").write_text("probe,probe_ms\n")
     before = sorted(Path().rglob("*"))
     ran = cli(*shlex.split(f"{line} {option}"))
     assert ran.status == 2

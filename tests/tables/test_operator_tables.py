@@ -139,6 +139,9 @@ def test_an_export_imports_as_a_table_that_predicts_the_same(cli, tables):
     assert len(lutnas.import_table("slower.csv", "slower")) == 2
     with pytest.raises(InputError, match="--force"):
         lutnas.import_table("all.csv", "slower")
+    for option, value in {"space": "mbv3-small", "resolution": 64, "classes": 3}.items():
+        with pytest.raises(InputError, match=f"Leave out --{option}"):
+            lutnas.import_table("all.csv", "copy", **{option: value})
     model = conv_onnx("a.onnx", [1, 3, 64, 64])
     ours, theirs = lutnas.predict(["cpu", "slower"], model)
     assert (theirs.device, theirs.imported) == ("slower", True)
