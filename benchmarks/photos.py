@@ -62,6 +62,7 @@ def budgets():
 def train(run, seed, latencies, *options):
     pairs = [word for ms in latencies for word in ("--device", "cpu", "--latency", ms)]
     out = ["--seed", seed, "--out", place(run, seed)]
+    options = options or ("--teacher", "facebook/dinov2-small")
     once(lambda: lutnas(NAME, "train", *DATA, *pairs, *options, *out), run, seed)
 
 

@@ -158,3 +158,40 @@ def write_donor_and_teacher(folder):
     config = Dinov2Config(hidden_size=16, num_hidden_layers=1, num_attention_heads=2, image_size=56)
     Dinov2Model(config).save_pretrained(folder / "teacher")
     return folder
+
+
+def write_transformer(folder, layers=3):
+    """A tiny random DINOv2 in vit/, with its space in vit.toml. Returns the model."""
+    from transformers import Dinov2Config, Dinov2Model
+
+    torch.manual_seed(0)
+    shape = {"hidden_size": 128, "num_attention_heads": 2, "mlp_ratio": 2, "image_size": 70}
+    model = Dinov2Model(Dinov2Config(**shape, num_hidden_layers=layers, patch_size=14)).eval()
+    for name, weight in model.named_parameters():
+        if weight.ndim == 1:  # or scales and biases would be ones and zeros, and go unchecked
+            weight.data += 0.2 * torch.randn_like(weight)
+        elif "query" in name or "key" in name:  # so that attention is far from even
+            weight.data *= 6
+    model.save_pretrained(folder / "vit")
+    blocks = ["patches-r1-i3-o128-k14-s14", *["encoder-r1-i128-m256-o128-k1-s1-res"] * layers]
+    blocks += ["readout-r1-i128-o256", "classifier-r1-i256-o1"]
+    (folder / "vit.toml").write_text(
+        f'kind = "donors"\nresolutions = [28, 42, 56, 70]\n'
+        f'[[donors]]\nname = "vit"\nblocks = {blocks}\n'
+    )
+    return model
+
+
+def write_siglip(folder):
+    """A tiny random SigLIP, with its part for text. Returns the model."""
+    from transformers import SiglipConfig, SiglipModel
+
+    torch.manual_seed(0)
+    shape = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 1}
+    shape["num_attention_heads"] = 2
+    config = SiglipConfig(text_config=shape | {"vocab_size": 9}, vision_config=shape)
+    model = SiglipModel(config).eval()
+    model.save_pretrained(folder)
+    preparation = '{"image_mean": [0.5, 0.5, 0.5], "image_std": [0.5, 0.5, 0.5]}'
+    (folder / "preprocessor_config.json").write_text(preparation)
+    return model

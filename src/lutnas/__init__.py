@@ -11,6 +11,7 @@ from lutnas.progress import Progress
 from lutnas.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from lutnas.api.build import build
     from lutnas.api.classify import classify
     from lutnas.api.convert import convert
     from lutnas.api.customize import customize
@@ -33,7 +34,10 @@ if TYPE_CHECKING:
     from lutnas.api.write_report import write_report
     from lutnas.results import (
         AttachedDevice,
+        Attempt,
         BlockCost,
+        BuildResult,
+        Cheaper,
         Check,
         Classification,
         DeviceResult,
@@ -60,7 +64,10 @@ if TYPE_CHECKING:
 
 __all__ = [
     "AttachedDevice",
+    "Attempt",
     "BlockCost",
+    "BuildResult",
+    "Cheaper",
     "Check",
     "Classification",
     "DeviceResult",
@@ -87,6 +94,7 @@ __all__ = [
     "StoredTable",
     "TrainResult",
     "Validation",
+    "build",
     "classify",
     "convert",
     "customize",

@@ -24,6 +24,7 @@ class Backend:
     has_profiler: bool = False  # it can time each operator of a model
     tells_calls: bool = True  # it reports each call's time, and not only their median
     paces: bool = True  # it can start calls at a fixed rate
+    takes_transformers: bool = True
 
 
 _LOCAL = "local:LocalEngine"
@@ -39,6 +40,7 @@ BACKENDS = [
         ["cuda"],
         ["fp32", "fp16"],
         "local:OnnxCudaEngine",
+        takes_transformers=False,
         adds_up=False,
         has_profiler=True,
     ),
@@ -53,6 +55,7 @@ BACKENDS = [
         runner="benchmark_model",
         adds_up=False,
         tells_calls=False,
+        takes_transformers=False,
     ),
     Backend("torch", "cpu", ["cpu"], ["fp32"], _LOCAL, has_profiler=True),
     Backend(
@@ -65,7 +68,14 @@ BACKENDS = [
         has_profiler=True,
     ),
     Backend("torch", "gpu", ["mps"], ["fp32", "fp16"], _LOCAL, adds_up=False, has_profiler=True),
-    Backend("pytorch-mobile", "cpu", ["cpu"], ["fp32"], "local:LiteInterpreterEngine"),
+    Backend(
+        "pytorch-mobile",
+        "cpu",
+        ["cpu"],
+        ["fp32"],
+        "local:LiteInterpreterEngine",
+        takes_transformers=False,
+    ),
     Backend(
         "pytorch-mobile",
         "cpu",
@@ -74,8 +84,9 @@ BACKENDS = [
         "remote.torch_runners:SpeedBenchmarkTorch",
         runner="speed_benchmark_torch",
         paces=False,
+        takes_transformers=False,
     ),
-    Backend("executorch", "cpu", ["cpu"], ["fp32"], _LOCAL),
+    Backend("executorch", "cpu", ["cpu"], ["fp32"], _LOCAL, takes_transformers=False),
     Backend(
         "executorch",
         "cpu",
@@ -84,6 +95,7 @@ BACKENDS = [
         "remote.torch_runners:ExecutorRunner",
         runner="executor_runner",
         paces=False,
+        takes_transformers=False,
     ),
 ]
 DEFAULT_RUNTIME = {
@@ -122,6 +134,15 @@ def require_backend(conditions: Conditions) -> Backend:
             f"Use --precision {' or '.join(backend.precisions)}."
         )
     return backend
+
+
+def require_transformers(conditions: Conditions) -> None:
+    """Refuse a back end that cannot run a vision transformer."""
+    if not require_backend(conditions).takes_transformers:
+        raise InputError(
+            f"{conditions.runtime} cannot run a transformer on this {conditions.accelerator}. "
+            "Use --runtime onnxruntime or litert on a CPU, or torch."
+        )
 
 
 def _on(hardware: Hardware, accelerator: str) -> list[Backend]:

@@ -247,6 +247,25 @@ class DeviceResult:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Attempt:
+    """A recipe that was tried on the user's images, with its accuracy and 95% interval.
+
+    `on` is "cross-validation" for a short trial, and "test" or "validation" for the winner's file.
+    `latency_ms` is on the first device, and is predicted for all but the winner.
+    """
+
+    recipe: str
+    arch: str
+    accuracy: float
+    low: float
+    high: float
+    images: int
+    on: str = "cross-validation"
+    teacher: str | None = None
+    latency_ms: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class SearchResult:
     """A search's winner, with its accuracy and its latency on each device.
 
@@ -285,6 +304,7 @@ class SearchResult:
     float_blocks: list[str] = field(default_factory=list)
     layout: str | None = None
     label_column: str | None = None
+    tried: list[Attempt] = field(default_factory=list)  # by `build`
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -351,6 +371,29 @@ class TrainResult:
     subnets: list[Evaluation]
     fit: str = "crop"
     flip: bool = True
+    tried: list[Attempt] = field(default_factory=list)
+    reasons: list[str] = field(default_factory=list)  # for the teacher and the recipe
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cheaper:
+    """A network of half the winner's latency or less, whose accuracy is within its interval."""
+
+    arch: str
+    accuracy: float
+    latency_ms: float
+    command: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildResult(SearchResult):
+    """A search's result, with the training behind it. `result.json` has only the former."""
+
+    recipe: str
+    training: TrainResult
+    report: Path | None  # there is none without a device
+    cheaper: Cheaper | None
+    seconds: float
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,7 +15,17 @@ from lutnas.cli import command as shared
 from lutnas.cli.progress_bar import ProgressBar
 
 ROOT = Path(__file__).parents[2]
-COMMANDS = ["demo", "devices", "profile", "predict", "measure", "validate", "search", "export"]
+COMMANDS = [
+    "build",
+    "demo",
+    "devices",
+    "profile",
+    "predict",
+    "measure",
+    "validate",
+    "search",
+    "export",
+]
 COMMANDS += ["import", "train", "evaluate", "customize", "report", "completion"]
 
 
@@ -175,7 +185,7 @@ def test_demo_runs_the_whole_loop(cli):
     assert ran.status == 0, ran.err
     assert all(word in ran.out for word in ("MACs line", "Retest", "measured", "360 test images"))
     assert Path("lutnas-demo/best/model.onnx").exists()
-    assert "Validation accuracy" in Path("lutnas-demo/report.html").read_text("utf-8")
+    assert "Validation accuracy" in Path("lutnas-demo/best/report.html").read_text("utf-8")
     assert Path("lutnas-demo/cpu.csv").read_text().startswith("device,runtime,block")
 
 

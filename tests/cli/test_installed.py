@@ -88,9 +88,14 @@ def test_the_quick_start(wheel, photos, tmp_path):
     Image.open("photos/test/red one/0.png").save("photo.jpg")
 
     commands, program = re.findall(r"```(?:sh|python)\n(.*?)```", README, re.DOTALL)
-    shorter = flags(QUICK | {"steps": 60, "warmup_steps": 20, "batch": 8})
-    for name, *words in map(shlex.split, commands.splitlines()):
-        run(scripts / name, *words, *shorter * (words[0] == "train"))
+    shorter = flags({key: QUICK[key] for key in ("space", "resolution", "teacher")} | {"steps": 5})
+    build, classify = map(shlex.split, commands.splitlines())
+    lite = ["--device", "lite", "--latency", "1ms"]
+    shape = ["--space", QUICK["space"], "--resolution", QUICK["resolution"], "--classes", 3]
+    run(scripts / "lutnas", "profile", "--device=cpu", "--runtime=litert", "--name=lite", *shape)
+    run(scripts / build[0], *build[1:], *shorter, *lite)
+    assert "red one" in run(scripts / classify[0], *classify[1:])
+    run(scripts / "lutnas", "export", "--csv", "blocks.csv")
 
     assert run(scripts / "python", "-c", program).strip() == "red one"
     devices = json.loads(Path("best/result.json").read_text())["devices"]
@@ -99,5 +104,5 @@ def test_the_quick_start(wheel, photos, tmp_path):
         (True, "model-2.tflite"),
     ]
     assert set(pd.read_csv("blocks.csv").device) == {"cpu", "lite"}
-    page = Path("report.html").read_text("utf-8")
-    assert all(title in page for title in ("Search: best", "side by side", "Run: run"))
+    page = Path("best/report.html").read_text("utf-8")
+    assert all(title in page for title in ("Search: best", "side by side", "Run: "))

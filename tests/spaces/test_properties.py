@@ -2,7 +2,7 @@
 
 import json
 from contextlib import suppress
-from itertools import product
+from itertools import pairwise, product
 from random import Random
 
 import pytest
@@ -13,6 +13,7 @@ from standins import CONDITIONS
 from lutnas.devices.base import LostError
 from lutnas.devices.phone import read_health
 from lutnas.errors import InputError
+from lutnas.graph import Shape
 from lutnas.nas.search.solver import best_within
 from lutnas.profiler.remote import benchmark_model, runners, torch_runners
 from lutnas.profiler.worker import parse_times
@@ -60,7 +61,11 @@ def test_a_sampled_network_round_trips_and_is_covered_by_its_table(space, resolu
     blocks = list(arch.blocks(7).values())
     assert set(blocks) <= set(space.blocks(resolution, 7))
     assert [Block.from_key(block.key) for block in blocks] == blocks
-    assert [b.graph.output.shape for b in blocks[:-1]] == [b.input for b in blocks[1:]]
+    for block, following in pairwise(blocks):
+        shape = block.graph.output.shape
+        if block.kind == "readout":  # its row of features is taken as an image of one pixel
+            shape = Shape.image(shape.dims[1], 1, 1)
+        assert shape == following.input
 
 
 @seeded(60)

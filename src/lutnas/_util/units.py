@@ -33,6 +33,13 @@ def seconds(value: float | str) -> float:
     return number
 
 
+def job_seconds(value: float | str) -> float:
+    number = _parse(value, _SECONDS, "a time", "90s, 15min or 2h")
+    if not 60 <= number <= 86400:
+        raise InputError(f"--time is {value}. Give from 1min to 24h, with its unit.")
+    return number
+
+
 def frames_a_second(value: float | str) -> float:
     number = _parse(value, {"": "1", "fps": "1"}, "a rate", "30")
     if not 0.1 <= number <= 10_000:

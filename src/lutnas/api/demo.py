@@ -11,10 +11,11 @@ from PIL import Image
 from lutnas._util.outputs import check_outputs, write_outputs
 from lutnas.api.export import export
 from lutnas.api.profile import profile
-from lutnas.api.search import search
-from lutnas.api.train import train
-from lutnas.api.write_report import write_report
+from lutnas.budgets.budgets import Budgets
 from lutnas.options import Options
+from lutnas.pipeline.build.request import BuildRequest
+from lutnas.pipeline.build.start import start_build
+from lutnas.pipeline.search.request import device_goals
 from lutnas.pipeline.train.own_supernet import SupernetRequest
 from lutnas.pipeline.train.request import Request
 from lutnas.progress import OnProgress
@@ -35,33 +36,29 @@ class Demo:
 
 
 def demo(folder: Path, space: str, resolution: int, steps: int, on_progress: OnProgress) -> Demo:
-    """Train on handwritten digits, profile this computer, search, export and write a report."""
-    request = Request.of({"space": space, "resolution": resolution, "steps": steps})
-    SupernetRequest.of(request, 8)  # refuses bad options before anything is written
+    """Build a model of handwritten digits for this computer, and export the table."""
+    training = {"space": space, "resolution": resolution, "steps": steps}
+    SupernetRequest.of(Request.of(training), 8)  # refuses bad options before anything is written
+    training |= {"warmup_steps": steps // 2, "preset": "laptop", "init": "none", "flip": False}
     digits = folder / "digits.zip"
-    check_outputs(digits, folder / "cpu.csv", folder / "report.html")
+    csv = folder / "cpu.csv"
+    check_outputs(digits, csv)
     write_outputs({digits: _zipped_digits()}, on_progress)
-    training = train(
-        digits,
-        out=folder / "run",
-        labels=LABELS,
-        preset="laptop",
-        space=space,
-        resolution=resolution,
-        init="none",
-        flip=False,
-        steps=steps,
-        warmup_steps=steps // 2,
-        on_progress=on_progress,
-    )
-    options = Options(supernet=training.run, store=folder / "lut_data")
+    options = Options(space=space, resolution=resolution, classes=10, store=folder / "lut_data")
     table = profile("cpu", on_progress=on_progress, **options)
     budget_ms = float(f"{(table.fastest_ms + 2 * table.slowest_ms) / 3:.2g}")
-    best = folder / "best"
-    winner = search("cpu", budget_ms, data=digits, out=best, on_progress=on_progress, **options)
-    export("cpu", csv=folder / "cpu.csv", on_progress=on_progress, **options)
-    page = write_report("cpu", out=folder / "report.html", on_progress=on_progress, **options)
-    return Demo(training, table, winner, best, folder / "cpu.csv", page.path)
+    request = BuildRequest(
+        photos=digits,
+        test=digits,
+        labels=LABELS,
+        goals=device_goals("cpu", budget_ms, Budgets(), options, on_progress),
+        training=training,
+        out=folder / "best",
+    )
+    built = start_build(request, on_progress)
+    export("cpu", csv=csv, on_progress=on_progress, **options)
+    assert built.report
+    return Demo(built.training, table, built, request.out, csv, built.report)
 
 
 def _zipped_digits() -> bytes:

@@ -17,6 +17,9 @@ class Overrides(TypedDict, total=False):
     recipe: str | None
     device: StrPath | Sequence[StrPath] | None
     latency: float | str | Sequence[float | str] | None
+    runtime: str | None
+    precision: str | None
+    threads: int | None
     layout: Literal["classes", "sheet"] | None
     label_column: str | None
     group_pattern: str | None
@@ -61,6 +64,7 @@ def train(
     """Train a supernet into the folder `out`. The same call resumes an interrupted run.
 
     Photos start from pretrained donors, which pairs of `device` and `latency` choose among.
+    Unless they are given, the teacher and the recipe are chosen by cross-validation.
     """
     request = Request.of({**overrides, "preset": preset})
     sets = ImageSets(

@@ -7,12 +7,13 @@ from typing import Annotated
 
 import typer
 
-from lutnas.cli import completion, exports, latency, searches, training, winners
+from lutnas.cli import building, completion, exports, latency, searches, training, winners
 from lutnas.cli.command import Command, register
 from lutnas.version import __version__
 
 _PANELS: dict[str, list[Command]] = {
     "From images to a model": [
+        building.build,
         training.demo,
         training.train,
         searches.search,
@@ -32,7 +33,7 @@ _PANELS: dict[str, list[Command]] = {
     ],
     "Files": [exports.export, exports.report, exports.import_, completion.completion],
 }
-_WITH_UNITS = ("--latency", "--duration", "--memory", "--size")
+_WITH_UNITS = ("--latency", "--duration", "--time", "--memory", "--size")
 
 
 def _print_version(is_wanted: bool) -> None:

@@ -15,7 +15,7 @@ from lutnas._util.impostors import refuse_failed_download
 from lutnas.cli.options import flag, table_options
 from lutnas.errors import InputError, LutnasError, RunError
 
-_IMAGE_OPTIONS = ("data", "unlabelled", "validation")
+_IMAGE_OPTIONS = ("data", "photos", "unlabelled", "validation", "test")
 _JSON = inspect.Parameter(
     "as_json",
     inspect.Parameter.KEYWORD_ONLY,
@@ -71,7 +71,7 @@ def _run(command: Command, arguments: dict[str, Any], as_json: bool) -> int:
     outcome = None
     try:
         for name in _IMAGE_OPTIONS:  # before the seconds that torch takes to import
-            if arguments.get(name):
+            if isinstance(arguments.get(name), str):
                 refuse_failed_download(Path(arguments[name]))
         with ProgressBar(sys.stderr) as on_progress:
             outcome = command(on_progress, **arguments)

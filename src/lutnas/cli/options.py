@@ -61,6 +61,46 @@ Shape = Annotated[
 OperatorsCsv = Annotated[Text, option("FILE", "Write the breakdown to this file.", _FILES)]
 Memory = Annotated[Text, option("SIZE", "The peak memory budget, such as 40MB.")]
 Size = Annotated[Text, option("SIZE", "The largest model file, such as 5MB.")]
+Devices = Annotated[Texts, device_option(f"{DEVICE} Repeat it with --latency.")]
+Latencies = Annotated[Texts, option("TIME", "Such as 20, 20ms or 0.02s.")]
+Macs = Annotated[Text, option("N", "Most multiply-accumulates, such as 150M.")]
+Params = Annotated[Text, option("N", "Most parameters, such as 3.5M.")]
+_MARGIN = "Percent of the budget to leave spare. Default: by how the device's speed has varied."
+Margin = Annotated[Text, option("N", _MARGIN, _AS_RUN)]
+
+IMAGES = "Images"
+NETWORK = "The network"
+_GROUP_PATTERN = (
+    "The part of a file's path that names its clip, person or place, which is held out whole. "
+    "Default: groups of near images are found."
+)
+_INIT = (
+    "A timm MobileNetV3, MobileNetV2, EfficientNet or ResNet by hub name, file or folder; an "
+    "earlier run; auto; or none, for random weights. Default for photos: chosen by the budgets."
+)
+_TEACHER = (
+    "A Hugging Face image backbone or a timm ResNet, by hub name or folder, or none. Default for "
+    "photos: DINOv2-small or SigLIP 2, by cross-validation."
+)
+Unlabelled = Annotated[Text, option("PATH", "More images, in any folders.")]
+Layout = Annotated[
+    Literal["classes", "sheet"] | None,
+    option("classes|sheet", "What gives the labels, where that is in doubt.", IMAGES),
+]
+LabelColumn = Annotated[
+    Text, option("NAME", "The labels' column in a sheet or Parquet file.", IMAGES)
+]
+GroupPattern = Annotated[Text, option("REGEX", _GROUP_PATTERN, IMAGES)]
+GroupColumn = Annotated[Text, option("NAME", "Or name groups in the sheet.", IMAGES)]
+Fit = Annotated[
+    Literal["crop", "pad", "stretch"] | None,
+    option("crop|pad|stretch", "To make images square. Default: by the images.", IMAGES),
+]
+Flip = Annotated[
+    bool | None, flag("--flip/--no-flip", "Mirror images. Default: by the images.", IMAGES)
+]
+Init = Annotated[Text, option("SOURCE", _INIT, NETWORK)]
+Teacher = Annotated[Text, option("SOURCE", _TEACHER, NETWORK)]
 
 _WHAT = "The networks: choose a stored table, or describe a new one"
 _HOW = "Runtime settings"

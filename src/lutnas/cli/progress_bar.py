@@ -35,7 +35,7 @@ class ProgressBar:
             self._bar.live.stop()
             print(progress.message, file=self._stream, flush=True)
             return
-        pause = 0.1 if self._stream.isatty() else 10
+        pause = 0.1 if self._stream.isatty() else 5
         if monotonic() - self._shown_at.get(progress.message, -pause) < pause:
             return
         self._shown_at[progress.message] = monotonic()

@@ -11,16 +11,18 @@ from lutnas._util.files import safe_name
 from lutnas._util.outputs import check_outputs, descriptor_of
 from lutnas.cli.command import Outcome
 from lutnas.cli.options import (
-    DEVICE,
+    Devices,
     Duration,
     Fps,
+    Latencies,
+    Macs,
+    Margin,
     Memory,
     NoVerify,
+    Params,
     Size,
     Statistic,
     Text,
-    Texts,
-    device_option,
     flag,
     option,
 )
@@ -32,15 +34,14 @@ _HOW = "How to search"
 _PARETO = "Write the latency-score front as CSV; - is standard output."
 _SCORE = "zen, macs, agreement or accuracy. Default: agreement with --supernet."
 _STRATEGY = "Solve exactly, or take the best of 20 random subnets as MatchNAS does."
-_MARGIN = "Percent of the budget to leave spare. Default: by how the device's speed has varied."
 
 
 def search(
     on_progress: OnProgress,
-    device: Annotated[Texts, device_option(f"{DEVICE} Repeat it with --latency.")] = None,
-    latency: Annotated[Texts, option("TIME", "Such as 20, 20ms or 0.02s.")] = None,
-    macs: Annotated[Text, option("N", "Most multiply-accumulates, such as 150M.")] = None,
-    params: Annotated[Text, option("N", "Most parameters, such as 3.5M.")] = None,
+    device: Devices = None,
+    latency: Latencies = None,
+    macs: Macs = None,
+    params: Params = None,
     memory: Memory = None,
     size: Size = None,
     out: Annotated[Text, option("DIR", "For the model. Default: best/DEVICE-BUDGET.")] = None,
@@ -52,7 +53,7 @@ def search(
     strategy: Annotated[
         Literal["exact", "random"], option("exact|random", _STRATEGY, _HOW)
     ] = "exact",
-    margin: Annotated[Text, option("N", _MARGIN, _HOW)] = None,
+    margin: Margin = None,
     statistic: Statistic = "median",
     fps: Fps = None,
     duration: Duration = None,

@@ -9,10 +9,21 @@ from typer import Argument
 import lutnas
 from lutnas.cli.command import Outcome
 from lutnas.cli.options import (
+    IMAGES,
+    NETWORK,
+    Fit,
+    Flip,
+    GroupColumn,
+    GroupPattern,
+    Init,
+    LabelColumn,
+    Layout,
     NoVerify,
     Number,
+    Teacher,
     Text,
     Texts,
+    Unlabelled,
     device_option,
     flag,
     option,
@@ -21,25 +32,11 @@ from lutnas.cli.options import (
 from lutnas.cli.summaries import of_training, of_winners
 from lutnas.progress import OnProgress
 
-_IMAGES = "Images"
-_NETWORK = "The network"
 _STEPS = "Training"
 _Rate = Annotated[float | None, option("RATE", "Default: see the manual.", _STEPS)]
 _PRESET = "Train a supernet of our own, as small images do, in place of pretrained donors."
-_INIT = (
-    "A timm MobileNetV3, MobileNetV2, EfficientNet or ResNet by hub name, file or folder; an "
-    "earlier run; auto; or none, for random weights. Default for photos: chosen by the budgets."
-)
-_TEACHER = (
-    "A Hugging Face image backbone or a timm ResNet, by hub name or folder, or none. Default for "
-    "photos: facebook/dinov2-small."
-)
-_GROUP_PATTERN = (
-    "The part of a file's path that names its clip, person or place, which is held out whole. "
-    "Default: groups of near images are found."
-)
 _NARROW = "Train only subnets for this budget: s23=20ms, or MACs as 60M or 50M-90M. Repeat it."
-_RECIPE = "distil, fine-tune or matchnas. Default for photos: distil."
+_RECIPE = "distil, fine-tune or matchnas. Default for photos: by cross-validation."
 _METHOD = "matchnas (default), spos, spos-fixmatch, fixmatch or control."
 
 
@@ -66,40 +63,33 @@ def train(
         str, option("PATH", "Class folders, images with a CSV, Parquet or a known set.")
     ],
     out: Annotated[str, option("RUN", "A folder. The same command resumes the run.")],
-    unlabelled: Annotated[Text, option("PATH", "More images, in any folders.")] = None,
+    unlabelled: Unlabelled = None,
     device: Annotated[Texts, device_option("Train for this one's budget. Repeat it.")] = None,
     latency: Annotated[
         Texts, option("TIME", "The device's budget. Default: those of usual phones.")
     ] = None,
+    runtime: Annotated[Text, option("NAME", "The devices' runtime.")] = None,
+    precision: Annotated[Text, option("TYPE", "The devices' precision. Default: fp32.")] = None,
+    threads: Annotated[Number, option("N", "The devices' threads. Default: 1.")] = None,
     recipe: Annotated[Text, option("NAME", _RECIPE)] = None,
     preset: Annotated[Literal["laptop", "paper"] | None, option("laptop|paper", _PRESET)] = None,
-    validation: Annotated[Text, option("PATH", "Default: a tenth of the labels.", _IMAGES)] = None,
-    labels: Annotated[Number, option("N", "Hide all labels but a balanced N.", _IMAGES)] = None,
-    layout: Annotated[
-        Literal["classes", "sheet"] | None,
-        option("classes|sheet", "What gives the labels, where that is in doubt.", _IMAGES),
-    ] = None,
-    label_column: Annotated[
-        Text, option("NAME", "The labels' column in a sheet or Parquet file.", _IMAGES)
-    ] = None,
-    group_pattern: Annotated[Text, option("REGEX", _GROUP_PATTERN, _IMAGES)] = None,
-    group_column: Annotated[Text, option("NAME", "Or name groups in the sheet.", _IMAGES)] = None,
-    fit: Annotated[
-        Literal["crop", "pad", "stretch"] | None,
-        option("crop|pad|stretch", "To make images square. Default: by the images.", _IMAGES),
-    ] = None,
-    flip: Annotated[
-        bool | None, flag("--flip/--no-flip", "Mirror images. Default: by the images.", _IMAGES)
-    ] = None,
+    validation: Annotated[Text, option("PATH", "Default: a tenth of the labels.", IMAGES)] = None,
+    labels: Annotated[Number, option("N", "Hide all labels but a balanced N.", IMAGES)] = None,
+    layout: Layout = None,
+    label_column: LabelColumn = None,
+    group_pattern: GroupPattern = None,
+    group_column: GroupColumn = None,
+    fit: Fit = None,
+    flip: Flip = None,
     shift: Annotated[
-        float | None, option("SHARE", "The largest random shift, as a share of the side.", _IMAGES)
+        float | None, option("SHARE", "The largest random shift, as a share of the side.", IMAGES)
     ] = None,
-    space: Annotated[Text, space_option("A built-in space or a TOML file.", _NETWORK)] = None,
-    resolution: Annotated[Number, option("PIXELS", "The input size.", _NETWORK)] = None,
-    init: Annotated[Text, option("SOURCE", _INIT, _NETWORK)] = None,
-    teacher: Annotated[Text, option("SOURCE", _TEACHER, _NETWORK)] = None,
-    narrow: Annotated[Texts, option("BUDGET", _NARROW, _NETWORK)] = None,
-    narrow_count: Annotated[Number, option("N", "Default: 200.", _NETWORK)] = None,
+    space: Annotated[Text, space_option("A built-in space or a TOML file.", NETWORK)] = None,
+    resolution: Annotated[Number, option("PIXELS", "The input size.", NETWORK)] = None,
+    init: Init = None,
+    teacher: Teacher = None,
+    narrow: Annotated[Texts, option("BUDGET", _NARROW, NETWORK)] = None,
+    narrow_count: Annotated[Number, option("N", "Default: 200.", NETWORK)] = None,
     method: Annotated[Text, option("NAME", _METHOD, _STEPS)] = None,
     arch: Annotated[Text, option("TEXT", "fixmatch's network. Default: largest.", _STEPS)] = None,
     steps: Annotated[Number, option("N", "Steps after the warm-up.", _STEPS)] = None,

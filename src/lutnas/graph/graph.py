@@ -83,6 +83,10 @@ class Graph:
         return sum(node.params for node in self.nodes)
 
     @property
+    def is_transformer(self) -> bool:
+        return any(node.source.has_tokens or node.shape.has_tokens for node in self.nodes)
+
+    @property
     def float_blocks(self) -> frozenset[str]:
         return frozenset(node.block for node in self.nodes if node.stays_float)
 

@@ -44,6 +44,11 @@ class Shape(NamedTuple):
         return self.dims[2] if self.layout else 1
 
     @property
+    def has_tokens(self) -> bool:
+        """Whether this is a transformer's sequence: a batch, tokens and channels."""
+        return len(self.dims) == 3
+
+    @property
     def elements(self) -> int:
         return prod(self.dims)
 
@@ -173,6 +178,20 @@ class Linear(Op):
 
     def macs(self, source: Shape, result: Shape) -> int:
         return source.channels * result.elements
+
+
+@dataclass(frozen=True)
+class Embed(Op):
+    """A feature map as tokens, row by row, and then a class token of zeros.
+
+    The weight has a column for each token, which is added to it, as is the bias.
+    """
+
+    def shape(self, *sources: Shape) -> Shape:
+        return Shape((1, prod(sources[0].sides) + 1, sources[0].channels))
+
+    def weight_shape(self, source: Shape) -> tuple[int, ...]:
+        return (source.channels, prod(source.sides) + 1)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,6 +33,15 @@ class Data:
             f"{len(self.pool) - len(self.labelled):,} unlabelled and "
             f"{len(self.validation):,} for validation."
         )
+
+    def without(self, digests: Sequence[int]) -> "Data":
+        """Return the data without these images in its pool."""
+        is_kept = ~np.isin(self.pool.digests, np.array(digests, np.int64))
+        return Data(self.labelled, self.pool[is_kept], self.validation)
+
+    @property
+    def unlabelled(self) -> Images:
+        return self.pool[~np.isin(self.pool.digests, self.labelled.digests)]
 
     @property
     def fingerprint(self) -> str:

@@ -53,9 +53,9 @@ def _counts(block: Block) -> Floats:
     amounts["operators"] = len(graph.nodes)
     amounts["values in and out"] = graph.input.elements + graph.output.shape.elements
     for node in graph.nodes:
-        if not node.weight_shape:
+        if not node.macs:
             amounts["values pooled, scaled or added"] += node.source.elements
-        elif node.source.size == 1:
+        elif node.source.size == 1 and node.macs <= node.params:
             amounts["weights used once"] += node.params
         else:
             amounts[_kind_of_macs(node)] += node.macs
@@ -70,7 +70,8 @@ def _counts(block: Block) -> Floats:
 
 
 def _kind_of_macs(node: Node) -> str:
-    assert isinstance(node.op, Conv)
+    if not isinstance(node.op, Conv):  # a product of matrices, as a pointwise convolution is
+        return "pointwise MACs"
     side = node.op.kernel[0]
     if not node.op.depthwise:
         return "pointwise MACs" if side == 1 else "full MACs"

@@ -6,8 +6,11 @@ from random import Random
 
 from lutnas.lut_data.records import Network, Role
 from lutnas.spaces import Architecture, Space
+from lutnas.spaces.donors import has_transformer
 
 COUNTS: dict[Role, int] = {"reference": 3, "calibration": 32, "test": 20}
+# A transformer is slow to load, and its few kinds of block need few networks to calibrate them.
+_TRANSFORMER_COUNTS: dict[Role, int] = {"reference": 2, "calibration": 8, "test": 5}
 
 
 def plan_networks(space: Space, resolution: int) -> list[Network]:
@@ -17,9 +20,10 @@ def plan_networks(space: Space, resolution: int) -> list[Network]:
     """
     rng = Random(0)
     roles: dict[Architecture, Role] = {}
-    for role, usual in COUNTS.items():
+    counts = _TRANSFORMER_COUNTS if has_transformer(space) else COUNTS
+    for role, usual in counts.items():
         # A space smaller than the plan is shared out among the roles, in proportion.
-        count = min(usual, usual * space.size // sum(COUNTS.values()))
+        count = min(usual, usual * space.size // sum(counts.values()))
         needs_one = role == "calibration" or (role == "reference" and space.size > 2)
         if needs_one:
             count = max(count, 1)

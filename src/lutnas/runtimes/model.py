@@ -94,6 +94,11 @@ class Style(NamedTuple):
     is_per_channel: bool = True  # Each output channel's weights have a scale of their own.
     has_integer_ends: bool = False  # LiteRT only: inputs and outputs have the maps' type.
     lists_weights: bool = False  # ONNX only: the weights are inputs too.
+    only_on_tokens: bool = False  # Layers that read no tokens keep float weights.
+
+    def has_integer_weights(self, node: Node) -> bool:
+        is_spared = node.stays_float or (self.only_on_tokens and not node.source.has_tokens)
+        return self.weights.endswith("int8") and not is_spared
 
     @property
     def has_integer_maps(self) -> bool:
@@ -105,6 +110,8 @@ _USUAL_STYLES = {
     "fp16": Style("float16", "float16"),
     "int8": Style("int8", "int8"),
 }
+# A few of a transformer's values are huge, so that no fixed grid suits its maps.
+_TRANSFORMER_INT8 = Style(weights="int8", only_on_tokens=True)
 
 
 @dataclass(frozen=True)
@@ -124,7 +131,11 @@ class Model:
 
     @property
     def style(self) -> Style:
-        return self.own_style or _USUAL_STYLES[self.precision]
+        if self.own_style:
+            return self.own_style
+        if self.precision == "int8" and self.graph.is_transformer:
+            return _TRANSFORMER_INT8
+        return _USUAL_STYLES[self.precision]
 
     @property
     def input_shape(self) -> tuple[int, ...]:
@@ -133,6 +144,11 @@ class Model:
     @property
     def output_shape(self) -> tuple[int, ...]:
         return self.graph.output.shape.stored("NCHW", self.batch)
+
+
+def embedding(parameters: Parameters) -> Array:
+    """Return what `Embed` adds to the tokens, with a row for each."""
+    return np.asarray(parameters.weight.T + parameters.bias)[None]
 
 
 def before_activation(node: Node) -> str:

@@ -3,11 +3,13 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from lutnas.backends import DEFAULT_RUNTIME, require_backend
+from lutnas.backends import DEFAULT_RUNTIME, require_backend, require_transformers
 from lutnas.conditions import UNKNOWN, Conditions, Hardware
 from lutnas.options import refuse_options
 from lutnas.results import ModelInput
 from lutnas.runtimes import get_runtime
+
+_ANY_CPU = Hardware("cpu", "", "")
 
 
 class ModelFormat(NamedTuple):
@@ -27,7 +29,7 @@ class ModelFormat(NamedTuple):
         """Return the format that the options ask for, in a search with no device and no table."""
         runtime = get_runtime(options.get("runtime", DEFAULT_RUNTIME["cpu"]))
         precision = options.get("precision", "fp32")
-        require_backend(Conditions(Hardware("cpu", "", ""), runtime.name, precision=precision))
+        require_backend(Conditions(_ANY_CPU, runtime.name, precision=precision))
         return cls(runtime.name, precision, options.get("batch", 1))
 
     @staticmethod
@@ -35,6 +37,10 @@ class ModelFormat(NamedTuple):
         """Refuse the options that only a device has a use for."""
         unused = ["threads", "accelerator", "cores", "runtime_version", "runtime_lib", "agent"]
         refuse_options(options, unused, "With no --device, nothing is timed.")
+
+    def require_transformers(self) -> None:
+        """Refuse a runtime whose files cannot hold a vision transformer."""
+        require_transformers(Conditions(_ANY_CPU, self.runtime))
 
     def input(self, resolution: int) -> ModelInput:
         layout = get_runtime(self.runtime).layout

@@ -9,13 +9,25 @@ from typing import Literal, cast, get_args
 from lutnas.errors import InputError
 from lutnas.graph import Graph, GraphBuilder, Shape
 from lutnas.graph.ops import Activation, Binary, Conv, Linear, MaxPool, Pool
+from lutnas.spaces.transformer import add_encoder, add_patches, add_readout
 
-# convpool, basic and bottleneck are ResNet's stem and its two blocks.
 BlockKind = Literal[
-    "conv", "mbconv", "pool", "dense", "classifier", "convpool", "basic", "bottleneck"
+    "conv",
+    "mbconv",
+    "pool",
+    "dense",
+    "classifier",
+    # ResNet's stem, and its two blocks:
+    "convpool",
+    "basic",
+    "bottleneck",
+    # A vision transformer's stem, layer and ending. The size of the last two is their tokens:
+    "patches",
+    "encoder",
+    "readout",
 ]
-WITH_MIDDLE = ("mbconv", "basic", "bottleneck")
-FLAT = ("pool", "dense", "classifier")
+WITH_MIDDLE = ("mbconv", "basic", "bottleneck", "encoder")
+FLAT = ("pool", "dense", "classifier", "readout")
 
 _NUMBER = r"([1-9][0-9]*)"
 _KEY = re.compile(
@@ -89,7 +101,15 @@ class Block:
 
     @property
     def input(self) -> Shape:
+        if self.kind in ("encoder", "readout"):
+            return Shape((1, self.size, self.in_channels))
         return Shape.image(self.in_channels, self.size, self.size)
+
+    @property
+    def output_size(self) -> int:
+        """The size of the block that follows."""
+        shape = self.graph.output.shape
+        return shape.dims[1] if shape.has_tokens else shape.size
 
     @cached_property
     def graph(self) -> Graph:
@@ -107,6 +127,12 @@ class Block:
                 self._lower_resnet(graph)
             case "mbconv":
                 self._lower_inverted_residual(graph)
+            case "patches":
+                add_patches(graph, channels, self.kernel)
+            case "encoder":
+                add_encoder(graph, self.mid_channels)
+            case "readout":
+                add_readout(graph)
             case "pool":
                 graph.add("mean", Pool())
             case "dense":

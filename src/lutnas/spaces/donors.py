@@ -14,13 +14,18 @@ from msgspec import Meta
 from lutnas._util.toml_schema import Strict, validated
 from lutnas.errors import InputError
 from lutnas.spaces import schema
-from lutnas.spaces.blocks import WITH_MIDDLE, Block, round_channels
+from lutnas.spaces.blocks import Block, round_channels
 from lutnas.spaces.layouts import Chain, Link
 from lutnas.spaces.space import Architecture, Choice, PerBlock, Space, allowed, draw
+from lutnas.spaces.transformer import HEAD_CHANNELS
 
 SHARES = (0.5, 0.75, 1.0)  # of a block's middle channels
 SKIP = Choice(0, 0)
 _LEFT_WHOLE = 0.6  # the share of a random network's blocks left uncut, as a search cuts little
+_ORDER = re.compile(
+    r"conv(pool)? ((mbconv|basic|bottleneck) )+(conv )?pool (dense )?classifier"
+    r"|patches (encoder )+readout classifier"
+)
 
 _DonorName = Annotated[
     str, Meta(pattern=r"^[a-z][a-z0-9_]{0,31}\Z", description="a short name in lower case")
@@ -54,10 +59,25 @@ class Donor:
 
     def __post_init__(self) -> None:
         kinds = " ".join(block.kind for block in self.blocks)
-        order = rf"conv(pool)? (({'|'.join(WITH_MIDDLE)}) )+(conv )?pool (dense )?classifier"
         inputs = [3, *(block.out_channels for block in self.blocks[:-1])]
-        if not re.fullmatch(order, kinds) or inputs != [b.in_channels for b in self.blocks]:
+        if not _ORDER.fullmatch(kinds) or inputs != [b.in_channels for b in self.blocks]:
             raise InputError(f"the blocks of {self.name} do not lead from an image to a classifier")
+        if self.is_transformer:
+            self._check_widths()
+
+    def _check_widths(self) -> None:
+        width = self.blocks[0].out_channels
+        *layers, readout, _ = self.blocks[1:]
+        is_even = all(layer.out_channels == width and layer.residual for layer in layers)
+        if width % HEAD_CHANNELS or not is_even or readout.out_channels != 2 * width:
+            raise InputError(
+                f"the layers of {self.name} need -res and one width, a multiple of "
+                f"{HEAD_CHANNELS}, which its readout doubles"
+            )
+
+    @property
+    def is_transformer(self) -> bool:
+        return self.blocks[0].kind == "patches"
 
     @property
     def positions(self) -> list[str]:
@@ -85,6 +105,11 @@ class DonorChain(Chain):
     def whole(self) -> Architecture:
         """The uncut donor."""
         return self.architecture([*offer][-1] for offer in self.options)
+
+    def first_blocks(self, depth: int) -> Architecture:
+        """Return the donor with every block after the first `depth` skipped."""
+        kept = self.whole.stages[0][:depth]
+        return self.architecture([*kept, *[SKIP] * (len(self.links) - depth)])
 
     def architecture(self, choices: Iterable[Choice]) -> Architecture:
         return Architecture(self.space, self.stem.size, 1, (tuple(choices),), self.donor)
@@ -219,8 +244,13 @@ class DonorSpace(Space):
         return self.chain(donor.name, middle_resolution).whole
 
     def spell(self, arch: Architecture) -> str:
-        is_whole = arch.stages == self.chain(arch.donor, arch.resolution).whole.stages
-        return arch.donor if is_whole else f"{arch.donor}/{arch.spelled_stages}"
+        chain = self.chain(arch.donor, arch.resolution)
+        if arch.stages == chain.whole.stages:
+            return arch.donor
+        depth = sum(choice != SKIP for choice in arch.stages[0])
+        if has_transformer(self) and arch.stages == chain.first_blocks(depth).stages:
+            return f"{arch.donor}/d{depth}"
+        return f"{arch.donor}/{arch.spelled_stages}"
 
     def parse(self, resolution: int, parts: list[str]) -> Architecture:
         name = parts[0] if parts else ""
@@ -228,6 +258,10 @@ class DonorSpace(Space):
         chain = self.chain(donor, allowed("the resolution", resolution, self.resolutions))
         if len(parts) == 1:
             return chain.whole
+        if has_transformer(self) and parts[1].startswith("d"):
+            depths = [f"d{depth}" for depth in range(len(chain.links))]
+            depth = allowed("the depth", "/".join(parts[1:]), depths)
+            return chain.first_blocks(depths.index(depth))
         tokens = "/".join(parts[1:]).split("-")
         allowed("the number of blocks", len(tokens), [len(chain.links)])
         spelled = [{str(choice): choice for choice in offer} for offer in chain.options]
@@ -235,6 +269,10 @@ class DonorSpace(Space):
             offer[allowed(f"block {number}", token, offer)]
             for number, (token, offer) in enumerate(zip(tokens, spelled, strict=True), start=1)
         )
+
+
+def has_transformer(space: Space) -> bool:
+    return isinstance(space, DonorSpace) and any(donor.is_transformer for donor in space.donors)
 
 
 @lru_cache(maxsize=32)
@@ -249,7 +287,7 @@ def _chain(space: DonorSpace, donor: Donor, resolution: int, classes: int) -> Do
     for position, block in zip(donor.positions, donor.blocks, strict=True):
         outputs = classes if block.kind == "classifier" else block.out_channels
         placed[position] = replace(block, size=size, out_channels=outputs)
-        size = placed[position].graph.output.shape.size
+        size = placed[position].output_size
     stem = placed.pop(donor.positions[0])
     links = [
         Link(position, 0, False, SHARES, {(block.in_channels, block.out_channels): _cuts(block)})
@@ -265,6 +303,8 @@ def _cuts(block: Block) -> dict[Choice, Block | None]:
 
     An mbconv whose middle is as wide as its input has no expanding layer, so it cannot narrow.
     """
+    if block.kind == "encoder":
+        return {SKIP: None, Choice(1, 1.0): block}
 
     def is_expanded(mid: int) -> bool:
         return block.kind != "mbconv" or mid != block.in_channels

@@ -10,6 +10,7 @@ from typing import Any
 from lutnas import devices
 from lutnas._util.shell import command
 from lutnas._util.units import check_range
+from lutnas.backends import require_transformers
 from lutnas.conditions import COUNTS, DEFAULTS, MOST_COUNT, Conditions
 from lutnas.errors import InputError
 from lutnas.lut_data.records import (
@@ -29,7 +30,7 @@ from lutnas.profiler.engine import Tools
 from lutnas.progress import OnProgress, Progress, ignore
 from lutnas.runtimes import get_runtime
 from lutnas.spaces import ArchPrefix, Domain, Space, builtin_names, load_space
-from lutnas.spaces.donors import DonorSpace
+from lutnas.spaces.donors import DonorSpace, has_transformer
 from lutnas.spaces.space import RESOLUTIONS
 from lutnas.tables.lookup import OperatorQuery, Query
 
@@ -94,6 +95,9 @@ class TableQuery(Query[BlockHeader]):
     def _for_run(self, folder: StrPath) -> "TableQuery":
         """Ask for the run's domain, and refuse the options that contradict it."""
         domain = Run.read(Path(folder)).domain
+        if self.names_a_transformer:  # which needs only the run's images
+            space = self.spaces[0]
+            domain = Domain(space, space.table_resolution(domain.resolution), domain.classes)
         if self.resolution:
             _check_offered(domain.space, self.resolution)
         pairs = {
@@ -110,6 +114,15 @@ class TableQuery(Query[BlockHeader]):
                     f"--{option} is {given}, but {folder} has {trained}. Leave it out."
                 )
         return replace(self.within(domain), run_folder=os.fspath(folder), follows=True)
+
+    @property
+    def names_a_transformer(self) -> bool:
+        return any(map(has_transformer, self.spaces))
+
+    def candidates(self) -> list[Entry[BlockHeader]]:
+        """A transformer's table is chosen only by its space, since a build makes one unasked."""
+        entries = super().candidates()
+        return [e for e in entries if self.spaces or not has_transformer(e.header.space)]
 
     def within(self, domain: Domain) -> "TableQuery":
         """Ask for the table that holds this domain, which for donors may hold more."""
@@ -195,6 +208,8 @@ class TableQuery(Query[BlockHeader]):
 
     def new_header(self, name: str, conditions: Conditions) -> BlockHeader:
         domain = self.new_domain()
+        if self.names_a_transformer:
+            require_transformers(conditions)
         return BlockHeader(
             name, conditions, domain.space, domain.resolution, domain.classes, created=now()
         )

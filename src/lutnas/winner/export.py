@@ -99,6 +99,8 @@ class Exported:
     ) -> "Exported":
         """Export a network with the same writer as the table's models and the finalists."""
         runtime = get_runtime(format.runtime)
+        if network.model.graph.is_transformer:
+            format.require_transformers()
         model = replace(network.model, precision=format.precision, batch=format.batch)
         stem = f"model-{number}" if number > 1 else "model"
         name = f"{stem}{runtime.suffix}"

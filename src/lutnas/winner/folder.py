@@ -16,7 +16,7 @@ from lutnas.errors import InputError
 from lutnas.images.catalogue import FULL_WHITE, Reading
 from lutnas.images.decode import DRAFT_FACTOR
 from lutnas.images.seen import Seen
-from lutnas.nas.pretrained.stock import STOCK, TEACHER
+from lutnas.nas.pretrained.stock import DOWNLOADS
 from lutnas.profiler.bench import Setup
 from lutnas.profiler.engine import Tools
 from lutnas.progress import OnProgress
@@ -40,7 +40,7 @@ _MODEL_NAME = r"model[-0-9]*\.[a-z]+"
 _MODEL_SUFFIXES = {each.suffix for each in RUNTIMES.values()}
 _MODEL_SUFFIXES |= {".ort", ".pth", ".pt2", ".ckpt", ".bin", ".safetensors", ".h5", ".keras", ".pb"}
 _TITLE = b"# A model from lutnas"
-_APACHE = {TEACHER, "timm/resnet18.a1_in1k", *(each.source for each in STOCK.values())}
+_APACHE = {*DOWNLOADS, "timm/resnet18.a1_in1k"}
 
 
 @dataclass(frozen=True)

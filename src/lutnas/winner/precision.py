@@ -46,14 +46,19 @@ class ReducedPrecision:
             file, excess = self._compared(file, setup)
             if excess <= 1:
                 return file
-            if format.precision == "int8":
+            is_static = self._is_static(format)
+            if is_static:
                 # The loss grows with the variance of the noise.
                 float_blocks = self._quantiser.more_float_blocks(float_blocks, 0.8 / excess)
-            if format.precision != "int8" or len(float_blocks) > 2 * len(blocks) / 3:
+            if not is_static or len(float_blocks) > 2 * len(blocks) / 3:
                 raise InputError(
                     f"In {format.precision}, this network could lose over {MOST_LOSS} points of "
                     f"accuracy, so no file is written. {file.notes[0]} Use --precision fp32."
                 )
+
+    def _is_static(self, format: ModelFormat) -> bool:
+        """Return whether the file's maps have fixed grids, which must be calibrated."""
+        return replace(self._network.model, precision=format.precision).style.has_integer_maps
 
     def _check(self, format: ModelFormat, setup: Setup | None) -> None:
         rule = f"A file in {format.precision} is compared with fp32 on real images"
@@ -70,7 +75,7 @@ class ReducedPrecision:
 
     def _written(self, format: ModelFormat, number: int, float_blocks: frozenset[str]) -> Exported:
         network = self._network
-        if format.precision == "int8":
+        if self._is_static(format):
             largest = get_runtime(format.runtime).largest_matrix_weight
             network = replace(network, model=self._quantiser.model(float_blocks, largest))
         return Exported.of(network, format, number)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 import lutnas
-from lutnas._util.units import duration, image_count, with_interval
+from lutnas._util.units import duration, image_count, latency, percentage, with_interval
 from lutnas.cli.summaries.text import columns
 
 _MOST_CLASSES = 12
@@ -26,7 +26,21 @@ def training(result: lutnas.TrainResult) -> str:
     rows.append(("Steps", f"{steps}, in {duration(result.seconds)}"))
     title = f"{result.run}: {result.space} at {result.resolution} px"
     tested = [evaluations(result.subnets)] if result.subnets else []
-    return "\n".join([title, *columns(rows), *tested])
+    return "\n".join([title, *columns(rows), *tested, *attempts(result.tried), *result.reasons])
+
+
+def attempts(tried: Sequence[lutnas.Attempt]) -> list[str]:
+    rows = [
+        (
+            each.recipe,
+            each.arch,
+            f"{percentage(each.accuracy)} ({each.low:.0f} to {each.high:.0f}%)",
+            f"{each.on}, {each.images:,} images",
+            latency(each.latency_ms) if each.latency_ms else "",
+        )
+        for each in tried
+    ]
+    return ["Tried", *columns(rows)] if rows else []
 
 
 def evaluations(results: Sequence[lutnas.Evaluation]) -> str:

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import lutnas
-from lutnas._util.units import image_count, latency, percentage, with_interval
+from lutnas._util.units import duration, image_count, latency, percentage, with_interval
 from lutnas.cli.summaries.of_tables import profile
-from lutnas.cli.summaries.of_training import training
+from lutnas.cli.summaries.of_training import attempts, training
 from lutnas.cli.summaries.text import columns, interval_text, is_long, megabytes, timeline_text
 
 if TYPE_CHECKING:
@@ -19,6 +19,15 @@ def demo(result: Demo) -> str:
     parts = [training(result.training), profile(result.profile)]
     files = f"The table is exported to {result.csv}. For the plots, open {result.report}."
     return "\n\n".join([*parts, search(result.search, result.model_folder), files])
+
+
+def build(result: lutnas.BuildResult, folder: Path) -> str:
+    lines = [*attempts(result.tried), "", search(result, folder)]
+    if result.cheaper:
+        lines.append(f"To get the faster one: {result.cheaper.command}")
+    report = f" For the plots, open {result.report}." if result.report else ""
+    lines.append(f"It took {duration(result.seconds)}.{report}")
+    return "\n".join(lines).lstrip()
 
 
 def search(result: lutnas.SearchResult, folder: Path) -> str:

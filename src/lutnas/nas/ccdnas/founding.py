@@ -201,10 +201,9 @@ class Founding:
 
     def _teachers(self, teacher: str) -> list[Tensor]:
         found = []
+        backbone = Backbone(teacher, self.processes.device)
         for own in self.sites:
-            backbone = Backbone(teacher, own.images, self.processes.device)
-            features = backbone.raw_features(self.on_progress)
-            found.append(with_neighbours(features[backbone.rows(own.images)]))
+            found.append(with_neighbours(backbone.features(own.images, self.on_progress)))
         return found
 
     def _donors(self, supernet: Supernet, arch: Architecture) -> list[Tensor]:

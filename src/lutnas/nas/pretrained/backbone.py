@@ -1,123 +1,119 @@
-"""A frozen image backbone that turns images into features: a ResNet, or one of transformers'."""
+"""A frozen image backbone, such as a teacher, and the cache of its features."""
 
 import hashlib
-import inspect
-import io
+from contextlib import suppress
+from functools import cached_property, lru_cache
+from pathlib import Path
 from time import monotonic
-from typing import Protocol
 
 import numpy as np
 import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
 from torch import Tensor
 
 from lutnas._util.home import cache_folder, cached
-from lutnas.errors import InputError
-from lutnas.images import views
 from lutnas.images.collection import Images
-from lutnas.nas.pretrained.hub import locate, quietly, read_config
-from lutnas.nas.pretrained.resnet import BATCH, ResNet
+from lutnas.nas.pretrained.hub import locate, read_config
+from lutnas.nas.pretrained.resnet import ResNet
+from lutnas.nas.pretrained.stock import public_name
+from lutnas.nas.pretrained.transformer import Transformer
+from lutnas.nas.training.threads import fit_threads
 from lutnas.progress import OnProgress, counter
 
-_PATCHES_ACROSS = 12  # on a CPU: half the time of the usual 16
-_RECIPE = 1  # raise it whenever the same images would get other features
-
-
-class _Network(Protocol):
-    def features(self, images: Images) -> Tensor: ...
+_BATCH = {"cpu": 4, "cuda": 32}
+_TIMED_BATCHES = 3
+_IMAGES_A_FILE = 128  # so an interruption loses little
+_VERSION = 2  # raise it whenever the same images would get other features
 
 
 class Backbone:
-    """Computes a backbone's features for a set of images.
-
-    The features are cached, since they take minutes and no setting changes them.
-    """
-
-    def __init__(self, source: str, images: Images, device: torch.device) -> None:
-        is_transformer = "model_type" in read_config(source)
-        self._network: _Network = (Transformer if is_transformer else ResNet)(source, device)
-        self._images = images[np.unique(images.digests, return_index=True)[1]]
-        with locate(source).open("rb") as file:
-            digest = hashlib.file_digest(file, "sha256")
-        digest.update(f"{_RECIPE} {device.type}".encode() + self._images.digests.tobytes())
-        self._name = f"{digest.hexdigest()}.npy"
-
-    def expected_seconds(self) -> float:
-        if (cache_folder("features") / self._name).exists():
-            return 0.0
-        self._network.features(self._images[:2])
-        began = monotonic()
-        batch = self._images[:BATCH]
-        self._network.features(batch)
-        return (monotonic() - began) * len(self._images) / len(batch)
-
-    def features(self, on_progress: OnProgress) -> Tensor:
-        """Return standardised features, with a row for each distinct image."""
-        features = self.raw_features(on_progress)
-        return (features - features.mean(0)) / (features.std(0) + 1e-3)
-
-    def raw_features(self, on_progress: OnProgress) -> Tensor:
-        def compute() -> bytes:
-            batches = self._images.batches(BATCH)
-            found = []
-            advance = counter(on_progress, "Running the teacher", len(batches))
-            for batch in batches:
-                found.append(self._network.features(batch))
-                advance()
-            file = io.BytesIO()
-            np.save(file, torch.cat(found).numpy())
-            return file.getvalue()
-
-        return torch.tensor(np.load(io.BytesIO(cached("features", self._name, compute))))
-
-    def rows(self, images: Images) -> list[int]:
-        """Return each image's row in the features."""
-        return list(map(int, np.searchsorted(self._images.digests, images.digests)))
-
-
-class Transformer:
-    """Whatever image model `transformers` loads without running code from its folder."""
+    """Computes the features of images. They take minutes, so each image's are cached."""
 
     def __init__(self, source: str, device: torch.device) -> None:
+        self.source = source
         self._device = device
-        preparation = read_config(source, "preprocessor_config.json")
-        self._mean, self._std = (
-            torch.tensor(preparation.get(key) or usual, device=device).view(-1, 1, 1)
-            for key, usual in [("image_mean", views.MEAN), ("image_std", views.STD)]
-        )
-        try:
-            with quietly():
-                from transformers import AutoModel, logging
+        self._batch = _BATCH.get(device.type, _BATCH["cpu"])
+        weights = locate(source)
+        digest = _file_digest(weights, weights.stat().st_mtime_ns)
+        self._prefix = f"{digest}-{_VERSION}-{device.type}-"
+        self._known: dict[int, Tensor] = {}  # by the image's digest
+        self._computed = 0
+        self._seconds = 0.0
 
-                logging.disable_progress_bar()  # type: ignore[no-untyped-call]
-                model = AutoModel.from_pretrained(
-                    locate(source).parent, trust_remote_code=False, dtype=torch.float32
-                )
-            self._model = getattr(model, "vision_model", model).to(device).eval()
-            self._side, self._options = self._side_and_options()
-            self.features(Images.of(np.zeros((1, 8, 8, 3), np.uint8)))
-        except Exception as error:  # each family of models fails in its own way
-            reason = str(error).partition("\n")[0][:200]
-            raise InputError(
-                f"{source} cannot be a teacher ({reason}). Give an "
-                "image backbone, such as facebook/dinov2-small, or a timm ResNet."
-            ) from None
+    def features(self, images: Images, on_progress: OnProgress) -> Tensor:
+        """Return a row of features for each image."""
+        lacking = self._lacking(images)
+        advance = counter(on_progress, f"Running {public_name(self.source)}", len(lacking))
+        for part in lacking.batches(_IMAGES_A_FILE):
+            found = []
+            for batch in part.batches(self._batch):
+                found.append(self._compute(batch))
+                for _ in range(len(batch)):
+                    advance()
+            self._store(part, torch.cat(found))
+        return torch.stack([self._known[digest] for digest in images.digests.tolist()])
 
-    @torch.no_grad()
-    def features(self, images: Images) -> Tensor:
-        pixels = views.to_tensor(views.resized(images.pixels(), self._side), self._device)
-        inputs = {"pixel_values": (pixels - self._mean) / self._std, **self._options}
-        hidden: Tensor = self._model(**inputs).last_hidden_state
-        if hidden.ndim == 4:
-            return hidden.mean((2, 3)).cpu()
-        return torch.cat([hidden[:, 0], hidden[:, 1:].mean(1)], 1).cpu()  # class token, and patches
+    def expected_seconds(self, images: Images) -> float:
+        lacking = self._lacking(images)
+        return len(lacking) * self.seconds_an_image(lacking) if len(lacking) else 0.0
 
-    def _side_and_options(self) -> tuple[int, dict[str, bool]]:
-        config = self._model.config
-        options = {}
-        if "interpolate_pos_encoding" in inspect.signature(self._model.forward).parameters:
-            options["interpolate_pos_encoding"] = True
-        patch = getattr(config, "patch_size", 0)
-        side = getattr(config, "image_size", 224)
-        if patch in (14, 16) and (options or config.model_type.startswith("dino")):
-            side = min(side, patch * (_PATCHES_ACROSS if self._device.type == "cpu" else 16))
-        return side, options
+    def affordable(self, images: Images, seconds: float) -> Images:
+        """Return the first images, as many as can be given features in this time."""
+        lacking = self._lacking(images)
+        if not len(lacking):
+            return images
+        costs = np.isin(images.digests, lacking.digests) * self.seconds_an_image(lacking)
+        return images[costs.cumsum() <= seconds]
+
+    def seconds_an_image(self, images: Images) -> float:
+        """Return the pace so far, after timing a few of these images if there is none yet."""
+        if not self._computed:
+            self._network.features(images[: self._batch])  # the first batch is slow
+            for batch in images[: _TIMED_BATCHES * self._batch].batches(self._batch):
+                self._compute(batch)
+        return self._seconds / self._computed
+
+    def unload(self) -> None:
+        """Free the network's memory. It is loaded again if it is needed."""
+        vars(self).pop("_network", None)
+
+    @cached_property
+    def _network(self) -> Transformer | ResNet:
+        is_transformer = "model_type" in read_config(self.source)
+        return (Transformer if is_transformer else ResNet)(self.source, self._device)
+
+    def _compute(self, batch: Images) -> Tensor:
+        network = self._network
+        began = monotonic()
+        fit_threads()
+        features = network.features(batch)
+        self._seconds += monotonic() - began
+        self._computed += len(batch)
+        return features
+
+    def _lacking(self, images: Images) -> Images:
+        """Read what the cache has of these images, and return the distinct others."""
+        wanted = set(images.digests.tolist()) - self._known.keys()
+        for path in cache_folder("features").glob(f"{self._prefix}*") if wanted else []:
+            # A file that is damaged or has just been evicted is only a miss.
+            with suppress(OSError, SafetensorError), safe_open(path, "pt") as file:
+                digests = file.get_tensor("digests").tolist()
+                if not wanted.isdisjoint(digests):
+                    rows = file.get_tensor("features").clone()
+                    self._known.update(zip(digests, rows, strict=True))
+                    path.touch()
+        distinct = images[np.sort(np.unique(images.digests, return_index=True)[1])]
+        return distinct[~np.isin(distinct.digests, np.array([*self._known], np.int64))]
+
+    def _store(self, images: Images, features: Tensor) -> None:
+        self._known.update(zip(images.digests.tolist(), features, strict=True))
+        content = save({"digests": torch.tensor(images.digests), "features": features})
+        name = hashlib.sha256(content).hexdigest()[:16]
+        cached("features", f"{self._prefix}{name}.safetensors", lambda: content)
+
+
+@lru_cache
+def _file_digest(path: Path, modified_ns: int) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]

@@ -3,7 +3,7 @@
 import json
 import logging
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,8 @@ from torch import Tensor
 
 from lutnas._util.impostors import refuse_impostor
 from lutnas.errors import InputError, RunError
+from lutnas.nas.pretrained.stock import DOWNLOADS
+from lutnas.progress import OnProgress, Progress
 
 _WEIGHTS = "model.safetensors"
 _CONFIG = "config.json"
@@ -75,9 +77,16 @@ def read_hub_config(name: str) -> dict[str, Any]:
     return _read_json(_fetch(name, _CONFIG, _read_json, weights.parent.name if weights else None))
 
 
-def needs_download(source: str) -> bool:
-    name = _hub_name(source)
-    return name is not None and _cached(name, _WEIGHTS) is None
+def announce_downloads(sources: Iterable[str], on_progress: OnProgress) -> None:
+    """Say which of these must be downloaded, and how large they are."""
+    names = filter(None, map(_hub_name, sources))
+    sized = [
+        f"{name} ({DOWNLOADS[name].megabytes:,} MB)" if name in DOWNLOADS else name
+        for name in names
+        if not _cached(name, _WEIGHTS, _pinned(name))
+    ]
+    if sized:
+        on_progress(Progress(f"To download from Hugging Face, once: {', '.join(sized)}."))
 
 
 def locate(source: str) -> Path:
@@ -108,9 +117,13 @@ def _with_owner(name: str) -> str:
     return name if "/" in name else f"timm/{name}"
 
 
+def _pinned(name: str) -> str | None:
+    return DOWNLOADS[name].revision if name in DOWNLOADS else None
+
+
 def _download(name: str) -> Path:
     """Fetch whatever the cache lacks. Other programs, such as timm, cache the weights alone."""
-    weights = _fetch(name, _WEIGHTS, _read_header)
+    weights = _fetch(name, _WEIGHTS, _read_header, _pinned(name))
     revision = weights.parent.name  # so that the other files land beside the weights
     config = _read_json(_fetch(name, _CONFIG, _read_json, revision))
     if "model_type" in config:

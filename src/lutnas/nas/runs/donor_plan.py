@@ -8,6 +8,8 @@ from lutnas.nas.pretrained.stock import STOCK, credits
 from lutnas.spaces import Architecture
 from lutnas.spaces.donors import DonorSpace
 
+Fits = Callable[[Architecture], bool]  # whether a network meets a budget
+
 FEATURE_TARGETS = 64
 LEAST_CROP = 0.75  # of the side
 BETAS = (0.8, 0.95)  # Adam's, whose memory must be short in a run of a few hundred steps
@@ -82,7 +84,7 @@ class DonorPlan(Struct, frozen=True):
 def students_for(
     space: DonorSpace,
     sources: dict[str, str],
-    budgets: Sequence[Callable[[Architecture], bool]],
+    budgets: Sequence[Fits],
     highest: int,
 ) -> list[Student]:
     """Return the donors to train, each over the resolutions that the budgets allow it."""
@@ -107,9 +109,7 @@ def students_for(
     return students
 
 
-def _best_for(
-    fits: Callable[[Architecture], bool], space: DonorSpace, donors: list[str]
-) -> dict[str, int]:
+def _best_for(fits: Fits, space: DonorSpace, donors: list[str]) -> dict[str, int]:
     """Return the largest donor that fits whole where it pays, with its highest such resolution.
 
     After a close call, the next smaller donor is returned too.

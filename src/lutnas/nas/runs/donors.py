@@ -1,6 +1,7 @@
 """Training pretrained donors. In a step, each donor has a batch at a resolution of its own."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from random import Random
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch.nn import functional
 from lutnas.images.collection import Images
 from lutnas.images.split import Data
 from lutnas.images.views import plain
+from lutnas.nas.pretrained.backbone import Backbone
 from lutnas.nas.pretrained.timm import read_donor
 from lutnas.nas.recipes.step import TrainingSet
 from lutnas.nas.runs import cuts
@@ -22,11 +24,10 @@ from lutnas.nas.supernet.network import Supernet
 from lutnas.nas.supernet.subnets import features_of
 from lutnas.nas.training import heads
 from lutnas.nas.training.checkpoints import Tensors
-from lutnas.nas.training.loop import new_optimiser
+from lutnas.nas.training.loop import new_optimiser, train
 from lutnas.nas.training.processes import ProcessGroup
-from lutnas.progress import OnProgress, counter
+from lutnas.progress import OnProgress, counter, ignore
 from lutnas.spaces import Architecture, Limit
-from lutnas.spaces.donors import DonorChain
 
 _RISING = 0.6  # of the steps, over which the higher resolutions come in
 _USUAL_WEIGHT = 0.035  # its root mean square, in a donor whose rate factor is 1
@@ -46,6 +47,19 @@ class DonorTrainer(Trainer[DonorRun]):
             for chain in self._chains
             for link, offer in zip(chain.links, chain.options, strict=True)
         }
+
+    def rehearse(self, teacher: Backbone | None, report: Callable[[], None]) -> None:
+        """Take every step in memory, with no cuts prepared and nothing written."""
+        self._load_pretrained(ignore)
+        self.supernet.to(self.processes.device)
+        targets = self._targets(teacher, ignore) if teacher else {}
+        self._fit_classifiers(targets, np.random.default_rng(self.run.settings.seed))
+        self.images = replace(self.images, targets=targets.get("training"))
+        train([self.learner()], range(self.run.settings.steps), report)
+
+    def seconds_a_step(self) -> float:
+        self._load_pretrained(ignore)
+        return self.forecast().seconds_left(0) / self.run.settings.total_steps
 
     def subnets(self, step: int) -> list[list[Architecture]]:
         return [self._subnets_of(student, step) for student in self.run.plan.students]
@@ -78,7 +92,7 @@ class DonorTrainer(Trainer[DonorRun]):
         most = most_taught(self.run.settings)
         rng = np.random.default_rng(self.run.settings.seed)
         examples = data.labelled[rng.permutation(len(data.labelled))[:most]]
-        others = data.pool[~np.isin(data.pool.digests, data.labelled.digests)]
+        others = data.unlabelled
         held_out = others[: min(HELD_OUT, len(others) // 6)]
         pool = data.pool[~np.isin(data.pool.digests, held_out.digests)]
         taught = examples + others[len(held_out) : most]
@@ -95,15 +109,12 @@ class DonorTrainer(Trainer[DonorRun]):
         run = self.run
         supernet = self.supernet
         taught = self.images.taught
-        labels = functional.one_hot(torch.as_tensor(self.examples.labels), len(run.classes))
-        known = targets.get("training", labels.float())  # for the first images of `taught`
         rng = np.random.default_rng(run.settings.seed)
-        rows = rng.permutation(len(known))[:_HEAD_IMAGES]
+        advance = counter(on_progress, "Fitting the donors to the classes", 1 + len(self._chains))
+        self._fit_classifiers(targets, rng)
+        advance()
         order = rng.permutation(len(taught))
-        advance = counter(on_progress, "Fitting the donors to the classes", 2 * len(self._chains))
         for student, chain in zip(run.plan.students, self._chains, strict=True):
-            _fit_classifier(supernet, chain, taught[rows], known[rows])
-            advance()
             if not run.plan.is_frozen:
                 pixels = taught[order[:_SORTING_IMAGES]].pixels()
                 images = plain(pixels, supernet.device, student.lowest)
@@ -118,6 +129,18 @@ class DonorTrainer(Trainer[DonorRun]):
             taught[kept], self.held_out, validation, torch.tensor(kept), targets, self._damage
         )
         cached.write(run.samples, as_jpeg=True)
+
+    def _fit_classifiers(self, targets: Tensors, rng: np.random.Generator) -> None:
+        """Fit the classifiers on frozen features, so that the first gradients do not wreck them."""
+        classes = len(self.run.classes)
+        labels = functional.one_hot(torch.as_tensor(self.examples.labels), classes)
+        known = targets.get("training", labels.float())  # for the first images of `taught`
+        rows = rng.permutation(len(known))[:_HEAD_IMAGES]
+        for chain in self._chains:
+            features = features_of(self.supernet, chain.whole, self.images.taught[rows])
+            head = heads.fitted(features, known[rows], classes, heads.DONOR_PENALTY)
+            name = chain.whole.graph(1).output.name
+            self.supernet.take({f"{name}.weight": head.weight, f"{name}.bias": head.bias})
 
     def _take_up(self, cached: CachedData) -> None:
         super()._take_up(cached)
@@ -151,13 +174,3 @@ def rate_factor(weights: Mapping[str, Tensor], donor: str) -> float:
         if name.startswith(f"{donor}.") and name.endswith(".weight")
     ]
     return round(float(np.clip(np.median(sizes) / _USUAL_WEIGHT, 0.3, 5) ** 0.75), 2)
-
-
-def _fit_classifier(supernet: Supernet, chain: DonorChain, images: Images, targets: Tensor) -> None:
-    """Fit the classifier on frozen features, so that the first gradients do not wreck them."""
-    features = features_of(supernet, chain.whole, images)
-    examples = heads.Examples(features, targets, torch.zeros(supernet.domain.classes))
-    blank = heads.Head.zeros(targets.shape[1], features.shape[1])
-    head = heads.refitted(blank, [examples], heads.DONOR_PENALTY)
-    name = chain.whole.graph(1).output.name
-    supernet.take({f"{name}.weight": head.weight, f"{name}.bias": head.bias})

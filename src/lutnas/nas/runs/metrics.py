@@ -8,6 +8,7 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta
 
+from lutnas._util.deadline import Deadline
 from lutnas.images.split import Data
 from lutnas.nas.runs.run import METRICS_VERSION, Run
 from lutnas.nas.runs.trained import CachedData, Trained
@@ -20,6 +21,8 @@ from lutnas.spaces import Architecture
 _ROWS = (10, 50)  # in a short run and in a long one
 _TRIALS = 6  # in each phase
 _TRIAL_SECONDS = 10
+_CLOSING_STEPS = 15  # it takes about as long as these to validate a finished run
+_LEAST_SHARE = 0.3  # of a run's steps, which are taken however late it is
 
 
 @dataclass
@@ -103,6 +106,34 @@ class Forecast:
 
     def seconds_left(self, done: int) -> float:
         return float(self._before[-1] - self._before[done]) * self._taken / self._expected
+
+
+class Pacer:
+    """Keeps a run to its deadline when the machine slows down, by skipping steps evenly.
+
+    So the learning rate still falls to zero, as it would not if the run were cut off.
+    """
+
+    def __init__(self, forecast: Forecast, deadline: Deadline | None) -> None:
+        self._forecast = forecast
+        self._deadline = deadline
+        self._credit = 1.0
+        self.has_skipped = False  # the latest step
+        self.skipped = 0
+
+    def is_taken(self, step: int) -> bool:
+        self.has_skipped = self._credit < 1
+        self.skipped += self.has_skipped
+        self._credit += self._share(step) - (0 if self.has_skipped else 1)
+        return not self.has_skipped
+
+    def _share(self, step: int) -> float:
+        """Return the share of the remaining steps that there is time for."""
+        if not self._deadline:
+            return 1
+        seconds = self._deadline.spare - _CLOSING_STEPS * self._forecast.longest_step
+        share = seconds / (self._forecast.seconds_left(step) + 1e-9)
+        return float(np.clip(share, _LEAST_SHARE, 1))
 
 
 def _trials(learner: Learner, phase: range) -> np.ndarray:

@@ -17,6 +17,7 @@ from lutnas.images.catalogue import FULL_WHITE, Fit, Reading
 from lutnas.nas.pretrained.stock import credits
 from lutnas.nas.runs.donor_plan import DonorPlan
 from lutnas.nas.training.settings import Settings
+from lutnas.results import Attempt
 from lutnas.spaces import Architecture, Domain, Space
 from lutnas.spaces.definition import read_record
 from lutnas.spaces.donors import DonorSpace
@@ -55,6 +56,8 @@ class _Stored:
     plan: DonorPlan | None = None
     white_level: Literal[1, 255, 4095, 65535] | None = None
     fit: Fit = "crop"
+    tried: list[Attempt] = field(default_factory=list)
+    reasons: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,6 +78,8 @@ class Run(ABC):
     family: list[Architecture] = field(default_factory=list)
     white_level: int | None = None  # of images of over 8 bits
     fit: Fit = "crop"
+    tried: list[Attempt] = field(default_factory=list)  # to choose the recipe
+    reasons: list[str] = field(default_factory=list)
 
     calibration_images: ClassVar[int]  # that measure a subnet's batch-norm statistics
 
@@ -179,6 +184,8 @@ class Run(ABC):
             "plan": None,
             "white_level": self.white_level,
             "fit": self.fit,
+            "tried": list(map(asdict, self.tried)),
+            "reasons": self.reasons,
         }
 
     @staticmethod
@@ -211,6 +218,8 @@ class Run(ABC):
                 "family": [Architecture.parse(text, stored.space) for text in stored.family],
                 "white_level": stored.white_level,
                 "fit": stored.fit,
+                "tried": stored.tried,
+                "reasons": stored.reasons,
             }
         return DonorRun(**common, plan=stored.plan) if stored.plan else SupernetRun(**common)
 

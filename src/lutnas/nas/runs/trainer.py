@@ -7,11 +7,13 @@ from time import monotonic
 from typing import ClassVar, Generic, TypeVar
 
 import msgspec
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from lutnas._util.csv_rows import to_csv
+from lutnas._util.deadline import Deadline
 from lutnas._util.files import write_whole
 from lutnas._util.units import duration
 from lutnas.errors import InputError
@@ -20,7 +22,7 @@ from lutnas.images.split import Data
 from lutnas.nas.pretrained.backbone import Backbone
 from lutnas.nas.recipes import RECIPES
 from lutnas.nas.recipes.step import Step, TrainingSet
-from lutnas.nas.runs.metrics import Forecast, Metrics, is_row_due
+from lutnas.nas.runs.metrics import Forecast, Metrics, Pacer, is_row_due
 from lutnas.nas.runs.run import Run
 from lutnas.nas.runs.trained import CachedData, blank_supernet
 from lutnas.nas.training import heads
@@ -84,23 +86,34 @@ class Trainer(ABC, Generic[AnyRun]):
         weights = self.supernet.weights
         return Learner(weights, self._new_optimiser(), self._losses, rate, self.processes)
 
+    @property
+    def shown(self) -> Images:
+        """The distinct images that a teacher is shown, in the order of their digests."""
+        images = self.examples + self.images.taught + self.held_out + self.data.validation
+        return images[np.unique(images.digests, return_index=True)[1]]
+
+    def forecast(self) -> Forecast:
+        """Time a few steps, which change no weight."""
+        self.supernet.to(self.processes.device)
+        if self.run.settings.teacher:
+            blank = torch.zeros(len(self.images.taught), self.supernet.outputs)
+            self.images = replace(self.images, targets=blank)
+        forecast = Forecast(self.learner(), self.run.settings, done=0)
+        self.supernet.to(self.processes.device)  # a copy with no gradients, to change in place
+        return forecast
+
     def begin(self, on_progress: OnProgress) -> Forecast:
         """Say how long the run will take, then write its cached data and first checkpoint."""
         settings = self.run.settings
         device = self.processes.device
         what = self._load_pretrained(on_progress)
-        self.supernet.to(device)
         teacher = None
         seconds = 0.0
         if settings.teacher:
-            shown = self.examples + self.images.taught + self.held_out + self.data.validation
-            teacher = Backbone(settings.teacher, shown, device)
-            seconds = teacher.expected_seconds()
+            teacher = Backbone(settings.teacher, device)
+            seconds = teacher.expected_seconds(self.shown)
             what += f", taught by {settings.teacher}"
-            blank = torch.zeros(len(self.images.taught), self.supernet.outputs)
-            self.images = replace(self.images, targets=blank)  # enough to time a step
-        forecast = Forecast(self.learner(), settings, done=0)
-        self.supernet.to(device)  # a copy that needs no gradients, and so can be changed in place
+        forecast = self.forecast()
         on_progress(
             Progress(
                 f"Training {what}, on {len(self.data.labelled):,} labelled images of "
@@ -112,7 +125,9 @@ class Trainer(ABC, Generic[AnyRun]):
         Checkpoint(0, self.supernet.weights, facts=asdict(Metrics())).write(self.run.checkpoint)
         return forecast
 
-    def train_to_end(self, forecast: Forecast | None, on_progress: OnProgress) -> float:
+    def train_to_end(
+        self, forecast: Forecast | None, deadline: Deadline | None, on_progress: OnProgress
+    ) -> float:
         """Train the remaining steps, and return the seconds that all steps have taken.
 
         Only the leading process reports and writes. It has a forecast if it has just begun the run.
@@ -141,6 +156,7 @@ class Trainer(ABC, Generic[AnyRun]):
             made = f"{run.folder} has made {steps.start} of {steps.stop} steps."
             time_left = duration(forecast.seconds_left(steps.start))
             on_progress(Progress(f"{made} Time left: {time_left}."))
+        pacer = Pacer(forecast, deadline if self.processes.size == 1 else None)
         ticked_at = monotonic()
         latest = Progress("")
 
@@ -153,7 +169,8 @@ class Trainer(ABC, Generic[AnyRun]):
             took = monotonic() - ticked_at
             ticked_at += took
             metrics.seconds += took
-            forecast.learn(done - 1, took)
+            if not pacer.has_skipped:
+                forecast.learn(done - 1, took)
             left = forecast.seconds_left(done)
             share = metrics.seconds / (metrics.seconds + left)
             latest = Progress(metrics.headline(settings, done), share, left)
@@ -165,7 +182,10 @@ class Trainer(ABC, Generic[AnyRun]):
             after_step=after_step,
             save=lambda done: self._save(learner.checkpoint(done, checkpoint.extras), metrics),
             save_every=max(1, int(CHECKPOINT_SECONDS / (forecast.longest_step + 1e-3))),
+            is_taken=pacer.is_taken,
         )
+        if pacer.skipped:
+            on_progress(Progress(f"To keep the time, {pacer.skipped:,} steps were skipped."))
         return metrics.seconds
 
     def _losses(self, number: int) -> Iterator[Tensor]:
@@ -178,9 +198,15 @@ class Trainer(ABC, Generic[AnyRun]):
     def _targets(self, teacher: Backbone, on_progress: OnProgress) -> Tensors:
         """Return the teacher's targets, by the kind of image: soft labels, then feature targets."""
         classes = self.run.domain.classes
-        features = teacher.features(on_progress)
+        shown = self.shown
+
+        def rows(images: Images) -> list[int]:
+            return list(map(int, np.searchsorted(shown.digests, images.digests)))
+
+        features = teacher.features(shown, on_progress)
+        features = (features - features.mean(0)) / (features.std(0) + 1e-3)
         smoothed = heads.with_neighbours(features)
-        known = teacher.rows(self.examples)
+        known = rows(self.examples)
         labels = functional.one_hot(torch.as_tensor(self.examples.labels), classes).float()
         head = heads.principal_head([features], classes, self.supernet.outputs - classes)
         examples = heads.Examples(smoothed[known], labels, torch.zeros(classes))
@@ -189,13 +215,13 @@ class Trainer(ABC, Generic[AnyRun]):
         targets[:, :classes] = head(smoothed)[:, :classes].softmax(1)
         validation = self.data.validation
         if len(validation):
-            guesses = targets[teacher.rows(validation), :classes].argmax(1).numpy()
+            guesses = targets[rows(validation), :classes].argmax(1).numpy()
             right = (guesses == validation.labels).mean()
             on_progress(Progress(f"The teacher gets {right:.1%} of the validation images."))
         targets[known, :classes] = labels
         return {
-            "training": targets[teacher.rows(self.images.taught)],
-            "held_out": targets[teacher.rows(self.held_out)],
+            "training": targets[rows(self.images.taught)],
+            "held_out": targets[rows(self.held_out)],
         }
 
     def _save(self, checkpoint: Checkpoint, metrics: Metrics) -> None:

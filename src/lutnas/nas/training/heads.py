@@ -56,6 +56,12 @@ def summed(parts: Iterable[Tensor], processes: ProcessGroup) -> Tensor:
     return total
 
 
+def fitted(features: Tensor, targets: Tensor, classes: int, penalty: float) -> Head:
+    """Return a new head for one site's examples."""
+    blank = Head.zeros(targets.shape[1], features.shape[1])
+    return refitted(blank, [Examples(features, targets, torch.zeros(classes))], penalty)
+
+
 def refitted(
     head: Head, sites: Sequence[Examples], penalty: float, processes: ProcessGroup = ALONE
 ) -> Head:

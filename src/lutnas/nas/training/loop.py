@@ -11,6 +11,7 @@ from torch import Tensor
 from lutnas.errors import RunError
 from lutnas.nas.training.checkpoints import Checkpoint, Tensors
 from lutnas.nas.training.processes import ALONE, ProcessGroup
+from lutnas.nas.training.threads import fit_threads
 
 CHECKPOINT_STEPS = 50
 
@@ -32,6 +33,7 @@ class Learner:
 
     def back_propagate(self, step: int) -> Tensor:
         """Add this process's share of a step's gradients, and return the mean loss."""
+        fit_threads()
         losses = []
         for loss in self.losses(step):  # one at a time, to save memory
             torch.autograd.backward(loss / self.processes.size)
@@ -76,11 +78,13 @@ def train(
     after_step: Callable[[int], None] | None = None,
     save: Callable[[int], None] | None = None,
     save_every: int | None = None,
+    is_taken: Callable[[int], bool] = lambda step: True,
 ) -> None:
     """Take these steps with every learner. `after_step` and `save` get the number that are done."""
     for step in steps:
-        for learner in learners:
-            learner.take_step(step)
+        if is_taken(step):
+            for learner in learners:
+                learner.take_step(step)
         done = step + 1
         if after_step:
             after_step(done)

@@ -30,7 +30,7 @@ from lutnas.nas.search.scores import Score
 from lutnas.pipeline.search.sources import Source
 from lutnas.profiler.trial import Workload
 from lutnas.progress import OnProgress, Progress
-from lutnas.results import DeviceResult, SearchResult
+from lutnas.results import Attempt, DeviceResult, SearchResult
 from lutnas.spaces import Architecture
 from lutnas.winner.export import Exported, Scorecard
 from lutnas.winner.winner import Winner
@@ -52,10 +52,11 @@ class Delivery:
     source: Source | None = None  # a fleet's site has none
     own_bests: Sequence[Architecture] = ()  # with several targets, the winner for each one alone
     remarks: Sequence[str] = ()
+    tried: Sequence[Attempt] = ()
 
     def deliver(self, out: Path | None, store: Store, on_progress: OnProgress) -> SearchResult:
         """Return the result. With `out`, write the winner there, and record the search."""
-        result = self._result(is_kept=out is not None)
+        result = self.result(is_kept=out is not None)
         if out:
             self.winner.write(out, result, on_progress)
             records = self._records(result, out, store)
@@ -65,7 +66,7 @@ class Delivery:
                 on_progress(Progress(f"The report will not show this search. {error}"))
         return result
 
-    def _result(self, is_kept: bool) -> SearchResult:
+    def result(self, is_kept: bool) -> SearchResult:
         winner = self.winner
         targets = self.targets
         arch = winner.network.arch
@@ -98,6 +99,7 @@ class Delivery:
             devices=devices,
             limiting_device=_limiting(targets, arch) if self.own_bests else None,
             notes=[*self.remarks, *device_notes, *winner.notes],
+            tried=list(self.tried),
         )
 
     def _records(self, result: SearchResult, out: Path, store: Store) -> list[Search]:

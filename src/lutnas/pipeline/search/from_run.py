@@ -1,37 +1,26 @@
 """The networks that a run has trained, as the source of a search's candidates."""
 
-from pathlib import Path
+import numpy as np
 
 from lutnas.errors import InputError
-from lutnas.images.collection import Images
+from lutnas.images.collection import Images, Indices
 from lutnas.images.reader import ImageReader
 from lutnas.nas.pretrained.stock import STOCK
 from lutnas.nas.runs.choose import Chooser
-from lutnas.nas.runs.run import DonorRun, Run
 from lutnas.nas.runs.trained import Trained
 from lutnas.nas.search import scores
 from lutnas.nas.search.scores import Score
-from lutnas.nas.supernet.network import Supernet
-from lutnas.nas.supernet.subnets import accuracy, extract
+from lutnas.nas.supernet.subnets import accuracy, extract, extracted_logits
 from lutnas.pipeline.search.request import SearchRequest
-from lutnas.pipeline.search.sources import DONOR_TOLERANCE, NOT_FINE_TUNED, Source
+from lutnas.pipeline.search.sources import DONOR_TOLERANCE, Source
 from lutnas.progress import OnProgress, ignore
-from lutnas.runtimes.model import Card
+from lutnas.runtimes.model import Card, Model
 from lutnas.spaces import Architecture, Domain, Limit
 from lutnas.spaces.donors import DonorSpace
 from lutnas.winner.evidence import Evidence, remember_run
 from lutnas.winner.network import Network, card_for
 
 _LARGER_DONOR = "timm/resnet50.a1_in1k"
-
-
-def source_of_run(folder: Path, request: SearchRequest, on_progress: OnProgress) -> Source:
-    trained = Trained.read(Run.read(folder))
-    if isinstance(trained.run, DonorRun):
-        return DonorRunSource(trained, request, on_progress)
-    if not request.method.finetune:
-        raise InputError(NOT_FINE_TUNED)
-    return RunSource(trained, request, on_progress)
 
 
 def subnet_judge(name: str, trained: Trained) -> scores.Judge:
@@ -86,13 +75,19 @@ class RunSource(Source):
 
     def weights(self, arch: Architecture, domain: Domain) -> tuple[Network, Evidence]:
         run = self.trained.run
-        model = extract(self._supernet_for(arch), arch, self.trained.calibration)
+        model = self._model(arch)
         remember_run(run)
-        credits = run.credits(arch)
+        credits = self._credits(arch)
         network = Network.trained(arch, model, run.classes, run.reading, run.digest, credits)
         return network, self._evidence(arch.resolution, ignore)
 
-    def advice_for_more(self, domain: Domain, budget: str) -> str:
+    def guesses(self, arch: Architecture, images: Images) -> Indices:
+        """Return the class that the network gives each image."""
+        trained = self.trained
+        logits = extracted_logits(trained.supernet, arch, trained.calibration, images)
+        return np.asarray(logits.argmax(1))
+
+    def advice_for_more(self, domain: Domain, budget: str) -> str | None:
         return (
             f"train again with a larger --space or --resolution, or on photos with {budget} and "
             "no --space or --preset"
@@ -102,8 +97,11 @@ class RunSource(Source):
         judge = subnet_judge(self.score_name, self.trained)
         return scores.fitted_score(judge, domain, self.on_progress)
 
-    def _supernet_for(self, arch: Architecture) -> Supernet:
-        return self.trained.supernet
+    def _model(self, arch: Architecture) -> Model:
+        return extract(self.trained.supernet, arch, self.trained.calibration)
+
+    def _credits(self, arch: Architecture) -> dict[str, str]:
+        return self.trained.run.credits(arch)
 
     def _evidence(self, side: int, on_progress: OnProgress) -> Evidence:
         """Return the run's images, with the request's test images decoded once at this size."""
@@ -156,7 +154,8 @@ class DonorRunSource(RunSource):
             return Score(self._chooser.agreement, lambda block: 0)
         return Score(subnet_judge(self.score_name, self.trained), lambda block: 0)
 
-    def _supernet_for(self, arch: Architecture) -> Supernet:
-        if self.request.method.finetune:
-            return self._chooser.fine_tuned(arch, self.on_progress)
-        return self.trained.supernet
+    def _model(self, arch: Architecture) -> Model:
+        if not self.request.method.finetune:
+            return super()._model(arch)
+        supernet = self._chooser.fine_tuned(arch, self.on_progress)
+        return extract(supernet, arch, self.trained.calibration)

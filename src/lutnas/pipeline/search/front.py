@@ -25,6 +25,8 @@ def find_front(
     """Return the Pareto front of predicted latency and Zen-score, and write `csv` if given."""
     check_outputs(csv)
     query = select(device, options, on_progress)
+    if query.names_a_transformer:
+        raise InputError("A transformer has no Zen-score, and so no front. Leave out --space.")
     query = _in_stored_space(query)
     predictor = predictor_or_profile(query, on_progress)
     if query.given_tools:

@@ -92,6 +92,8 @@ def source_without_run(request: SearchRequest, on_progress: OnProgress) -> Sourc
         raise InputError(f"--score {method.score} needs trained weights. Give a run as --supernet.")
     if not method.finetune:
         raise InputError(NOT_FINE_TUNED)
+    if query.names_a_transformer:
+        raise InputError("A transformer's head is fitted to your photos. Give a run as --supernet.")
     space = space_to_search(query)
     if _is_pretrained(space):
         return ImageNetSource(request, on_progress)

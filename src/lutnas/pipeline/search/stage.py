@@ -6,9 +6,10 @@ from dataclasses import replace
 from lutnas.budgets.target import Target
 from lutnas.budgets.verify import Verifier, find_winner, memory_verifier, size_verifier
 from lutnas.errors import InputError
+from lutnas.nas.runs.run import DonorRun, Run
 from lutnas.pipeline.search.delivery import Delivery
 from lutnas.pipeline.search.request import SearchRequest
-from lutnas.pipeline.search.sources import Source, source_without_run
+from lutnas.pipeline.search.sources import NOT_FINE_TUNED, Source, source_without_run
 from lutnas.progress import OnProgress
 from lutnas.results import SearchResult
 from lutnas.runtimes.model_format import ModelFormat
@@ -25,32 +26,26 @@ def run_search(request: SearchRequest, on_progress: OnProgress) -> SearchResult:
 
     A device that is attached is profiled first if it has no table.
     """
-    source = _open_source(request, on_progress)
-    if request.out:
-        check_folder(request.out, trained=source.has_weights)
-    targets = _prepare_targets(request, source, on_progress)
-    search = _Search(request, source, targets, on_progress)
-    winner = search.winner()
-    search.check_size(winner)
-    delivery = Delivery(
-        winner=winner,
-        targets=targets,
-        score=search.score,
-        score_name=source.score_name,
-        strategy=request.method.strategy,
-        source=source,
-        own_bests=search.own_bests(winner.network.arch),
-        remarks=search.unused_budget(),
-    )
+    delivery = Search(request, on_progress).finish()
     return delivery.deliver(request.out, request.query.store, on_progress)
 
 
 def _open_source(request: SearchRequest, on_progress: OnProgress) -> Source:
     if not request.run:
         return source_without_run(request, on_progress)
-    from lutnas.pipeline.search.from_run import source_of_run  # it imports torch
+    # These import torch.
+    from lutnas.nas.runs.trained import Trained
+    from lutnas.pipeline.search.from_run import DonorRunSource, RunSource
+    from lutnas.pipeline.search.from_transformer import TransformerSource
 
-    return source_of_run(request.run, request, on_progress)
+    trained = Trained.read(Run.read(request.run))
+    if request.query.names_a_transformer:
+        return TransformerSource(trained, request, on_progress)
+    if isinstance(trained.run, DonorRun):
+        return DonorRunSource(trained, request, on_progress)
+    if not request.method.finetune:
+        raise InputError(NOT_FINE_TUNED)
+    return RunSource(trained, request, on_progress)
 
 
 def _prepare_targets(
@@ -78,16 +73,14 @@ def _domain_to_search(request: SearchRequest, source: Source, targets: Sequence[
     return domain
 
 
-class _Search:
+class Search:
     """A search under way, among one source's candidates."""
 
-    def __init__(
-        self,
-        request: SearchRequest,
-        source: Source,
-        targets: Sequence[Target],
-        on_progress: OnProgress,
-    ) -> None:
+    def __init__(self, request: SearchRequest, on_progress: OnProgress) -> None:
+        source = _open_source(request, on_progress)
+        if request.out:
+            check_folder(request.out, trained=source.has_weights)
+        targets = _prepare_targets(request, source, on_progress)
         self.request = request
         self.source = source
         self.targets = targets
@@ -108,7 +101,28 @@ class _Search:
         self.count_limits = list(dict.fromkeys(limits))
         self.score = source.score(self.domain)
 
-    def winner(self) -> Winner:
+    def likely_winner(self, more_limits: Sequence[Limit] = ()) -> Architecture | None:
+        """Return the best candidate that is predicted to fit, if any. No finalist is timed."""
+        limits = [limit for each in self._verifiers() for limit in each.limits()]
+        proposed = self._propose([*limits, *more_limits])
+        return next(iter(self.score.ranked(proposed, self.on_progress)), None)
+
+    def finish(self) -> Delivery:
+        """Find, verify, export and test the winner. Nothing is written yet."""
+        winner = self._winner()
+        self._check_size(winner)
+        return Delivery(
+            winner=winner,
+            targets=self.targets,
+            score=self.score,
+            score_name=self.source.score_name,
+            strategy=self.request.method.strategy,
+            source=self.source,
+            own_bests=self._own_bests(winner.network.arch),
+            remarks=self._unused_budget(),
+        )
+
+    def _winner(self) -> Winner:
         """Search, and return the exported winner.
 
         An int8 file may need blocks in float. That slows it, so the search is then repeated.
@@ -127,7 +141,7 @@ class _Search:
             for target in self.targets:
                 target.leave_in_float(self.float_blocks[target.format], arch)
 
-    def check_size(self, winner: Winner) -> None:
+    def _check_size(self, winner: Winner) -> None:
         """Refuse a file that is over its budget, which was verified with random weights."""
         for (format, _), budgets in self.size_budgets.items():
             file_mb = winner.files[format].megabytes
@@ -137,7 +151,7 @@ class _Search:
                     "--size. Search again with 1% less."
                 )
 
-    def own_bests(self, winner: Architecture) -> list[Architecture]:
+    def _own_bests(self, winner: Architecture) -> list[Architecture]:
         """Among several devices, return the winner for each one's latency budget alone."""
         if len(self.targets) < 2 or not all(target.budget_ms for target in self.targets):
             return []
@@ -148,7 +162,7 @@ class _Search:
             bests.append(self.score.ranked([winner, *rivals[:2]], self.on_progress)[0])
         return bests
 
-    def unused_budget(self) -> list[str]:
+    def _unused_budget(self) -> list[str]:
         """Return a remark if the largest candidate leaves most of the tightest budget unused."""
         shares = []
         for target in self.targets:
@@ -168,7 +182,7 @@ class _Search:
             f"To use the rest, {advice}."
         ]
 
-    def _best(self) -> Architecture:
+    def _verifiers(self) -> list[Verifier]:
         source = self.source
         verifiers: list[Verifier] = []  # the quickest to measure first
         for (format, _), budgets in self.size_budgets.items():
@@ -177,7 +191,11 @@ class _Search:
         for target in self.targets:
             if target.budgets.memory_mb:
                 verifiers.append(memory_verifier(target, self.domain))
-        verifiers += self.targets
+        return [*verifiers, *self.targets]
+
+    def _best(self) -> Architecture:
+        source = self.source
+        verifiers = self._verifiers()
         loosest = [limit for each in verifiers for limit in each.limits(with_margin=False)]
         if source.refusal and not self._propose(loosest):
             raise InputError(source.refusal)

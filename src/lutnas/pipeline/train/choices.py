@@ -30,9 +30,11 @@ class Choices:
     fit: Fit = "crop"
     flip: bool = True
     groups: Indices | None = None
+    left_out: tuple[int, ...] = ()  # the digests of unlabelled images that are not trained on
 
     def write(self, folder: Path) -> None:
-        tensors = {"split": {"groups": torch.tensor(self.groups)}}
+        left_out = torch.tensor(self.left_out, dtype=torch.int64)
+        tensors = {"split": {"groups": torch.tensor(self.groups), "left_out": left_out}}
         checkpoints.write(folder / CHOICES_FILE, tensors, fit=self.fit, flip=self.flip)
 
     @classmethod
@@ -42,7 +44,9 @@ class Choices:
             return cls()
         with checkpoints.opened(path) as (tensors, facts):
             fit = msgspec.convert(facts["fit"], Fit)
-            return cls(fit, bool(facts["flip"]), tensors["split"]["groups"].numpy())
+            split = tensors["split"]
+            left_out = tuple(split.get("left_out", torch.empty(0)).tolist())
+            return cls(fit, bool(facts["flip"]), split["groups"].numpy(), left_out)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The request for a run from pretrained donors, which is the default for photos."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -14,25 +14,26 @@ from lutnas.budgets.budgets import Budgets
 from lutnas.budgets.target import Target
 from lutnas.errors import InputError
 from lutnas.images.split import Data
-from lutnas.nas.pretrained.hub import needs_download, require
-from lutnas.nas.pretrained.stock import MEGABYTES, SPACE, STOCK, TEACHER
+from lutnas.nas.pretrained.hub import announce_downloads, require
+from lutnas.nas.pretrained.stock import SPACE, STOCK, TEACHER
 from lutnas.nas.pretrained.timm import read_donor
 from lutnas.nas.recipes import RECIPES
-from lutnas.nas.runs.donor_plan import FEATURE_TARGETS, DonorPlan, Student, students_for
+from lutnas.nas.runs.donor_plan import FEATURE_TARGETS, DonorPlan, Fits, Student, students_for
 from lutnas.nas.runs.donors import rate_factor
 from lutnas.nas.runs.run import DonorRun, Run, SupernetRun, earlier_run
 from lutnas.nas.runs.trained import latest_weights
 from lutnas.nas.training.settings import METHODS, Settings
-from lutnas.options import Options, StrPath, refuse_options
+from lutnas.options import StrPath, refuse_options
 from lutnas.pipeline.train.request import Request
-from lutnas.progress import OnProgress, Progress
-from lutnas.spaces import Architecture, Domain, load_space
-from lutnas.spaces.donors import DonorSpace
+from lutnas.progress import OnProgress
+from lutnas.spaces import Domain, load_space
+from lutnas.spaces.donors import DonorSpace, has_transformer
 from lutnas.tables.attach import select
 
 THUMBNAIL = 64  # px; larger images are photos
 _HIGHEST = {"cpu": 192, "cuda": 256}  # px, in training
 _LEAST_DECODED = 224  # px, of a large photo, so that a crop of it is not blurred
+_MOST_ENLARGED = 2
 _FEW_IMAGES = 600  # with fewer, the donor's batch-norm statistics are better than any new ones
 _COMMON = {"subnets": 2, "shift": 0.0, "weight_decay": 0.02, "warmup_steps": 0}
 _FROZEN = {"steps": 300, "learning_rate": 1.5e-4}
@@ -51,6 +52,7 @@ class DonorRequest:
     recipe: str
     teacher: str | None
     image_side: int
+    budgets: Sequence[Fits] = ()
 
     @classmethod
     def of(cls, request: Request, side: float, on_progress: OnProgress) -> "DonorRequest | None":
@@ -82,49 +84,69 @@ class DonorRequest:
         source = next(iter(self.sources.values()))
         return None if earlier_run(source) else source
 
-    def new_run(
-        self,
-        folder: Path,
-        classes: list[str],
-        data: Data,
-        store: StrPath | None,
-        on_progress: OnProgress,
-    ) -> DonorRun:
+    @property
+    def needs_cuts(self) -> bool:
+        """Whether there are budgets, and even the smallest whole donor meets none of them."""
+        smallest = self.space.chain(next(iter(self.sources)), self.space.resolutions[0]).whole
+        return bool(self.budgets) and not any(fits(smallest) for fits in self.budgets)
+
+    def domain(self, classes: int) -> Domain:
+        return Domain(self.space, self.space.resolutions[-1], classes)
+
+    def without_slow_donors(self) -> "DonorRequest":
+        """Leave out the stock donors that a CPU cannot train well in minutes."""
+        is_stock = self.request.given.get("init", "auto") == "auto"
+        sources = {
+            name: each for name, each in self.sources.items() if is_stock and STOCK[name].usual
+        }
+        return replace(self, sources=sources or self.sources)
+
+    def new_run(self, folder: Path, classes: list[str], data: Data) -> DonorRun:
+        """Return the run by the usual recipe, or by the one that the options name."""
         given = self.request.given
         refuse_options(given, ["narrow_count"], "A run from donors has no family of subnets.")
-        domain = Domain(self.space, self.space.resolutions[-1], len(classes))
-        budgets = []
-        for device, latency_ms in self.request.budgets:
-            budgets += _fitting(device, latency_ms, domain, store, on_progress)
-        highest = min(_highest(), self.image_side)
-        students = students_for(self.space, self.sources, budgets, highest)
-        earlier = earlier_run(students[0].source)
-        is_frozen = len(data.pool) < _FEW_IMAGES
-        if isinstance(earlier, DonorRun):
-            is_frozen = earlier.plan.is_frozen
-        if is_frozen:
-            cause = "With so few images, only whole donors are trained."
-            refuse_options(given, ["subnets", "sandwich", "strong_students"], cause)
-        feature_targets = FEATURE_TARGETS if self.teacher else 0
+        # A donor sees more in a small image that is enlarged, where a budget has room for that.
+        highest = min(_highest(), self.image_side * (_MOST_ENLARGED if self.budgets else 1))
+        students = students_for(self.space, self.sources, self.budgets, highest)
         students = [self._with_rate(student) for student in students]
-        return DonorRun(
+        run = DonorRun(
             folder=folder,
-            domain=domain,
+            domain=self.domain(len(classes)),
             classes=classes,
             recipe=self.recipe,
-            settings=self._settings(is_frozen),
+            settings=self.request.settings,
             data_fingerprint=data.fingerprint,
             request=given,
             started_from=" and ".join(dict.fromkeys(student.source for student in students)),
-            plan=DonorPlan(students, self.image_side, is_frozen, feature_targets),
+            plan=DonorPlan(students, self.image_side, is_frozen=False, feature_targets=0),
         )
+        run = self.with_recipe(run, self.recipe, self.teacher, len(data.pool))
+        if run.plan.is_frozen:
+            cause = "With so few images, only whole donors are trained."
+            refuse_options(given, ["subnets", "sandwich", "strong_students"], cause)
+        return run
 
-    def _settings(self, is_frozen: bool) -> Settings:
-        defaults = {**_COMMON, **RECIPES[self.recipe].defaults}
+    def with_recipe(self, run: DonorRun, recipe: str, teacher: str | None, images: int) -> DonorRun:
+        """Return the run with the settings that suit this recipe, on so many images."""
+        earlier = earlier_run(run.plan.students[0].source)
+        is_frozen = images < _FEW_IMAGES and not self.needs_cuts
+        if isinstance(earlier, DonorRun):
+            is_frozen = earlier.plan.is_frozen
+        defaults = {**_COMMON, **RECIPES[recipe].defaults}
         if is_frozen:
             defaults |= _FROZEN
         defaults["batch"] = max(defaults["batch"], 2 * int(os.environ.get("WORLD_SIZE", 1)))
-        return Settings(**{**defaults, **self.request.overrides, "teacher": self.teacher})
+        settings = Settings(**{**defaults, **self.request.overrides, "teacher": teacher})
+        feature_targets = FEATURE_TARGETS if teacher else 0
+        plan = DonorPlan(run.plan.students, self.image_side, is_frozen, feature_targets)
+        return replace(run, recipe=recipe, settings=settings, plan=plan)
+
+    def with_one_student(self, run: DonorRun, resolution: int) -> DonorRun:
+        """Return the run with only the smallest donor, at the resolution nearest to this one."""
+        donor, source = next(iter(self.sources.items()))
+        side = min(self.space.resolutions, key=lambda each: abs(each - resolution))
+        student = self._with_rate(Student(donor, source, side, side))
+        return replace(run, plan=msgspec.structs.replace(run.plan, students=[student]))
 
     def _with_rate(self, student: Student) -> Student:
         earlier = earlier_run(student.source)
@@ -157,6 +179,10 @@ def _donor_space(given: dict[str, Any], side: float) -> DonorSpace | None:
     space = load_space(given.get("space", SPACE))
     if not isinstance(space, DonorSpace):
         return None
+    if has_transformer(space):
+        raise InputError(
+            f"{space.name} needs no training. Leave out --space, and then search the run with it."
+        )
     wants_own_supernet = (
         given.keys() & {"preset", "narrow", "arch"}
         or given.get("method") == "fixmatch"
@@ -177,6 +203,9 @@ def _donor_space(given: dict[str, Any], side: float) -> DonorSpace | None:
 
 def _recipe_and_teacher(given: dict[str, Any]) -> tuple[str, str | None]:
     """Return the recipe that the options name or imply, and its teacher."""
+    earlier = earlier_run(given.get("init", "auto"))
+    if earlier and earlier.tried and not given.keys() & {"recipe", "teacher", "method"}:
+        return earlier.recipe, earlier.settings.teacher  # as its images chose
     uses_labels_only = not METHODS[given.get("method", "matchnas")].labeller
     teacher = given.get("teacher", "none" if uses_labels_only else TEACHER)
     recipe = given.get("recipe", "matchnas" if teacher == "none" else "distil")
@@ -220,22 +249,20 @@ def _announce_downloads(
         sources = [each.source for each in stock if each.usual or "latency" in given]
     if teacher:
         sources.append(teacher)
-    sized = [
-        f"{source} ({MEGABYTES[source]} MB)" if source in MEGABYTES else source
-        for source in sources
-        if needs_download(source)
-    ]
-    if sized:
-        on_progress(Progress(f"To download from Hugging Face, once: {', '.join(sized)}."))
+    announce_downloads(sources, on_progress)
 
 
-def _fitting(
-    device: str, latency_ms: float, domain: Domain, store: StrPath | None, on_progress: OnProgress
-) -> list[Callable[[Architecture], bool]]:
-    """Return two tests of whether a network fits the budget: with the margin, and without.
+def latency_budgets(
+    request: Request, domain: Domain, store: StrPath | None, on_progress: OnProgress
+) -> list[Fits]:
+    """Return two tests for each device's budget: with the margin, and without.
 
     The margin will have changed by the time of the search.
     """
-    query = replace(select(device, Options(store=store), on_progress).within(domain), follows=True)
-    target = Target.prepare(query, Budgets(latency_ms=latency_ms), True, on_progress)
-    return [partial(domain.fits, limits=target.limits(each)) for each in (True, False)]
+    tests: list[Fits] = []
+    for device, latency_ms in request.budgets:
+        query = select(device, request.table_options(store), on_progress).within(domain)
+        budgets = Budgets(latency_ms=latency_ms)
+        target = Target.prepare(replace(query, follows=True), budgets, True, on_progress)
+        tests += [partial(domain.fits, limits=target.limits(each)) for each in (True, False)]
+    return tests

@@ -105,7 +105,7 @@ class SupernetRequest:
         budgets = given.get("narrow", []) + [f"{name}={ms}" for name, ms in self.request.budgets]
         if not budgets:
             return run
-        limits = _limits(budgets, run.domain, store, on_progress)
+        limits = _limits(budgets, run.domain, self.request.table_options(store), on_progress)
         size = given.get("narrow_count", NARROW_COUNT)
         family = _narrowed_family(run.domain, limits, size, Random(settings.seed), on_progress)
         return replace(run, family=family)
@@ -164,16 +164,14 @@ def _wants_teacher(given: dict[str, Any], data: Data) -> bool:
 
 
 def _limits(
-    budgets: Sequence[str], domain: Domain, store: StrPath | None, on_progress: OnProgress
+    budgets: Sequence[str], domain: Domain, options: Options, on_progress: OnProgress
 ) -> list[Limit]:
     """Return the limits for budgets as people write them: 60M, 50M-90M or s23=20ms."""
     limits = []
     for budget in budgets:
         device, is_latency, latency = budget.rpartition("=")
         if is_latency:
-            query = replace(
-                select(device, Options(store=store), on_progress).within(domain), follows=True
-            )
+            query = replace(select(device, options, on_progress).within(domain), follows=True)
             target = Target.prepare(query, Budgets.given(latency), True, on_progress)
             limits += target.limits()
             continue

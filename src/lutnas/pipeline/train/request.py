@@ -15,11 +15,12 @@ from lutnas.images.split import Data
 from lutnas.nas.recipes import RECIPES
 from lutnas.nas.runs.run import Run
 from lutnas.nas.training.settings import METHODS, Settings
-from lutnas.options import listed, refuse_options
+from lutnas.options import Options, StrPath, listed, refuse_options
 from lutnas.spaces.space import RESOLUTIONS
 
 PRESET_SPACES = {"laptop": "mbv3-compact", "paper": "mbv3-large"}
 NARROW_COUNT = 200
+CONDITIONS = ("runtime", "precision", "threads")  # of the devices that have budgets
 _BESIDE_SETTINGS = (
     "recipe",
     "preset",
@@ -35,6 +36,7 @@ _BESIDE_SETTINGS = (
     "group_pattern",
     "group_column",
     "fit",
+    *CONDITIONS,
 )
 
 
@@ -69,6 +71,7 @@ class Request:
         group_pattern(given.get("group_pattern", ""))
         if not (narrow or devices):
             refuse_options(given, ["narrow_count"], "Only --narrow makes a family of subnets.")
+            refuse_options(given, CONDITIONS, "With no --device, nothing is timed.")
         check_range("narrow count", given.get("narrow_count", NARROW_COUNT), 1, 10_000)
         check_range("resolution", given.get("resolution", 32), RESOLUTIONS[0], RESOLUTIONS[-1])
         if settings.method == "fixmatch" and (narrow or devices):
@@ -87,6 +90,11 @@ class Request:
     def budgets(self) -> list[tuple[str, float]]:
         """Each device that was given, with its latency."""
         return list(zip(self.given.get("device", []), self.given.get("latency", []), strict=True))
+
+    def table_options(self, store: StrPath | None) -> Options:
+        """Return the options that choose each device's table."""
+        runtime, precision, threads = map(self.given.get, CONDITIONS)
+        return Options(store=store, runtime=runtime, precision=precision, threads=threads)
 
     @property
     def settings(self) -> Settings:

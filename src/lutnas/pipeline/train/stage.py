@@ -2,13 +2,17 @@
 
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from lutnas._util.csv_rows import to_csv
+from lutnas._util.deadline import Deadline
 from lutnas._util.files import check_writable, sole_writer, write_whole
 from lutnas.errors import InputError
 from lutnas.images.catalogue import Catalogue, Reading
@@ -16,6 +20,7 @@ from lutnas.images.layouts import read_catalogue
 from lutnas.images.reader import TestSet
 from lutnas.images.seen import Seen
 from lutnas.images.split import Data
+from lutnas.nas.runs.donor_plan import Fits
 from lutnas.nas.runs.donors import DonorTrainer
 from lutnas.nas.runs.metrics import Forecast
 from lutnas.nas.runs.own_supernet import SupernetTrainer
@@ -26,13 +31,18 @@ from lutnas.nas.training import checkpoints
 from lutnas.nas.training.processes import ProcessGroup, join_group, together
 from lutnas.options import StrPath
 from lutnas.pipeline.train.choices import CHOICES_FILE, Begun, Choices
-from lutnas.pipeline.train.donors import DonorRequest, refuse_offline_run
+from lutnas.pipeline.train.donors import DonorRequest, latency_budgets, refuse_offline_run
 from lutnas.pipeline.train.intake import Intake
 from lutnas.pipeline.train.own_supernet import SupernetRequest
+from lutnas.pipeline.train.plan import plan
+from lutnas.pipeline.train.planning import Planning
 from lutnas.pipeline.train.request import Request, typical_side
 from lutnas.progress import OnProgress, Progress
 from lutnas.results import TrainResult
+from lutnas.spaces import Domain
 from lutnas.winner.evaluate import evaluations
+
+_LONG_S = 1800  # enough for a CPU to train the slowest donor
 
 
 @dataclass(frozen=True)
@@ -53,10 +63,26 @@ class _Split:
     earlier: Seen | None  # the images of the run that a new one starts from
 
 
+@dataclass(frozen=True)
+class Aim:
+    """What a new run from donors is for: tests of which networks fit, and the time to spend."""
+
+    budgets: Callable[[Domain], list[Fits]]
+    deadline: Deadline | None = None
+
+
 def train_run(
-    request: Request, sets: ImageSets, folder: Path, store: StrPath | None, on_progress: OnProgress
+    request: Request,
+    sets: ImageSets,
+    folder: Path,
+    store: StrPath | None,
+    on_progress: OnProgress,
+    aim: Aim | None = None,
 ) -> TrainResult:
-    """Train the run in `folder` to its end, after beginning it if it is new."""
+    """Train the run in `folder` to its end, after beginning it if it is new.
+
+    With no `aim`, it is for the request's own devices and latencies.
+    """
     check_writable(folder / DESCRIPTION)
     if (folder / DESCRIPTION).exists():
         request.refuse_unless_same(Run.read(folder))
@@ -66,12 +92,13 @@ def train_run(
 
     with join_group() as processes, ExitStack() as copies:
         on_progress = processes.listener(on_progress)
+        aim = aim or Aim(partial(latency_budgets, request, store=store, on_progress=on_progress))
         job: Run | DonorRequest | SupernetRequest | None
         job = copies.enter_context(_leaders_run(folder, processes, is_whole=False))
         if job:
             refuse_offline_run(job, side)
         else:
-            job = DonorRequest.of(request, side, on_progress) or SupernetRequest.of(request, side)
+            job = _new_job(request, side, aim.deadline, on_progress)
         split = _read_and_split(request, job, sets, catalogue, processes, on_progress)
         classes = split.intake.classes
 
@@ -80,15 +107,26 @@ def train_run(
             if processes.leads and isinstance(job, Run):
                 request.refuse_unless_same(job, split.data, classes)
             elif processes.leads and not isinstance(job, Run):
-                run: Run = job.new_run(folder, classes, split.data, store, on_progress)
-                request.refuse_unused(run)
+                run, split = _planned(job, folder, split, aim, store, processes, on_progress)
                 forecast = _begin(run, split, processes, on_progress)
             begun = copies.enter_context(_leaders_run(folder, processes, is_whole=True))
             assert begun
-            trainer = _trainer(begun, split.data, processes)
-            seconds = trainer.train_to_end(forecast, on_progress)
+            left_out = processes.from_leader(split.choices.left_out)
+            trainer = _trainer(begun, split.data.without(left_out), processes)
+            seconds = trainer.train_to_end(forecast, aim.deadline, on_progress)
             processes.wait()
     return _result(begun, folder, split, seconds, processes)
+
+
+def _new_job(
+    request: Request, side: float, deadline: Deadline | None, on_progress: OnProgress
+) -> DonorRequest | SupernetRequest:
+    with deadline.paused() if deadline else nullcontext():  # it may download
+        donors = DonorRequest.of(request, side, on_progress)
+    if not donors:
+        return SupernetRequest.of(request, side)
+    is_hurried = deadline and deadline.seconds < _LONG_S and not torch.cuda.is_available()
+    return donors.without_slow_donors() if is_hurried else donors
 
 
 def _read_and_split(
@@ -134,14 +172,40 @@ def _read_and_split(
     return _Split(intake, data, choices, earlier)
 
 
+def _planned(
+    job: DonorRequest | SupernetRequest,
+    folder: Path,
+    split: _Split,
+    aim: Aim,
+    store: StrPath | None,
+    processes: ProcessGroup,
+    on_progress: OnProgress,
+) -> tuple[Run, _Split]:
+    """Return the new run with everything decided, and the split with the images to leave out."""
+    classes = split.intake.classes
+    run: Run
+    if isinstance(job, DonorRequest):
+        job = replace(job, budgets=aim.budgets(job.domain(len(classes))))
+        run = job.new_run(folder, classes, split.data)
+    else:
+        run = job.new_run(folder, classes, split.data, store, on_progress)
+    job.request.refuse_unused(run)
+    _refuse_overwriting(run)
+    settings = replace(run.settings, flip=split.choices.flip)
+    white_level = split.intake.reader.reading.white_level
+    run = replace(run, settings=settings, white_level=white_level, fit=split.choices.fit)
+    if isinstance(job, DonorRequest) and isinstance(run, DonorRun):
+        planning = Planning(job, run, split.data, aim.deadline, processes.alone(), on_progress)
+        run, left_out = plan(planning)
+        split = replace(split, choices=replace(split.choices, left_out=left_out))
+    return run, split
+
+
 def _begin(run: Run, split: _Split, processes: ProcessGroup, on_progress: OnProgress) -> Forecast:
     """Write a new run's folder."""
     reader = split.intake.reader
-    settings = replace(run.settings, flip=split.choices.flip)
-    white_level = reader.reading.white_level
-    run = replace(run, settings=settings, white_level=white_level, fit=split.choices.fit)
-    _refuse_strangers(run)
-    forecast = _trainer(run, split.data, processes).begin(on_progress)
+    data = split.data.without(split.choices.left_out)
+    forecast = _trainer(run, data, processes).begin(on_progress)
     split.choices.write(run.folder)
     seen = split.intake.seen(split.data) + (split.earlier or Seen.of_nothing())
     write_whole({run.seen: seen.serialised()})
@@ -159,7 +223,7 @@ def _trainer(run: Run, data: Data, processes: ProcessGroup) -> Trainer[Any]:
     return SupernetTrainer(run, data, processes)
 
 
-def _refuse_strangers(run: Run) -> None:
+def _refuse_overwriting(run: Run) -> None:
     """Raise InputError if a new run would overwrite a file that is not ours.
 
     Other tools use these names too. Ours can be here only from a start that was cut short.
@@ -203,6 +267,8 @@ def _result(
         subnets=subnets,
         fit=run.fit,
         flip=bool(run.settings.flip),
+        tried=run.tried,
+        reasons=run.reasons,
     )
 
 

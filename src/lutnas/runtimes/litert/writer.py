@@ -10,7 +10,15 @@ from numpy.typing import ArrayLike
 from lutnas.graph import INPUT, Shape, ops
 from lutnas.runtimes.litert import flatbuffer
 from lutnas.runtimes.litert.flatbuffer import Code, Fields, File, Quantisation
-from lutnas.runtimes.model import UNCALIBRATED, Grid, Model, Parameters, Style, before_activation
+from lutnas.runtimes.model import (
+    UNCALIBRATED,
+    Grid,
+    Model,
+    Parameters,
+    Style,
+    before_activation,
+    embedding,
+)
 from lutnas.runtimes.quantise import for_writing, has_own_gate, quantise
 
 # The styles that converters write, and how often probes take each.
@@ -133,6 +141,8 @@ class _Writer:
                 is_dynamic = self.style.weights != self.style.maps
                 flags = [None, None, ("Bool", not node.source.layout), ("Bool", is_dynamic)]
                 return self.emit(Code.FULLY_CONNECTED, sources, flags)
+            case ops.Embed():
+                return self.embed(inputs[0])
             case ops.Norm() as norm:
                 return self.normalise(norm, inputs[0])
             case ops.Unary(function):
@@ -230,6 +240,15 @@ class _Writer:
                 return self.emit(Code.PRELU, [x, self.constant("slopes", slopes)])
         code, options = _FUNCTIONS.get(function) or _FLOAT_FUNCTIONS[function]
         return self.emit(code, [x], options)
+
+    def embed(self, x: _Tensor) -> _Tensor:
+        batch, tokens, channels = self.dims(self.node.shape)
+        dims = (batch, tokens - 1, channels)
+        rows = self.emit(Code.RESHAPE, [x, self.integers("shape", dims)], role="rows", dims=dims)
+        ends = self.integers("ends", [[0, 0], [0, 1], [0, 0]])
+        padded = self.emit(Code.PAD, [rows, ends], role="padded")
+        added = self.constant("embedding", embedding(self.model.weights[self.node.name]))
+        return self.emit(Code.ADD, [padded, added])
 
     def normalise(self, norm: ops.Norm, x: _Tensor) -> _Tensor:
         """Build a normalisation from other operators, as converters do."""
@@ -353,7 +372,7 @@ class _Writer:
                 has_kernel = groups in (1, node.source.channels)
             case _:
                 has_kernel = False
-        is_wanted = self.style.weights != self.style.maps and not node.stays_float
+        is_wanted = self.style.has_integer_weights(node) and not self.style.has_integer_maps
         return is_wanted and has_kernel and prod(node.weight_shape) >= _FEWEST_DYNAMIC_WEIGHTS
 
     def constant(self, role: str, values: ArrayLike, grid: Grid | None = None) -> _Tensor:

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from onnx import GraphProto, ModelProto, TensorProto, helper
 
 from lutnas.graph import INPUT, Node, Shape, ops
-from lutnas.runtimes.model import Grid, Model, Parameters, Style, before_activation
+from lutnas.runtimes.model import Grid, Model, Parameters, Style, before_activation, embedding
 from lutnas.runtimes.quantise import Quantised, for_writing, has_own_gate, quantise
 from lutnas.runtimes.registry import RUNTIMES
 
@@ -92,6 +92,8 @@ class _Writer:
                 return self.linear(self.settle(flat, node.inputs[0]))
             case ops.Linear():
                 return self.linear(inputs[0])
+            case ops.Embed():
+                return self.embed(inputs[0])
             case ops.Norm() as norm:
                 return self.normalise(norm, inputs[0], self.model.weights[node.name])
             case ops.Unary(function):
@@ -179,6 +181,15 @@ class _Writer:
         raw = self.emit("MatMul", [x, self.weight(order=(1, 0))], "raw")
         bias = self.floats("bias", self.model.weights[self.node.name].bias)
         return self.emit("Add", [self.settle(raw, raw), self.settle(bias, bias)])
+
+    def embed(self, x: str) -> str:
+        batch, tokens, channels = self.dims(self.node.shape)
+        shape = self.integers("shape", [batch, channels, tokens - 1])
+        columns = self.emit("Reshape", [x, shape], "columns")
+        rows = self.emit("Transpose", [columns], "rows", perm=(0, 2, 1))
+        padded = self.emit("Pad", [rows, self.integers("pads", [0, 0, 0, 0, 1, 0])], "padded")
+        added = self.floats("embedding", embedding(self.model.weights[self.node.name]))
+        return self.emit("Add", [padded, added])
 
     def normalise(self, norm: ops.Norm, x: str, parameters: Parameters, role: str = "") -> str:
         weight, bias = parameters
@@ -323,13 +334,13 @@ class _DynamicWriter(_Writer):
     """Writes integer layers whose inputs are quantised at run time. All else is float32."""
 
     def convolution(self, conv: ops.Conv, x: str) -> str:
-        if self.node.stays_float:
+        if not self.model.style.has_integer_weights(self.node):
             return super().convolution(conv, x)
         window = _window(conv, self.node.source, self.node.shape)
         return self._layer("ConvInteger", x, (0, 1, 2, 3), **window, group=conv.groups)
 
     def linear(self, x: str) -> str:
-        if self.node.stays_float:
+        if not self.model.style.has_integer_weights(self.node):
             return super().linear(x)
         return self._layer("MatMulInteger", x, (1, 0))
 

@@ -10,7 +10,7 @@ from torch import Tensor, fx, nn
 from torch.nn import functional
 
 from lutnas.graph import INPUT, Node, ops
-from lutnas.runtimes.model import Array, Model, Parameters, Weights, before_activation
+from lutnas.runtimes.model import Array, Model, Parameters, Weights, before_activation, embedding
 
 Layer = Callable[[Node, Tensor], Tensor]  # applies a node's weights to its input
 Hook = Callable[[str, Tensor], Tensor]  # is given a map by name, and returns what to use for it
@@ -34,6 +34,11 @@ def compute(node: Node, inputs: Sequence[Tensor], layer: Layer) -> Tensor:
             return layer(node, x)
         case ops.Linear():
             return layer(node, torch.flatten(x, 1) if node.source.layout else x)
+        case ops.Norm("layer"):
+            return layer(node, x)
+        case ops.Embed():
+            rows = torch.flatten(x, 2).transpose(1, 2)
+            return layer(node, functional.pad(rows, [0, 0, 0, 1]))
         case ops.Pool():
             return functional.adaptive_avg_pool2d(x, 1)
         case ops.MaxPool(padding="centred" | "valid") as pool:
@@ -42,6 +47,22 @@ def compute(node: Node, inputs: Sequence[Tensor], layer: Layer) -> Tensor:
             return torch.add(*inputs)
         case ops.Binary("mul"):
             return torch.mul(*inputs)
+        case ops.Unary("gelu"):
+            return functional.gelu(x)
+        case ops.MatMul():
+            return torch.matmul(*inputs)
+        case ops.Softmax(axis):
+            return torch.softmax(x, axis)
+        case ops.Reduce("mean", axis):
+            return torch.mean(x, axis, keepdim=True)
+        case ops.Reshape(shape):
+            return torch.reshape(x, [-1, *shape.dims[1:]])
+        case ops.Transpose(order):
+            return torch.permute(x, list(order))
+        case ops.Slice(axis, start, length, step=1):
+            return torch.narrow(x, axis, start, length)
+        case ops.Concat(axis):
+            return torch.cat(list(inputs), axis)
     raise NotImplementedError(f"PyTorch's writer has no case for {node.op}")
 
 
@@ -85,12 +106,15 @@ def run_node(
 
 def to_module(model: Model) -> fx.GraphModule:
     """Return the model as a module, by running `compute` on proxies that record each call."""
-    layers: dict[str, nn.Module] = {}
+    layers: dict[str, nn.Module | Tensor] = {}
     graph = fx.Graph()
     tracer = fx.proxy.GraphAppendingTracer(graph)
 
-    def call_layer(node: Node, x: Tensor) -> Any:
+    def call_layer(node: Node, x: Any) -> Any:
         name = node.name.replace(".", "_")
+        if isinstance(node.op, ops.Embed):
+            layers[name] = torch.from_numpy(embedding(model.weights[node.name]))
+            return x + tracer.create_proxy("get_attr", name, (), {})
         layers[name] = _layer(node, model)
         return tracer.create_proxy("call_module", name, (x,), {})
 
@@ -126,6 +150,8 @@ def _layer(node: Node, model: Model) -> nn.Module:
     if isinstance(op, ops.Conv):
         window = (op.kernel, op.stride, op.margins, op.dilation)
         layer = nn.Conv2d(inputs, outputs, *window, op.groups, device="meta")
+    elif isinstance(op, ops.Norm):
+        layer = nn.LayerNorm(outputs, op.epsilon, device="meta")
     else:
         layer = nn.Linear(inputs, outputs, device="meta")
     layer.weight, layer.bias = (

@@ -1,0 +1,64 @@
+"""From photos to a verified model, in one call."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal, Unpack
+
+from lutnas.budgets.budgets import Budgets, Quantity
+from lutnas.options import StrPath, optional_path
+from lutnas.pipeline.build.request import BuildOptions, BuildRequest, divided, seconds_allowed
+from lutnas.pipeline.build.start import start_build
+from lutnas.pipeline.search.request import device_goals
+from lutnas.progress import OnProgress, ignore
+from lutnas.results import BuildResult
+
+
+def build(
+    photos: StrPath,
+    device: StrPath | Sequence[StrPath] | None = None,
+    latency: Quantity | Sequence[Quantity] | None = None,
+    *,
+    out: StrPath = "best",
+    unlabelled: StrPath | None = None,
+    test: StrPath | None = None,
+    time: Quantity | None = None,
+    macs: Quantity | None = None,
+    params: Quantity | None = None,
+    memory: Quantity | None = None,
+    size: Quantity | None = None,
+    statistic: Literal["median", "p90", "p99"] = "median",
+    fps: Quantity | None = None,
+    duration: Quantity | None = None,
+    margin: Quantity | None = None,
+    verify: bool = True,
+    on_progress: OnProgress = ignore,
+    **options: Unpack[BuildOptions],
+) -> BuildResult:
+    """Write to `out` the most accurate model for these photos that meets every budget.
+
+    It profiles each device, chooses a recipe by cross-validation, trains, searches and verifies.
+    That takes up to about `time`, 15 minutes by default, and the same call resumes it.
+    The budgets are those of `search`. `on_progress` may be called from another thread.
+    """
+    shared = Budgets.given(
+        macs=macs,
+        params=params,
+        memory=memory,
+        size=size,
+        statistic=statistic,
+        fps=fps,
+        duration=duration,
+        margin=margin,
+    )
+    of_tables, of_training = divided(options)
+    request = BuildRequest(
+        photos=Path(photos),
+        unlabelled=optional_path(unlabelled),
+        test=optional_path(test),
+        seconds=seconds_allowed(time, of_training),
+        goals=device_goals(device, latency, shared, of_tables, on_progress),
+        training=of_training,
+        verify=verify,
+        out=Path(out),
+    )
+    return start_build(request, on_progress)

@@ -1,0 +1,1 @@
+"""`lutnas build`: the stages of profiling, training and searching, joined in one job."""

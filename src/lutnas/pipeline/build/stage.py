@@ -1,0 +1,227 @@
+"""A build: profile, train one run, search each track, and deliver the best winner."""
+
+from dataclasses import replace
+from functools import cache
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+from lutnas._util.deadline import Deadline
+from lutnas._util.outputs import check_outputs
+from lutnas._util.units import check_choice, latency, percentage
+from lutnas.errors import InputError
+from lutnas.images.layouts import read_catalogue
+from lutnas.images.reader import ImageReader
+from lutnas.nas.pretrained.stock import SPACE, public_name
+from lutnas.nas.recipes import RECIPES
+from lutnas.nas.runs.donor_plan import Fits
+from lutnas.nas.runs.run import DonorRun, Run
+from lutnas.pipeline.build.cheaper import cheaper_equal
+from lutnas.pipeline.build.ranking import Entrant, ranked
+from lutnas.pipeline.build.request import REPORT_FILE, BuildRequest
+from lutnas.pipeline.build.tracks import Track, Tracks
+from lutnas.pipeline.search.delivery import Delivery
+from lutnas.pipeline.search.from_transformer import TransformerSource
+from lutnas.pipeline.search.request import Method, SearchRequest
+from lutnas.pipeline.search.stage import Search
+from lutnas.pipeline.train.recipe_choice import LINEAR_HEAD
+from lutnas.pipeline.train.request import Request
+from lutnas.pipeline.train.stage import Aim, ImageSets, train_run
+from lutnas.progress import OnProgress, Progress, ignore
+from lutnas.report.contents import draw_report, outline_report
+from lutnas.results import Attempt, BuildResult, SearchResult
+from lutnas.spaces import Domain
+from lutnas.winner.folder import check_folder
+
+# The seconds that are kept back from training, as measured on two cores.
+_TO_DELIVER_S = 25
+_FOR_INT8_S = 25
+_FOR_A_TRANSFORMER_S = 75
+_FOR_A_REMOTE_TRIAL_S = 150  # it goes on until the device is hot
+
+
+class Build:
+    """One job. Its tables and its run are stored, so the same request goes on where it stopped."""
+
+    def __init__(
+        self, request: BuildRequest, deadline: Deadline | None, on_progress: OnProgress
+    ) -> None:
+        self._request = request
+        self._deadline = deadline
+        self._on_progress = on_progress
+        self._store = request.goals[0].query.store
+        self._tracks = cache(self._find_tracks)
+        self._reasons: list[str] = []
+
+    def run(self) -> BuildResult:
+        request = self._request
+        clock = Deadline(0)
+        wanted = _training_request(request.training)
+        self._check()
+        folder = request.run_folder()
+        sets = ImageSets(request.photos, request.unlabelled, labels=request.labels)
+        aim = Aim(self._budgets, self._deadline)
+        training = train_run(wanted, sets, folder, self._store.folder, self._on_progress, aim)
+        run = Run.read(folder)
+        entrants, reason = ranked([self._entrant(track, run) for track in self._tracks_of(run)])
+        self._reasons = [*run.reasons, *filter(None, [reason])]
+        entrant, delivery = self._first_to_finish(entrants)
+
+        result = delivery.result(is_kept=True)
+        recipe = LINEAR_HEAD if entrant.track.is_transformer else run.recipe
+        tried = [*_trials(run, entrants), *_winners_row(result, recipe, run)]
+        trained = next((each for each in entrants if not each.track.is_transformer), entrant)
+        cheaper = cheaper_equal(trained, delivery, result)
+        remarks = self._reasons
+        if cheaper:
+            remarks.append(
+                f"{cheaper.arch} is as accurate within the interval, at "
+                f"{percentage(cheaper.accuracy)}, in {latency(cheaper.latency_ms)}."
+            )
+        delivery = replace(delivery, tried=tried, remarks=remarks)
+        result = delivery.deliver(request.out, self._store, self._on_progress)
+        return BuildResult(
+            **vars(result),
+            recipe=recipe,
+            training=training,
+            report=self._report(entrant),
+            cheaper=cheaper,
+            seconds=clock.spent,
+        )
+
+    def _check(self) -> None:
+        """Refuse now whatever would otherwise stop the build after its training."""
+        request = self._request
+        check_folder(request.out, trained=True)
+        check_outputs(request.out / REPORT_FILE)
+        if request.test:
+            classes = read_catalogue(request.photos, "train", request.reading).classes
+            if len(classes) > 1:  # or else training has a better complaint
+                ImageReader(8, ignore, request.reading).for_testing(request.test, classes)
+
+    def _find_tracks(self, domain: Domain) -> list[Track]:
+        request = self._request
+        tracks = Tracks(request.goals, request.verify, self._on_progress)
+        if request.training.get("recipe") == LINEAR_HEAD:
+            transformer = tracks.of_transformer(domain.classes)
+            if not transformer:
+                raise InputError("No transformer meets the budgets here. Leave out --recipe.")
+            return [transformer]
+        found = tracks.of_donors(domain)
+        if not request.training.keys() & {"recipe", "teacher", "init", "steps"}:
+            found += filter(None, [tracks.of_transformer(domain.classes, rival=found[0])])
+        return found
+
+    def _budgets(self, domain: Domain) -> list[Fits]:
+        """Profile the devices, keep time back for the searches, and return what to train for."""
+        tracks = self._tracks(domain)
+        if self._deadline:
+            self._deadline.reserve(_seconds_to_search(tracks))
+        return [fits for track in tracks if not track.is_transformer for fits in track.fits]
+
+    def _tracks_of(self, run: Run) -> list[Track]:
+        if isinstance(run, DonorRun):
+            return self._tracks(run.domain)
+        goals = [goal._replace(query=goal.query.within(run.domain)) for goal in self._request.goals]
+        return [Track(run.domain, tuple(goals), targets=[], fits=[])]
+
+    def _entrant(self, track: Track, run: Run) -> Entrant:
+        request = self._request
+        # The donors were trained for these very budgets, so a winner needs no more tuning.
+        method = Method(verify=request.verify, finetune=not isinstance(run, DonorRun))
+        wanted = SearchRequest(goals=track.goals, run=run.folder, data=request.test, method=method)
+        search = Search(wanted, self._on_progress)
+        return Entrant(track, search, search.likely_winner())
+
+    def _first_to_finish(self, entrants: list[Entrant]) -> tuple[Entrant, Delivery]:
+        """Finish the searches in turn, until one has a winner that the next should not beat."""
+        for entrant, following in pairwise(entrants):
+            try:
+                delivery = entrant.search.finish()
+            except InputError as error:  # too slow after all, or not accurate in int8
+                cause = str(error).partition(". ")[0]
+                self._say(f"{entrant.arch} is passed over. {cause}.")
+                continue
+            is_like = not (entrant.track.is_transformer or following.track.is_transformer)
+            winner = delivery.winner.network.arch
+            if not is_like or entrant.merit(winner) >= following.merit(following.arch):
+                return entrant, delivery
+            self._say(f"{entrant.arch} is passed over, since it is slower than was predicted.")
+        return entrants[-1], entrants[-1].search.finish()
+
+    def _report(self, entrant: Entrant) -> Path | None:
+        targets = entrant.search.targets
+        if not targets:
+            return None
+        paths = list(dict.fromkeys(target.predictor.table.path for target in targets))
+        query = replace(entrant.track.goals[0].query, name="", conditions={}, only_on=None)
+        outline = outline_report(query, paths, all_tables=False, arch=None, photos=False)
+        page = self._request.out / REPORT_FILE
+        return draw_report(outline, page, None, "png", self._on_progress).path
+
+    def _say(self, reason: str) -> None:
+        self._reasons.append(reason)
+        self._on_progress(Progress(reason))
+
+
+def _training_request(given: dict[str, Any]) -> Request:
+    """Return what to train: donors, whatever the photos' size, unless a space is named."""
+    recipe = given.get("recipe")
+    if recipe:
+        check_choice("recipe", recipe, [*RECIPES, LINEAR_HEAD])
+    if recipe == LINEAR_HEAD:  # its run only keeps the photos, and any teacher's labels
+        is_taught = given.get("teacher", "none") != "none"
+        given = given | {"recipe": "distil" if is_taught else "fine-tune", "steps": 1}
+    return Request.of({"space": SPACE} | given)
+
+
+def _seconds_to_search(tracks: list[Track]) -> float:
+    seconds = float(_TO_DELIVER_S)
+    if any(track.is_transformer for track in tracks):
+        seconds += _FOR_A_TRANSFORMER_S
+    elif any(track.has_int8 for track in tracks):
+        seconds += _FOR_INT8_S
+    for target in tracks[0].targets:
+        is_remote = target.setup and target.setup.device.is_remote
+        seconds += target.budgets.workload.duration_s or (_FOR_A_REMOTE_TRIAL_S if is_remote else 0)
+    return seconds
+
+
+def _trials(run: Run, entrants: list[Entrant]) -> list[Attempt]:
+    """Return the run's trials and the transformer's, each with its latency on the first device."""
+    trials = []
+    for entrant in entrants:
+        source = entrant.source
+        if isinstance(source, TransformerSource) and source.heads.folds:
+            folds = source.heads.folds
+            for arch, logits in source.heads.cross_validated.items():
+                trials.append(folds.attempt(folds.marks(logits), LINEAR_HEAD, str(arch)))
+    # A trial ran in float, so that track comes last and has the last word.
+    in_order = sorted(entrants, key=lambda each: not each.track.has_int8)
+    predictors = {
+        e.track.domain.space.name: t.predictor for e in in_order for t in e.search.targets[:1]
+    }
+    timed = []
+    for trial in [*run.tried, *trials]:
+        predictor = predictors.get(trial.arch.partition("/")[0])
+        latency_ms = predictor.latency_of(trial.arch) if predictor else None
+        timed.append(replace(trial, latency_ms=latency_ms))
+    return timed
+
+
+def _winners_row(result: SearchResult, recipe: str, run: Run) -> list[Attempt]:
+    if result.accuracy is None:
+        return []
+    device = result.devices[0] if result.devices else None
+    row = Attempt(
+        recipe=recipe,
+        arch=result.arch,
+        teacher=run.settings.teacher and public_name(run.settings.teacher),
+        accuracy=result.accuracy,
+        low=result.accuracy_low or 0,
+        high=result.accuracy_high or 100,
+        images=result.accuracy_images or 0,
+        on=result.accuracy_on or "",
+        latency_ms=(device.held_ms or device.predicted_ms) if device else None,
+    )
+    return [row]

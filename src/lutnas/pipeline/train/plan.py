@@ -1,0 +1,73 @@
+"""Planning a run from donors by evidence from the user's images: teacher, recipe and steps.
+
+Whatever the options settle is left alone.
+"""
+
+from dataclasses import replace
+
+from lutnas._util.deadline import Deadline
+from lutnas.images.split import Data
+from lutnas.nas.frozen.folds import Folds
+from lutnas.nas.pretrained.backbone import Backbone
+from lutnas.nas.recipes import RECIPES
+from lutnas.nas.runs.donors import DonorTrainer
+from lutnas.nas.runs.run import DonorRun, earlier_run
+from lutnas.pipeline.train.planning import RUN_OVERHEAD, Planning, with_settings
+from lutnas.pipeline.train.recipe_choice import best_recipe, trial_steps
+from lutnas.pipeline.train.teacher_choice import best_teacher, images_to_leave_out
+from lutnas.progress import Progress
+
+# Any other setting suits one recipe, so giving it keeps the usual one.
+_NEUTRAL_SETTINGS = {"steps", "seed", "init", "flip", "shift"}
+_FEWEST_STEPS = 40
+_MOST_STEPS = 3  # times a recipe's usual number; by then the images are the limit
+
+
+def plan(planning: Planning) -> tuple[DonorRun, tuple[int, ...]]:
+    """Return the run, and the digests of the unlabelled images that it leaves out."""
+    planning.on_progress(Progress("Planning", 0))
+    run, left_out = _with_teacher_and_recipe(planning)
+    if planning.deadline and not planning.is_given("steps"):
+        run = _sized(planning, run, planning.data.without(left_out), planning.deadline)
+    return replace(run, tried=planning.tried, reasons=planning.reasons), left_out
+
+
+def _with_teacher_and_recipe(planning: Planning) -> tuple[DonorRun, tuple[int, ...]]:
+    draft = planning.draft
+    if not draft.settings.teacher:
+        return draft, ()
+    teacher = Backbone(draft.settings.teacher, planning.processes.device)
+    folds = _folds(planning)
+    if folds:
+        teacher, marks = best_teacher(planning, teacher, folds)
+    left_out = images_to_leave_out(planning, teacher)
+    data = planning.data.without(left_out.with_teacher)
+    recipe = draft.recipe
+    is_open = planning.request.request.overrides.keys() <= _NEUTRAL_SETTINGS
+    if folds and is_open and not planning.is_given("recipe"):
+        recipe = best_recipe(planning, data, folds, teacher, marks)
+    digests = left_out.with_teacher if RECIPES[recipe].needs_teacher else left_out.without
+    return planning.by_recipe(draft, recipe, teacher, planning.data.without(digests)), digests
+
+
+def _folds(planning: Planning) -> Folds | None:
+    """Return the folds to choose by, or None if there is no choice or no fair way to make it."""
+    has_seen_labels = earlier_run(planning.draft.plan.students[0].source) is not None
+    if has_seen_labels or planning.is_given("teacher") or not trial_steps(planning):
+        return None
+    data = planning.data
+    return Folds.of(data.labelled, data.validation, len(planning.draft.classes))
+
+
+def _sized(planning: Planning, run: DonorRun, data: Data, deadline: Deadline) -> DonorRun:
+    """Return the run with as many steps as the time allows."""
+    run = planning.with_whole_donors(run)
+    step_seconds = planning.seconds_a_step(run, data)
+    for_teacher = 0.0
+    if run.settings.teacher:
+        shown = DonorTrainer(run, data, planning.processes).shown
+        teacher = Backbone(run.settings.teacher, planning.processes.device)
+        for_teacher = teacher.expected_seconds(shown)
+    affordable = int((deadline.spare - for_teacher) / step_seconds) - RUN_OVERHEAD
+    steps = min(max(affordable, _FEWEST_STEPS), _MOST_STEPS * run.settings.steps)
+    return with_settings(run, steps=steps)
