@@ -1,0 +1,93 @@
+"""`lutnas build` against a stock network that is fine-tuned on the same labels.
+
+    python benchmarks/build.py FOLDER... [--rows NAME...] [--seeds N...]
+
+Each FOLDER holds labelled.zip, unlabelled.zip and test.zip. Every build starts with no table and
+no cached features, so its time is that of a first run, apart from downloads. Run it on an idle
+machine.
+"""
+
+import os
+import subprocess
+import sys
+from argparse import ArgumentParser
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from harness import RESULTS, lutnas, print_table, step
+
+SMALL = ("mobilenetv3_small_100.lamb_in1k", 128)
+LARGE = ("mobilenetv3_large_100.ra_in1k", 224)
+
+
+class Row(NamedTuple):
+    stock: tuple[str, int]
+    latency: str | None  # None stands for the stock network's own, with no margin
+    has_unlabelled: bool = False
+    options: tuple[str, ...] = ()
+
+
+ROWS = {
+    "20ms": Row(LARGE, "20ms"),
+    "20ms-unlabelled": Row(LARGE, "20ms", has_unlabelled=True),
+    "small-unlabelled": Row(SMALL, None, has_unlabelled=True),
+    "1ms-litert": Row(SMALL, "1ms", options=("--runtime", "litert")),
+    "20ms-3min": Row(LARGE, "20ms", options=("--time", "3min")),
+    "1ms-litert-3min": Row(SMALL, "1ms", options=("--runtime", "litert", "--time", "3min")),
+}
+
+
+def fine_tuned_stock(folder, model, side, seed):
+    """Return the stock network's accuracy, and its file."""
+    name = f"build-{folder.name}-{model}-{seed}"
+    file = RESULTS / f"{name}.onnx"
+    script = Path(__file__).with_name("stock.py")
+    command = [sys.executable, *map(str, [script, folder, model, side, seed, file])]
+    RESULTS.mkdir(parents=True, exist_ok=True)
+    return step(name, lambda: float(subprocess.check_output(command).split()[-1])), file
+
+
+def built(name, folder, row, seed, stock_file):
+    os.environ["LUTNAS_HOME"] = str(RESULTS / f"{name}-home")
+    words = ["--test", folder / "test.zip", "--seed", seed, "--out", RESULTS / name, *row.options]
+    if row.has_unlabelled:
+        words += ["--unlabelled", folder / "unlabelled.zip"]
+    [stock] = lutnas(f"{name}-tables", "measure", "--device", "cpu", stock_file)["output"]
+    budget = [row.latency] if row.latency else [stock["held_ms"], "--margin", 0]
+    words += ["--device", "cpu", "--latency", *budget]
+    found = lutnas(f"{name}-tables", "build", folder / "labelled.zip", *words)
+    return found | {"stock_ms": stock["held_ms"]}
+
+
+def measured(folder, row_name, seed):
+    row = ROWS[row_name]
+    name = f"build-{folder.name}-{row_name}-{seed}"
+    stock_accuracy, stock_file = fine_tuned_stock(folder, *row.stock, seed)
+    found = step(name, partial(built, name, folder, row, seed, stock_file))
+    result = found["output"]
+    return {
+        "photos": folder.name,
+        "row": row_name,
+        "seed": seed,
+        "stock": stock_accuracy,
+        "stock in ONNX Runtime, ms": found["stock_ms"],
+        "ours": result["accuracy"],
+        "ms": result["devices"][0]["held_ms"],
+        "winner": result["arch"],
+        "conditions": result["devices"][0]["conditions"],
+        "recipe": result["recipe"],
+        "teacher": result["training"]["teacher"],
+        "minutes": found["seconds"] / 60,
+        "GB": found["gigabytes"],
+    }
+
+
+if __name__ == "__main__":
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument("folders", nargs="+", type=Path)
+    parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0])
+    given = parser.parse_args()
+    cases = [(f, row, seed) for f in given.folders for row in given.rows for seed in given.seeds]
+    print_table([measured(*case) for case in cases])
