@@ -2,9 +2,9 @@
 
     python benchmarks/build.py FOLDER... [--rows NAME...] [--seeds N...]
 
-Each FOLDER holds labelled.zip, unlabelled.zip and test.zip. Every build starts with no table and
-no cached features, so its time is that of a first run, apart from downloads. Run it on an idle
-machine.
+Each FOLDER holds labelled.zip, unlabelled.zip and test.zip. A row's first seed starts with no table
+and no cached features, so its time is that of a first run, apart from downloads. The stock network
+has one seed. Run it on an idle machine.
 """
 
 import os
@@ -34,23 +34,25 @@ ROWS = {
     "small-unlabelled": Row(SMALL, None, has_unlabelled=True),
     "1ms-litert": Row(SMALL, "1ms", options=("--runtime", "litert")),
     "20ms-3min": Row(LARGE, "20ms", options=("--time", "3min")),
+    "small-unlabelled-3min": Row(SMALL, None, has_unlabelled=True, options=("--time", "3min")),
     "1ms-litert-3min": Row(SMALL, "1ms", options=("--runtime", "litert", "--time", "3min")),
 }
 
 
-def fine_tuned_stock(folder, model, side, seed):
+def fine_tuned_stock(folder, model, side):
     """Return the stock network's accuracy, and its file."""
-    name = f"build-{folder.name}-{model}-{seed}"
+    name = f"build-{folder.name}-{model}"
     file = RESULTS / f"{name}.onnx"
     script = Path(__file__).with_name("stock.py")
-    command = [sys.executable, *map(str, [script, folder, model, side, seed, file])]
+    command = [sys.executable, *map(str, [script, folder, model, side, 0, file])]
     RESULTS.mkdir(parents=True, exist_ok=True)
     return step(name, lambda: float(subprocess.check_output(command).split()[-1])), file
 
 
 def built(name, folder, row, seed, stock_file):
     os.environ["LUTNAS_HOME"] = str(RESULTS / f"{name}-home")
-    words = ["--test", folder / "test.zip", "--seed", seed, "--out", RESULTS / name, *row.options]
+    words = ["--test", folder / "test.zip", "--seed", seed, *row.options]
+    words += ["--out", RESULTS / f"{name}-{seed}"]
     if row.has_unlabelled:
         words += ["--unlabelled", folder / "unlabelled.zip"]
     [stock] = lutnas(f"{name}-tables", "measure", "--device", "cpu", stock_file)["output"]
@@ -62,9 +64,9 @@ def built(name, folder, row, seed, stock_file):
 
 def measured(folder, row_name, seed):
     row = ROWS[row_name]
-    name = f"build-{folder.name}-{row_name}-{seed}"
-    stock_accuracy, stock_file = fine_tuned_stock(folder, *row.stock, seed)
-    found = step(name, partial(built, name, folder, row, seed, stock_file))
+    name = f"build-{folder.name}-{row_name}"
+    stock_accuracy, stock_file = fine_tuned_stock(folder, *row.stock)
+    found = step(f"{name}-{seed}", partial(built, name, folder, row, seed, stock_file))
     result = found["output"]
     return {
         "photos": folder.name,
