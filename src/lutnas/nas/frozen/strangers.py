@@ -38,8 +38,8 @@ def find_strangers(labelled: Images, known: Tensor, unknown: Tensor) -> NDArray[
 
 
 def _nearness(similarities: Tensor, labelled: Images) -> tuple[Tensor, Tensor]:
-    """Return each row's similarity to the nearest class, and that class's lead on the next."""
+    """Return each row's similarity to the nearest class, and its lead for that distance."""
     members = (torch.as_tensor(labelled.labels == each) for each in np.unique(labelled.labels))
     by_class = torch.stack([similarities[:, each].amax(1) for each in members], 1)
     first, second = by_class.topk(2).values.T
-    return first, first - second
+    return first, (first - second) / (1 - first).clamp(min=1e-6)

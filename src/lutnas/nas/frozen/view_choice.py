@@ -1,4 +1,4 @@
-"""Choosing how images are made square, and whether they may be mirrored.
+"""Choosing how images are made square, and whether they may be mirrored and cropped.
 
 Each way is tried with ridge regression on frozen features, leaving out one image at a time. The
 usual way stays unless another is clearly better. Errors are counted against a constant guess's.
@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from lutnas.images.catalogue import Fit
+from lutnas.images.catalogue import Fit, Pixels
 from lutnas.images.collection import Images, Indices
 from lutnas.nas.frozen.features import FrozenFeatures
 from lutnas.nas.training.heads import left_out_residuals
@@ -19,6 +19,7 @@ from lutnas.nas.training.heads import left_out_residuals
 _PENALTY = 0.3
 _FEWEST_IMAGES = 5
 _FLIP_IMAGES = 1000
+_CROP_IMAGES = 400
 
 
 def best_fit(versions: Mapping[Fit, Images], features: FrozenFeatures) -> Fit:
@@ -26,13 +27,10 @@ def best_fit(versions: Mapping[Fit, Images], features: FrozenFeatures) -> Fit:
 
     `versions` holds the same labelled images under each fit.
     """
-    errors = {}
-    for fit, images in versions.items():
-        pixels = images.pixels()
-        # Edges are blind to a plain colour, except where it meets the padding.
-        colours = torch.tensor(pixels.mean((1, 2)))
-        by_kind = [_left_out_errors(kind, images.labels) for kind in [colours, *features(pixels)]]
-        errors[fit] = min(by_kind, key=lambda each: float(each.mean()))
+    errors = {
+        fit: _least_errors(images.pixels(), images.labels, features)
+        for fit, images in versions.items()
+    }
     better = [fit for fit in errors if _is_clear(errors["crop"] - errors[fit], 0.05, 2)]
     return min(better, key=lambda fit: float(errors[fit].mean()), default="crop")
 
@@ -50,6 +48,26 @@ def may_flip(labelled: Images, features: FrozenFeatures) -> bool:
         if _is_clear(harm, 0.07, 2) or any(_is_clear(each, 0.2, 3) for each in by_class):
             return False
     return True
+
+
+def may_crop(labelled: Images, features: FrozenFeatures, share: float) -> bool:
+    """Say whether the classes can still be told from the middle `share` of each side."""
+    images = labelled[np.random.default_rng(0).permutation(len(labelled))[:_CROP_IMAGES]]
+    pixels = images.pixels()
+    side = pixels.shape[1]
+    edge = round(side * (1 - share) / 2)
+    middles = np.ascontiguousarray(pixels[:, edge : side - edge, edge : side - edge])
+    whole_errors = _least_errors(pixels, images.labels, features)
+    harm = _least_errors(middles, images.labels, features) - whole_errors
+    return not _is_clear(harm, 0.2, 3)  # crops help so much that a small harm is worth it
+
+
+def _least_errors(pixels: Pixels, labels: Indices, features: FrozenFeatures) -> Tensor:
+    """Return each image's error, by the kind of feature that tells the classes best."""
+    # Edges are blind to a plain colour, except where it meets the padding.
+    colours = torch.tensor(pixels.mean((1, 2)))
+    by_kind = [_left_out_errors(kind, labels) for kind in [colours, *features(pixels)]]
+    return min(by_kind, key=lambda each: float(each.mean()))
 
 
 def _is_clear(differences: Tensor, least: float, standard_errors: float) -> bool:

@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import cached_property, lru_cache
 from pathlib import Path
 from time import monotonic
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -27,14 +28,19 @@ _IMAGES_A_FILE = 128  # so an interruption loses little
 _VERSION = 2  # raise it whenever the same images would get other features
 
 
+class Network(Protocol):
+    def features(self, images: Images) -> Tensor:
+        """Return a row for each image of one batch."""
+
+
 class Backbone:
     """Computes the features of images. They take minutes, so each image's are cached."""
 
-    def __init__(self, source: str, device: torch.device) -> None:
+    def __init__(self, source: str, device: torch.device, weights: Path | None = None) -> None:
         self.source = source
         self._device = device
         self._batch = _BATCH.get(device.type, _BATCH["cpu"])
-        weights = locate(source)
+        weights = weights or locate(source)
         digest = _file_digest(weights, weights.stat().st_mtime_ns)
         self._prefix = f"{digest}-{_VERSION}-{device.type}-"
         self._known: dict[int, Tensor] = {}  # by the image's digest
@@ -79,7 +85,7 @@ class Backbone:
         vars(self).pop("_network", None)
 
     @cached_property
-    def _network(self) -> Transformer | ResNet:
+    def _network(self) -> Network:
         is_transformer = "model_type" in read_config(self.source)
         return (Transformer if is_transformer else ResNet)(self.source, self._device)
 

@@ -10,16 +10,16 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from lutnas.images.collection import Images
+from lutnas.images.collection import UNLABELLED, Images
 from lutnas.nas.recipes import distil
 from lutnas.nas.recipes.step import Step, TrainingSet
 from lutnas.nas.runs.cuts import DEEPEST, least_damaged
-from lutnas.nas.runs.donor_plan import LEAST_CROP
 from lutnas.nas.runs.donors import donor_optimiser
 from lutnas.nas.runs.run import HELD_OUT, DonorRun
 from lutnas.nas.runs.trained import Trained
 from lutnas.nas.supernet.network import Supernet
-from lutnas.nas.supernet.subnets import probabilities
+from lutnas.nas.supernet.subnets import features_of, probabilities
+from lutnas.nas.training import heads
 from lutnas.nas.training.loop import Learner, train
 from lutnas.nas.training.settings import ramped_cosine
 from lutnas.progress import OnProgress, Progress, counter
@@ -30,6 +30,7 @@ TUNING_MACS = 8e9  # steps times the winner's MACs, which keeps it under a minut
 TUNING_STEPS = (30, 250)
 TUNING_RATE = 0.25  # of the run's
 _SELF_TAUGHT_IMAGES = 1024
+_HEAD_PENALTY = 5.0
 _TIGHTER = 0.94  # a second cut, for when the first is too slow on the device
 
 
@@ -60,6 +61,26 @@ class Chooser:
         found = probabilities(supernet or self._trained.supernet, arch, images)
         return 100 * float(found.minimum(wanted).sum(1).mean())
 
+    def adapted(self, arch: Architecture) -> Supernet:
+        """Return the supernet, with a new classifier if `arch` is outside the trained resolutions.
+
+        Features shift with the resolution. Batch norm of its own would absorb that, but a frozen
+        donor keeps its statistics.
+        """
+        shared = self._trained.supernet
+        if not shared.is_frozen or self._plan.has_trained(arch.donor, arch.resolution):
+            return shared
+        classes = shared.domain.classes
+        examples = self._training_set()
+        assert examples.targets is not None
+        features = features_of(shared, arch, examples.taught)
+        head = heads.fitted(features, examples.targets[:, :classes], classes, _HEAD_PENALTY)
+        supernet = copy(shared).to(shared.device)
+        name = arch.graph(classes).output.name
+        supernet.weights[f"{name}.weight"][:classes] = head.weight
+        supernet.weights[f"{name}.bias"][:classes] = head.bias
+        return supernet
+
     def fine_tuned(self, arch: Architecture, on_progress: OnProgress) -> Supernet:
         """Return a supernet briefly trained on `arch` alone, if that raises its agreement."""
         shared = self._trained.supernet
@@ -70,7 +91,7 @@ class Chooser:
         steps = min(steps, settings.total_steps)
         fewest_steps = min(TUNING_STEPS[0], settings.total_steps or 1)
         if steps < fewest_steps:
-            return shared
+            return self.adapted(arch)
         supernet = copy(shared).to(shared.device)
         before = self.agreement(arch, supernet)
         self._tune(supernet, arch, steps, on_progress)
@@ -79,7 +100,7 @@ class Chooser:
         on_progress(
             Progress(f"Fine-tuning is {verdict}: agreement went from {before:.1f} to {after:.1f}.")
         )
-        return supernet if after > before else shared
+        return supernet if after > before else self.adapted(arch)
 
     def _tune(
         self, supernet: Supernet, arch: Architecture, steps: int, on_progress: OnProgress
@@ -88,9 +109,10 @@ class Chooser:
         batch = {key: distil.RECIPE.defaults[key] for key in ("batch", "mu")}
         settings = replace(self.run.settings, warmup_steps=0, **batch)
         images = self._training_set()
+        least_crop = self._plan.least_crop
 
         def losses(number: int) -> Iterator[Tensor]:
-            step = Step(settings.total_steps + number, supernet, [arch], settings, LEAST_CROP)
+            step = Step(settings.total_steps + number, supernet, [arch], settings, least_crop)
             return distil.losses(step, images)
 
         def rate(number: int) -> float:
@@ -148,4 +170,9 @@ class Chooser:
         return TrainingSet(images, images, images, targets)
 
     def _by_largest(self, images: Images) -> Tensor:
-        return probabilities(self._trained.supernet, self.run.landmarks["largest"], images)
+        """Return the largest subnet's class probabilities, or the label of an image with one."""
+        targets = probabilities(self._trained.supernet, self.run.landmarks["largest"], images)
+        is_labelled = images.labels != UNLABELLED
+        labels = torch.as_tensor(images.labels[is_labelled])
+        targets[is_labelled] = functional.one_hot(labels, self.run.domain.classes).float()
+        return targets

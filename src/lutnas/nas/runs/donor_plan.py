@@ -12,6 +12,7 @@ Fits = Callable[[Architecture], bool]  # whether a network meets a budget
 
 FEATURE_TARGETS = 64
 LEAST_CROP = 0.75  # of the side
+LEAST_GENTLE_CROP = 0.95  # where the edges tell the classes
 BETAS = (0.8, 0.95)  # Adam's, whose memory must be short in a run of a few hundred steps
 _USUAL = (128, 224)  # the resolutions of the user's own donor, in a run with no budgets
 _CLOSE_CALL = 1.15  # within this of where a donor begins to pay, the smaller one is trained too
@@ -47,11 +48,16 @@ class DonorPlan(Struct, frozen=True):
     image_side: int
     is_frozen: bool
     feature_targets: int = field(name="hints")
+    least_crop: float = LEAST_CROP
 
     def trained_space(self, space: DonorSpace) -> DonorSpace:
         """Return the part of the space that has weights."""
         highest = _BEYOND * max(each.highest for each in self.students)
         return space.only([each.donor for each in self.students], highest)
+
+    def has_trained(self, donor: str, resolution: int) -> bool:
+        student = self._student(donor)
+        return student.lowest <= resolution <= student.highest
 
     def serves(self, donor: str, resolution: int) -> bool:
         """Return whether to score a donor at this resolution. The smallest takes all low ones."""

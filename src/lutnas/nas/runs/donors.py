@@ -16,7 +16,7 @@ from lutnas.nas.pretrained.backbone import Backbone
 from lutnas.nas.pretrained.timm import read_donor
 from lutnas.nas.recipes.step import TrainingSet
 from lutnas.nas.runs import cuts
-from lutnas.nas.runs.donor_plan import BETAS, LEAST_CROP, Student
+from lutnas.nas.runs.donor_plan import BETAS, Student
 from lutnas.nas.runs.run import HELD_OUT, DonorRun, earlier_run, most_taught
 from lutnas.nas.runs.trained import CachedData, latest_weights
 from lutnas.nas.runs.trainer import Trainer
@@ -37,10 +37,9 @@ _DAMAGE_IMAGES = 24
 
 
 class DonorTrainer(Trainer[DonorRun]):
-    least_crop = LEAST_CROP
-
     def __init__(self, run: DonorRun, data: Data, processes: ProcessGroup) -> None:
         super().__init__(run, data, processes)
+        self.least_crop = run.plan.least_crop
         self._chains = [run.space.chain(each.donor, each.lowest) for each in run.plan.students]
         self._damage = {  # until it is measured, every cut counts alike
             link.position: torch.ones(len(offer))
@@ -136,10 +135,16 @@ class DonorTrainer(Trainer[DonorRun]):
         labels = functional.one_hot(torch.as_tensor(self.examples.labels), classes)
         known = targets.get("training", labels.float())  # for the first images of `taught`
         rows = rng.permutation(len(known))[:_HEAD_IMAGES]
-        for chain in self._chains:
-            features = features_of(self.supernet, chain.whole, self.images.taught[rows])
-            head = heads.fitted(features, known[rows], classes, heads.DONOR_PENALTY)
-            name = chain.whole.graph(1).output.name
+        images = self.images.taught[rows]
+        for student in self.run.plan.students:
+            sides = [student.lowest]
+            if self.run.plan.is_frozen and student.highest > student.lowest:
+                sides.append(student.highest)  # a frozen donor's features shift with the resolution
+            archs = [self.run.space.chain(student.donor, side).whole for side in sides]
+            features = torch.cat([features_of(self.supernet, arch, images) for arch in archs])
+            wanted = known[rows].repeat(len(archs), 1)
+            head = heads.fitted(features, wanted, classes, heads.DONOR_PENALTY)
+            name = archs[0].graph(1).output.name
             self.supernet.take({f"{name}.weight": head.weight, f"{name}.bias": head.bias})
 
     def _take_up(self, cached: CachedData) -> None:

@@ -21,8 +21,6 @@ from lutnas.spaces import Architecture
 
 
 class SupernetTrainer(Trainer[SupernetRun]):
-    least_crop = None
-
     def subnets(self, step: int) -> list[list[Architecture]]:
         settings = self.run.settings
         family = self.run.family

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 from time import monotonic
-from typing import ClassVar, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import msgspec
 import numpy as np
@@ -24,6 +24,7 @@ from lutnas.nas.recipes import RECIPES
 from lutnas.nas.recipes.step import Step, TrainingSet
 from lutnas.nas.runs.metrics import Forecast, Metrics, Pacer, is_row_due
 from lutnas.nas.runs.run import Run
+from lutnas.nas.runs.teacher import open_teacher
 from lutnas.nas.runs.trained import CachedData, blank_supernet
 from lutnas.nas.training import heads
 from lutnas.nas.training.checkpoints import Checkpoint, Tensors
@@ -42,7 +43,7 @@ class Trainer(ABC, Generic[AnyRun]):
     No step sees the `held_out` images. A teacher's head is fitted to the `examples`.
     """
 
-    least_crop: ClassVar[float | None]
+    least_crop: float | None = None
 
     def __init__(self, run: AnyRun, data: Data, processes: ProcessGroup) -> None:
         if run.recipe not in RECIPES:
@@ -110,7 +111,7 @@ class Trainer(ABC, Generic[AnyRun]):
         teacher = None
         seconds = 0.0
         if settings.teacher:
-            teacher = Backbone(settings.teacher, device)
+            teacher = open_teacher(settings.teacher, device)
             seconds = teacher.expected_seconds(self.shown)
             what += f", taught by {settings.teacher}"
         forecast = self.forecast()

@@ -1,5 +1,7 @@
 """Looking for a network that is as accurate as the winner in half its time."""
 
+from collections.abc import Collection
+
 import numpy as np
 
 from lutnas._util.shell import command
@@ -12,8 +14,13 @@ _FEWEST_IMAGES = 50  # with fewer, the interval is so wide that any network lies
 _ROOM = 1.05  # so that the command's budget is sure to admit the network
 
 
-def cheaper_equal(entrant: Entrant, delivery: Delivery, result: SearchResult) -> Cheaper | None:
-    """Return the entrant's best network at half the winner's latency, if it is as accurate."""
+def cheaper_equal(
+    entrant: Entrant, delivery: Delivery, result: SearchResult, given: Collection[str]
+) -> Cheaper | None:
+    """Return the entrant's best network at half the winner's latency, if it is as accurate.
+
+    `given` names the conditions that the user set.
+    """
     targets = entrant.search.targets
     has_budgets = targets and all(target.budget_ms for target in targets)
     if not has_budgets or result.accuracy_low is None:
@@ -41,10 +48,12 @@ def cheaper_equal(entrant: Entrant, delivery: Delivery, result: SearchResult) ->
             ("latency", f"{_ROOM * share * target.budget_ms:.3g}ms"),
         ]
     conditions = [goal.query.conditions.items() for goal in entrant.track.goals]
-    options += [each for each in conditions[0] if all(each in own for own in conditions)]
+    shared = [each for each in conditions[0] if all(each in own for own in conditions)]
+    options += [(name, value) for name, value in shared if name in (*given, "precision")]
+    options += [("no-finetune", True), ("out", "cheaper")]
     return Cheaper(
         arch=str(arch),
         accuracy=accuracy,
         latency_ms=targets[0].predictor.latency_ms(arch),
-        command=command("search", [*options, ("out", "cheaper")]),
+        command=command("search", options),
     )

@@ -71,7 +71,7 @@ class Build:
         recipe = LINEAR_HEAD if entrant.track.is_transformer else run.recipe
         tried = [*_trials(run, entrants), *_winners_row(result, recipe, run)]
         trained = next((each for each in entrants if not each.track.is_transformer), entrant)
-        cheaper = cheaper_equal(trained, delivery, result)
+        cheaper = cheaper_equal(trained, delivery, result, request.goals[0].query.conditions)
         remarks = self._reasons
         if cheaper:
             remarks.append(

@@ -10,6 +10,7 @@ from lutnas.nas.runs.choose import Chooser
 from lutnas.nas.runs.trained import Trained
 from lutnas.nas.search import scores
 from lutnas.nas.search.scores import Score
+from lutnas.nas.supernet.network import Supernet
 from lutnas.nas.supernet.subnets import accuracy, extract, extracted_logits
 from lutnas.pipeline.search.request import SearchRequest
 from lutnas.pipeline.search.sources import DONOR_TOLERANCE, Source
@@ -83,8 +84,7 @@ class RunSource(Source):
 
     def guesses(self, arch: Architecture, images: Images) -> Indices:
         """Return the class that the network gives each image."""
-        trained = self.trained
-        logits = extracted_logits(trained.supernet, arch, trained.calibration, images)
+        logits = extracted_logits(self._supernet_for(arch), arch, self.trained.calibration, images)
         return np.asarray(logits.argmax(1))
 
     def advice_for_more(self, domain: Domain, budget: str) -> str | None:
@@ -98,7 +98,10 @@ class RunSource(Source):
         return scores.fitted_score(judge, domain, self.on_progress)
 
     def _model(self, arch: Architecture) -> Model:
-        return extract(self.trained.supernet, arch, self.trained.calibration)
+        return extract(self._supernet_for(arch), arch, self.trained.calibration)
+
+    def _supernet_for(self, arch: Architecture) -> Supernet:
+        return self.trained.supernet
 
     def _credits(self, arch: Architecture) -> dict[str, str]:
         return self.trained.run.credits(arch)
@@ -159,3 +162,6 @@ class DonorRunSource(RunSource):
             return super()._model(arch)
         supernet = self._chooser.fine_tuned(arch, self.on_progress)
         return extract(supernet, arch, self.trained.calibration)
+
+    def _supernet_for(self, arch: Architecture) -> Supernet:
+        return self._chooser.adapted(arch)

@@ -138,12 +138,14 @@ class DonorRequest:
         defaults["batch"] = max(defaults["batch"], 2 * int(os.environ.get("WORLD_SIZE", 1)))
         settings = Settings(**{**defaults, **self.request.overrides, "teacher": teacher})
         feature_targets = FEATURE_TARGETS if teacher else 0
-        plan = DonorPlan(run.plan.students, self.image_side, is_frozen, feature_targets)
+        plan = msgspec.structs.replace(
+            run.plan, is_frozen=is_frozen, feature_targets=feature_targets
+        )
         return replace(run, recipe=recipe, settings=settings, plan=plan)
 
-    def with_one_student(self, run: DonorRun, resolution: int) -> DonorRun:
-        """Return the run with only the smallest donor, at the resolution nearest to this one."""
-        donor, source = next(iter(self.sources.items()))
+    def with_one_student(self, run: DonorRun, donor: str, resolution: int) -> DonorRun:
+        """Return the run with only this donor, at the resolution nearest to this one."""
+        source = self.sources[donor]
         side = min(self.space.resolutions, key=lambda each: abs(each - resolution))
         student = self._with_rate(Student(donor, source, side, side))
         return replace(run, plan=msgspec.structs.replace(run.plan, students=[student]))

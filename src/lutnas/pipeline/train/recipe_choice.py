@@ -1,5 +1,7 @@
 """Choosing a recipe: by a race on the smallest donor, or if time is short, by frozen features."""
 
+from typing import NamedTuple
+
 from lutnas.images.split import Data
 from lutnas.nas.frozen.folds import Folds, Marks, chosen, lead
 from lutnas.nas.pretrained.backbone import Backbone
@@ -13,9 +15,14 @@ from lutnas.pipeline.train.planning import RACE_SHARE, RUN_OVERHEAD, Planning, w
 from lutnas.pipeline.train.race import heats, race
 
 LINEAR_HEAD = "linear-head"  # in place of a recipe: a frozen network, with only its head fitted
-_WITHOUT_TEACHER = "fine-tune"
+WITHOUT_TEACHER = "fine-tune"
 _RESOLUTION = 112
 _STEPS = (20, 120)  # the fewest and the most in a trial
+
+
+class Trial(NamedTuple):
+    steps: int
+    marks: Marks
 
 
 def trial_steps(planning: Planning) -> int:
@@ -28,11 +35,13 @@ def trial_steps(planning: Planning) -> int:
 
 def best_recipe(
     planning: Planning, data: Data, folds: Folds, teacher: Backbone, teachers_marks: Marks
-) -> str:
+) -> tuple[str, Trial | None]:
+    """Return the recipe, and its trial if there was time for any."""
     untrained = _try_linear_head(planning, folds)
     usual = planning.draft.recipe
     resolution = min(_RESOLUTION, planning.draft.image_side)
-    small = planning.request.with_one_student(planning.draft, resolution)
+    smallest = next(iter(planning.request.sources))
+    small = planning.request.with_one_student(planning.draft, smallest, resolution)
     runs = {
         recipe: with_settings(planning.by_recipe(small, recipe, teacher, data), subnets=1)
         for recipe in dict.fromkeys([usual, *RECIPES])
@@ -45,12 +54,12 @@ def best_recipe(
         runs = {recipe: with_settings(run, steps=steps) for recipe, run in runs.items()}
         return _winner_of_race(planning, runs, data, folds, teacher)
     is_better = lead(teachers_marks, untrained) > 1
-    recipe = usual if is_better else _WITHOUT_TEACHER
+    recipe = usual if is_better else WITHOUT_TEACHER
     planning.say(
         f"There is no time to compare recipes. It is {recipe}, since the teacher is "
         f"{'clearly' if is_better else 'hardly or no'} better than the untrained donor."
     )
-    return recipe
+    return recipe, None
 
 
 def _try_linear_head(planning: Planning, folds: Folds) -> Marks:
@@ -66,7 +75,7 @@ def _try_linear_head(planning: Planning, folds: Folds) -> Marks:
 
 def _winner_of_race(
     planning: Planning, runs: dict[str, DonorRun], data: Data, folds: Folds, teacher: Backbone
-) -> str:
+) -> tuple[str, Trial]:
     marks = race(runs, data, folds, teacher, planning.processes, planning.on_progress)
     for recipe, run in runs.items():
         arch = str(run.landmarks["largest"])
@@ -78,4 +87,4 @@ def _winner_of_race(
     why = "did best" if is_ahead else "is the usual one, and no other did clearly better"
     steps = runs[winner].settings.steps
     planning.say(f"The recipe is {winner}, which {why} in trials of {steps} steps.")
-    return winner
+    return winner, Trial(steps, marks[winner])
