@@ -274,6 +274,7 @@ def test_a_transformer_ships_in_int8_and_converts(given):
 
 def test_int8_is_taken_where_only_it_fits_unless_a_precision_is_given(given):
     options = {"test": given / "test", "recipe": "fine-tune", "runtime": "litert"}
+    options["resolution"] = 48  # between two, a random donor is too unsure to pass in int8
     roomy = lutnas.build(given / "labelled", size="10MB", **options)
     assert roomy.fp32_accuracy is None
     tight = lutnas.build(given / "labelled", size=0.95 * roomy.file_mb, **options)
