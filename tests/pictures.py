@@ -1,9 +1,12 @@
 """Small data sets and pretrained networks, made on the spot."""
 
+import json
+import warnings
+
 import numpy as np
+import onnx
 import torch
 from PIL import Image
-from safetensors.torch import save_file
 from standins import TINY
 from torch import nn
 
@@ -25,6 +28,17 @@ def write_classes(folder, each, seed=0, side=20):
 
 def flags(options):
     return [word for k, value in options.items() for word in (f"--{k.replace('_', '-')}", value)]
+
+
+def as_onnx(net, path, shape=(1, 3, 64, 64), **notes):
+    """Export with torch's older exporter, which is far quicker, and spells things its own way."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        torch.onnx.export(net.eval(), (torch.zeros(shape),), str(path), dynamo=False)
+    model = onnx.load(path)
+    onnx.helper.set_model_props(model, {key: json.dumps(each) for key, each in notes.items()})
+    onnx.save(model, path)
+    return str(path)
 
 
 def conv(inputs, outputs, kernel=1, stride=1, groups=1, bias=False):
@@ -123,7 +137,7 @@ class Residual(nn.Module):
 
 
 def write_resnet(path):
-    """A small random ResNet with timm's names, without its classifier."""
+    """A small random ResNet as an ONNX file, without its classifier."""
     net = nn.Sequential()
     net.conv1, net.bn1, net.act, net.pool = (
         conv(3, 8, 7, 2),
@@ -133,8 +147,9 @@ def write_resnet(path):
     )
     net.layer1 = nn.Sequential(Residual(8, 8, 1))
     net.layer2 = nn.Sequential(Residual(8, 16, 2), Residual(16, 16, 1))
-    save_file(randomised(net).state_dict(), path)
-    return net.eval()
+    net.mean, net.flatten = nn.AdaptiveAvgPool2d(1), nn.Flatten()
+    as_onnx(randomised(net), path)
+    return net
 
 
 STAGES = [
@@ -147,14 +162,14 @@ STAGES = [
 
 
 def write_donor_and_teacher(folder):
-    """Tiny and random: tiny.safetensors and teacher/."""
+    """Tiny and random: tiny.onnx and teacher/."""
     from transformers import Dinov2Config, Dinov2Model
 
     torch.manual_seed(0)
     donor = mobilenet(STAGES, 32, 10)
     for _ in range(40):  # so that its statistics fit such images, as a pretrained one's do
         donor(torch.randn(16, 3, 1, 1) + 0.5 * torch.randn(16, 3, 64, 64))
-    save_file(donor.state_dict(), folder / "tiny.safetensors")
+    as_onnx(donor, folder / "tiny.onnx")
     config = Dinov2Config(hidden_size=16, num_hidden_layers=1, num_attention_heads=2, image_size=56)
     Dinov2Model(config).save_pretrained(folder / "teacher")
     return folder

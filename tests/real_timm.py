@@ -1,17 +1,20 @@
 """timm itself, with a stub for torchvision, which its networks never call.
 
-As a script it saves random networks with their outputs: real_timm.py FOLDER NAME...
+As a script it prints the rows of timm.toml for some networks: real_timm.py NAME...
 """
 
 import importlib.abc
 import importlib.machinery
 import json
+import os
 import sys
-from pathlib import Path
 from unittest.mock import MagicMock
 
 import torch
 from safetensors.torch import save_file
+
+from lutnas.nas.pretrained.donors import read_donor
+from lutnas.nas.pretrained.modules import exported
 
 
 class _Stub(importlib.abc.MetaPathFinder, importlib.abc.Loader):
@@ -38,24 +41,49 @@ def import_timm():
     return timm
 
 
-def save_random(timm, name, folder):
+def random_network(name, side=64):
+    """A network of timm's for 7 classes, with statistics that keep every layer's values in range."""
     torch.manual_seed(0)
-    net, images = timm.create_model(name, num_classes=7), torch.randn(16, 3, 64, 64)
+    net = import_timm().create_model(name, num_classes=7)
     for layer in net.modules():
         if isinstance(layer, torch.nn.BatchNorm2d):
             layer.momentum = 1.0
             torch.nn.init.uniform_(layer.weight, 0.5, 1.0)
             torch.nn.init.normal_(layer.bias, 0.3, 0.3)
     with torch.no_grad():
-        net(images)  # so that its statistics keep every layer's values in range
-        outputs = net.eval()(images[:4])
+        net(torch.randn(16, 3, side, side) + torch.randn(16, 3, 1, 1))
+    net.pretrained_cfg = net.pretrained_cfg | {"input_size": (3, side, side)}
+    return net.eval()
+
+
+def save_checkpoint(net, name, folder):
     folder.mkdir()
     save_file(net.state_dict(), folder / "model.safetensors")
-    save_file({"images": images[:4], "outputs": outputs}, folder / "example.safetensors")
     (folder / "config.json").write_text(json.dumps({"architecture": name}))
+    return folder
+
+
+def described(name):
+    """Return the rows of timm.toml: the importer's blocks, beside timm's layers as they run."""
+    net = random_network(name)
+    layers = []
+    for path, layer in net.named_modules():
+        if isinstance(layer, torch.nn.Conv2d | torch.nn.Linear):
+            layer.register_forward_hook(lambda *_, path=path: layers.append([path]))
+        elif isinstance(layer, torch.nn.BatchNorm2d):
+            layer.register_forward_hook(lambda *_, path=path: layers[-1].append(path))
+    net(torch.zeros(1, 3, 64, 64))
+    rows = []
+    for block in read_donor(str(exported(random_network(name)))).donor.blocks:
+        own = [layers.pop(0) for node in block.graph.nodes if node.weight_shape]
+        prefix = "".join(os.path.commonprefix(sum(own, [])).rpartition(".")[:2]) if own else ""
+        words = ["+".join(path.removeprefix(prefix) for path in paths) for paths in own]
+        rows.append([block.key, prefix, " ".join(words)])
+    return rows
 
 
 if __name__ == "__main__":
-    timm = import_timm()
-    for name in sys.argv[2:]:
-        save_random(timm, name, Path(sys.argv[1], name))
+    for name in sys.argv[1:]:
+        print(
+            f"\n{name} = [", *(f"    {json.dumps(row)}," for row in described(name)), "]", sep="\n"
+        )

@@ -1,9 +1,9 @@
 """The keywords that most calls share, and refusing those that would have no effect."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import TypedDict, TypeVar, cast
 
 from lutnas.conditions import ConditionOptions
 from lutnas.errors import InputError
@@ -11,6 +11,7 @@ from lutnas.errors import InputError
 T = TypeVar("T")
 
 StrPath = str | os.PathLike[str]
+Colour = str | float | Sequence[float]  # "R,G,B", or one number for all three
 NETWORK_OPTIONS = ("supernet", "space", "resolution", "classes")
 TOOL_OPTIONS = ("runner", "runtime_lib", "agent")
 
@@ -26,6 +27,21 @@ class Options(ConditionOptions, total=False):
     agent: StrPath | None
     store: StrPath | None
     supernet: StrPath | None
+
+
+class ModelOptions(TypedDict, total=False):
+    """What the user says of a model of their own."""
+
+    class_names: StrPath | Sequence[str]
+    mean: Colour
+    std: Colour
+
+
+def model_options(
+    class_names: StrPath | Sequence[str] | None, mean: Colour | None, std: Colour | None
+) -> ModelOptions:
+    given = {"class_names": class_names, "mean": mean, "std": std}
+    return cast(ModelOptions, {name: value for name, value in given.items() if value is not None})
 
 
 def listed(value: T | Iterable[T] | None) -> list[T]:

@@ -315,15 +315,16 @@ class Evaluation:
     `low` and `high` are its 95% interval. `confusion` has a row for each true class and a column
     for each guess, both in the order of `per_class`. A winner's evaluation has its `file`.
     The interval counts `groups`. `on` is "test", "validation" if no image was new to the network,
-    or "unchecked" if nothing records what it has seen.
+    or "unchecked" if nothing records what it has seen. A model of the user's own has an empty
+    `arch`, and no counts.
     """
 
     arch: str
     name: str | None
     accuracy: float
     images: int
-    macs: int
-    params: int
+    macs: int | None
+    params: int | None
     low: float = 0
     high: float = 100
     per_class: dict[str, float | None] = field(default_factory=dict)
@@ -386,6 +387,22 @@ class Cheaper:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Original:
+    """The user's own model, beside the winner that was made from it.
+
+    `agreement` is the percentage of `images` to which both give one class. `accuracy` is the
+    model's own, on test images. `speedup` is its latency over the winner's, on the first device.
+    """
+
+    file: str
+    agreement: float | None
+    images: int
+    accuracy: float | None
+    latency_ms: float | None
+    speedup: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
 class BuildResult(SearchResult):
     """A search's result, with the training behind it. `result.json` has only the former."""
 
@@ -393,6 +410,7 @@ class BuildResult(SearchResult):
     training: TrainResult
     report: Path | None  # there is none without a device
     cheaper: Cheaper | None
+    original: Original | None  # of --from
     seconds: float
 
 

@@ -39,11 +39,9 @@ def test_train_ends_when_the_link_is_cut_and_then_resumes(machines):
 
 
 def test_a_fleet_ends_when_the_link_is_cut_and_then_resumes(machines):
-    fleet = (
-        "init = 'tiny.safetensors'\nteacher = 'none'\nsteps = 100\nfinetune_steps = 5\nbatch = 4\n"
-    )
+    fleet = "init = 'tiny.onnx'\nteacher = 'none'\nsteps = 100\nfinetune_steps = 5\nbatch = 4\n"
     for rank, name in enumerate("ab"):
-        source = write_donor_and_teacher(Path(str(rank))) / "tiny.safetensors"
+        source = write_donor_and_teacher(Path(str(rank))) / "tiny.onnx"
         request = Request.of({"space": "donors", "init": source, "teacher": "none"})
         space = DonorRequest.of(request, 64, ignore).space
         write_table(Path(str(rank), "lut_data"), name, space, space.resolutions[-1], classes=3)

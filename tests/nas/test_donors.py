@@ -16,7 +16,7 @@ from safetensors.torch import load_file, save_file
 from lutnas import InputError
 from lutnas.budgets.verify import find_winner
 from lutnas.images.views import MEAN, STD, cropped
-from lutnas.nas.pretrained.timm import read_donor
+from lutnas.nas.pretrained.donors import read_donor
 from lutnas.nas.runs import cuts
 from lutnas.nas.runs import donor_plan as plan
 from lutnas.nas.search.scores import Score

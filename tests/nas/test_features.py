@@ -71,7 +71,7 @@ def test_devices_with_opposite_costs_get_opposite_donors_only_by_their_features(
 def test_images_that_need_other_resolutions_get_them_only_by_their_features(ablation, tmp_path):
     """Fine stripes vanish in a small image. So does the grain that hides broad ones."""
     rng, labels, lines = np.random.default_rng(0), np.arange(60) % 2, np.arange(192)
-    source = str(write_donor_and_teacher(tmp_path) / "tiny.safetensors")
+    source = str(write_donor_and_teacher(tmp_path) / "tiny.onnx")
     donors = DonorRequest.of(
         Request({"space": "donors", "init": source, "teacher": "none"}), 192, ignore
     )

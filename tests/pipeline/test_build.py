@@ -21,7 +21,7 @@ from lutnas._util.deadline import Deadline
 from lutnas.nas.frozen.linear_head import LinearHeads
 from lutnas.nas.pretrained import stock
 from lutnas.nas.pretrained.backbone import Backbone
-from lutnas.nas.pretrained.timm import read_donor
+from lutnas.nas.pretrained.donors import read_donor
 from lutnas.nas.recipes import RECIPES, fine_tune
 from lutnas.nas.runs import trainer
 from lutnas.nas.runs.choose import Chooser
@@ -43,7 +43,7 @@ def given(tmp_path_factory):
     write_donor_and_teacher(folder)
     write_transformer(folder)
     write_siglip(folder / "siglip")
-    donor = read_donor(str(folder / "tiny.safetensors"), "mobilenetv3_small").donor
+    donor = read_donor(str(folder / "tiny.onnx"), "mobilenetv3_small").donor
     (folder / "stock.toml").write_text(
         'kind = "donors"\nresolutions = [32, 48, 64]\n[[donors]]\nname = "mobilenetv3_small"\n'
         f"blocks = {[block.key for block in donor.blocks]}\n"
@@ -54,7 +54,7 @@ def given(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def tiny_stock(given, monkeypatch):
     """Every default names a tiny network, and every stage is short."""
-    small = stock.STOCK["mobilenetv3_small"]._replace(source=str(given / "tiny.safetensors"))
+    small = stock.STOCK["mobilenetv3_small"]._replace(source=str(given / "tiny.onnx"))
     monkeypatch.setitem(stock.STOCK, "mobilenetv3_small", small)
     monkeypatch.setattr(stage, "SPACE", str(given / "stock.toml"))
     monkeypatch.setattr(donors, "TEACHER", str(given / "teacher"))
@@ -166,7 +166,7 @@ def test_the_largest_donor_teaches_where_it_beats_every_recipe(given, monkeypatc
         return marks | {"fine-tune": (np.arange(len(folds.held)) % 2 == 0) | is_small_enough}
 
     monkeypatch.setattr(recipe_choice, "race", race)
-    large = stock.STOCK["mobilenetv3_large"]._replace(source=str(given / "tiny.safetensors"))
+    large = stock.STOCK["mobilenetv3_large"]._replace(source=str(given / "tiny.onnx"))
     monkeypatch.setitem(stock.STOCK, "mobilenetv3_large", large)
     head, donor = (given / "stock.toml").read_text().split("[[donors]]")
     Path("two.toml").write_text("[[donors]]".join([head, donor, donor.replace("small", "large")]))

@@ -45,7 +45,7 @@ resolution = 16
 steps = 20
 finetune_steps = 30
 batch = 16
-extractor = "resnet.safetensors"
+extractor = "resnet.onnx"
 
 [[sites]]
 device = "fast_one"
@@ -68,7 +68,7 @@ def fleet(store):
     write_table(store, "slow", CHAIN, 16, replace(CONDITIONS, runtime="litert"), classes=3, **slow)
     for seed, (name, without) in enumerate([("a", "red one"), ("b", "blue"), ("test", "blue")]):
         shutil.rmtree(write_classes(Path("work/photos", name), 20, seed) / without)
-    write_resnet("work/resnet.safetensors")
+    write_resnet("work/resnet.onnx")
     Path("work/fleet.toml").write_text(FLEET)
     return Path("work/fleet.toml")
 
@@ -274,7 +274,7 @@ def test_two_processes_agree_with_one_though_a_site_dies_on_the_way(fleet, monke
         (f"= {TIGHT}", "= 0.0001", "Site 2 (slow): No network meets"),
         ('latency = "1s"\n', "", "site 1 (fast_one): it lacks latency"),
         (str(CHAIN), "mbv3-small", "Use fbnetv2"),
-        ("resnet.safetensors", "gone.safetensors", "There is no file"),
+        ("resnet.onnx", "gone.safetensors", "There is no file"),
         ("resolution", "version = 2\nresolution", "it has version 2"),
     ],
 )

@@ -20,7 +20,7 @@ from lutnas.pipeline.train.donors import DonorRequest
 from lutnas.pipeline.train.request import Request
 from lutnas.progress import ignore
 
-FLEET = """init = '{given}/tiny.safetensors'
+FLEET = """init = '{given}/tiny.onnx'
 teacher = '{given}/teacher'
 steps = 12
 finetune_steps = 40
@@ -54,7 +54,7 @@ def given(tmp_path_factory):
 @pytest.fixture
 def fleet(given, store):
     """With the text of a site that may join."""
-    request = {"space": "donors", "init": str(given / "tiny.safetensors"), "teacher": "none"}
+    request = {"space": "donors", "init": str(given / "tiny.onnx"), "teacher": "none"}
     space = DonorRequest.of(Request(request), 96, ignore).space
     options = {"space": space, "resolution": space.resolutions[-1], "classes": 3}
     write_table(store, "fast", **options)
@@ -158,7 +158,7 @@ def test_a_later_site_needs_one_sites_folder_and_nobodys_images(cli, fleet, give
     [
         ("steps = 12", "space = 'fbnetv2'", "takes no `init`"),
         ("steps = 12", "supernet = 'mixed'", "has no `supernet`"),
-        ("tiny.safetensors", "gone.safetensors", "There is no file"),
+        ("tiny.onnx", "gone.safetensors", "There is no file"),
         ("/rest'", "/gone'", "Site 1 (a): Cannot read"),
         ("latency = 1000", "latency = 0.000001", "Site 1 (a): No network meets"),
     ],

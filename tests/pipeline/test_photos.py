@@ -29,7 +29,7 @@ def given(tmp_path_factory):
     for seed, (name, each) in enumerate({"labelled": 10, "rest": 20, "test": 10}.items()):
         write_classes(folder / name, each, seed, side=96)
     write_donor_and_teacher(folder)
-    paths = {"data": "labelled", "unlabelled": "rest", "init": "tiny.safetensors"}
+    paths = {"data": "labelled", "unlabelled": "rest", "init": "tiny.onnx"}
     return {key: folder / name for key, name in (paths | {"teacher": "teacher"}).items()}
 
 

@@ -131,10 +131,10 @@ def test_mixed_precision_gives_nearly_the_same_loss(trained, photos, monkeypatch
 
 @pytest.mark.parametrize("stop_at", [2, 4, 7])
 @pytest.mark.parametrize(
-    "extra", [{"method": "spos"}, {"teacher": "resnet.safetensors", "threshold": 0.3}]
+    "extra", [{"method": "spos"}, {"teacher": "resnet.onnx", "threshold": 0.3}]
 )
 def test_a_resumed_run_equals_an_unbroken_one(photos, monkeypatch, stop_at, extra):
-    write_resnet("resnet.safetensors")
+    write_resnet("resnet.onnx")
     options = QUICK | extra
     lutnas.train(photos / "labelled", out="whole", **options)
     monkeypatch.setattr(trainer, "CHECKPOINT_SECONDS", 0)
@@ -169,8 +169,8 @@ def test_every_method_runs_from_the_command_line(cli, photos, method):
 
 
 def test_a_teacher_alone_teaches_the_supernet(photos):
-    write_resnet("resnet.safetensors")
-    options = QUICK | {"steps": 0, "warmup_steps": 40, "teacher": "resnet.safetensors", "labels": 6}
+    write_resnet("resnet.onnx")
+    options = QUICK | {"steps": 0, "warmup_steps": 40, "teacher": "resnet.onnx", "labels": 6}
     lutnas.train(photos / "labelled", unlabelled=photos / "rest", out="run", **options)
     assert all(each.accuracy > 80 for each in lutnas.evaluate("run", photos / "test"))
 
@@ -205,16 +205,16 @@ def test_an_option_with_no_effect_is_refused(photos, options, name):
 
 
 def test_colour_images_get_the_teacher_and_a_run_keeps_it(photos, monkeypatch):
-    write_resnet("resnet.safetensors")
-    monkeypatch.setattr(own_supernet, "DEFAULT_TEACHER", "resnet.safetensors")
+    write_resnet("resnet.onnx")
+    monkeypatch.setattr(own_supernet, "DEFAULT_TEACHER", "resnet.onnx")
     usual = QUICK | {"teacher": None}
-    assert lutnas.train(photos / "labelled", out="run", **usual).teacher == "resnet.safetensors"
+    assert lutnas.train(photos / "labelled", out="run", **usual).teacher == "resnet.onnx"
     assert lutnas.train(photos / "labelled", out="not", **QUICK).teacher is None
     for file in write_classes(Path("grey"), 2).rglob("*.png"):
         Image.open(file).convert("L").save(file)
     assert lutnas.train("grey", out="grey-run", **usual).teacher is None
-    Path("resnet.safetensors").unlink()
-    assert lutnas.train(photos / "labelled", out="run", **usual).teacher == "resnet.safetensors"
+    Path("resnet.onnx").unlink()
+    assert lutnas.train(photos / "labelled", out="run", **usual).teacher == "resnet.onnx"
 
 
 def test_a_narrowed_run_trains_and_offers_only_subnets_for_its_budgets(photos, store):
@@ -285,11 +285,11 @@ def test_two_processes_make_the_mean_of_their_halves_gradients(photos, monkeypat
         ("--narrow 10", "the smallest has"),
         ("--narrow soon", "not a number of MACs"),
         ("--init gone.pth", "There is no file gone.pth"),
-        ("--init resnet.safetensors", "no part of a MobileNetV3"),
+        ("--init resnet.onnx", "no part of a MobileNetV3"),
         ("--init flat/0.png", "is really a .png file"),
         ("--out flat/0.png", "is a file"),
         ("--out theirs", "metrics.csv would be overwritten"),
-        ("--teacher resnet.safetensors --warmup-steps 0", "teaches in the warm-up"),
+        ("--teacher resnet.onnx --warmup-steps 0", "teaches in the warm-up"),
     ],
 )
 def test_bad_input_is_refused_and_leaves_no_run(cli, photos, options, message):
@@ -299,7 +299,7 @@ def test_bad_input_is_refused_and_leaves_no_run(cli, photos, options, message):
     Path("nothing").mkdir()
     Path("theirs").mkdir()
     Path("theirs/metrics.csv").write_text("epoch,loss")
-    write_resnet("resnet.safetensors")
+    write_resnet("resnet.onnx")
     ran = cli(
         "train", "--data", photos / "labelled", "--out", "run", *flags(QUICK), *options.split()
     )

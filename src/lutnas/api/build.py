@@ -2,15 +2,18 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal, Unpack
+from typing import TYPE_CHECKING, Literal, Unpack
 
 from lutnas.budgets.budgets import Budgets, Quantity
-from lutnas.options import StrPath, optional_path
+from lutnas.options import Colour, StrPath, model_options, optional_path
 from lutnas.pipeline.build.request import BuildOptions, BuildRequest, divided, seconds_allowed
 from lutnas.pipeline.build.start import start_build
 from lutnas.pipeline.search.request import device_goals
 from lutnas.progress import OnProgress, ignore
 from lutnas.results import BuildResult
+
+if TYPE_CHECKING:
+    from torch import nn
 
 
 def build(
@@ -22,6 +25,10 @@ def build(
     unlabelled: StrPath | None = None,
     test: StrPath | None = None,
     time: Quantity | None = None,
+    from_model: "StrPath | nn.Module | None" = None,
+    class_names: StrPath | Sequence[str] | None = None,
+    mean: Colour | None = None,
+    std: Colour | None = None,
     macs: Quantity | None = None,
     params: Quantity | None = None,
     memory: Quantity | None = None,
@@ -39,6 +46,9 @@ def build(
     It profiles each device, chooses a recipe by cross-validation, trains, searches and verifies.
     That takes up to about `time`, 15 minutes by default, and the same call resumes it.
     The budgets are those of `search`. `on_progress` may be called from another thread.
+
+    `from_model` is a classifier of your own, whose classes and answers the winner keeps. The
+    photos then need no labels. `class_names`, `mean` and `std` overrule its metadata.
     """
     shared = Budgets.given(
         macs=macs,
@@ -60,5 +70,7 @@ def build(
         training=of_training,
         verify=verify,
         out=Path(out),
+        original=from_model,
+        model_options=model_options(class_names, mean, std),
     )
     return start_build(request, on_progress)

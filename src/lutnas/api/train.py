@@ -4,6 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, TypedDict, Unpack
 
+from torch import nn
+
+from lutnas.nas.pretrained.modules import with_module_files
 from lutnas.options import StrPath
 from lutnas.pipeline.train.request import Request
 from lutnas.pipeline.train.stage import ImageSets, train_run
@@ -44,8 +47,8 @@ class Overrides(TypedDict, total=False):
     strong_students: bool | None
     flip: bool | None
     shift: float | None
-    init: StrPath | None
-    teacher: StrPath | None
+    init: StrPath | nn.Module | None
+    teacher: StrPath | nn.Module | None
     seed: int | None
 
 
@@ -66,7 +69,7 @@ def train(
     Photos start from pretrained donors, which pairs of `device` and `latency` choose among.
     Unless they are given, the teacher and the recipe are chosen by cross-validation.
     """
-    request = Request.of({**overrides, "preset": preset})
+    request = Request.of(with_module_files({**overrides, "preset": preset}))
     sets = ImageSets(
         Path(data),
         unlabelled=None if unlabelled is None else Path(unlabelled),

@@ -184,7 +184,7 @@ class Target:
         if not self.setup:
             return
         with open_bench(self.setup, self.on_progress) as bench:
-            spot = time_now(bench, [*map(self._subject, finalists)], self.predictor.table, takes=1)
+            spot = time_now(bench, [*map(self.subject, finalists)], self.predictor.table, takes=1)
         # After a long trial, the drift would come from that trial's own heat.
         if not (self.trials and self.workload.is_long):
             self._drift = spot.drift
@@ -204,7 +204,7 @@ class Target:
         if not self.setup or arch in self.trials:
             return
         with open_bench(self.setup, self.on_progress) as bench:
-            trial = run_trial(bench, self._subject(arch), self.workload)
+            trial = run_trial(bench, self.subject(arch), self.workload)
             self.trials[arch] = trial
         self._startups.setdefault(arch, trial.startup)
         steady_ms = self.screened[arch].steady_ms
@@ -218,7 +218,7 @@ class Target:
         assert self.setup
         if arch not in self._startups:
             with open_bench(self.setup, self.on_progress) as bench:
-                self._startups[arch] = start_up(bench, self._subject(arch))
+                self._startups[arch] = start_up(bench, self.subject(arch))
         return self._startups[arch]
 
     def accepts(self, arch: Architecture, with_margin: bool = True) -> bool:
@@ -323,7 +323,7 @@ class Target:
             pace = self.margin.planned_pace(pace, self._shape)
         return self.budget_ms / self._bias / pace
 
-    def _subject(self, arch: Architecture) -> Subject:
+    def subject(self, arch: Architecture) -> Subject:
         graph = arch.graph(self.predictor.classes).with_float_blocks(self.float_blocks)
         return Subject(str(arch), "network", graph)
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument
+from typer import Argument, Option
 
 import lutnas
 from lutnas.cli import options as shared
@@ -13,6 +13,12 @@ from lutnas.cli.summaries import of_winners
 from lutnas.progress import OnProgress
 
 _RECIPE = "distil, fine-tune, matchnas or linear-head. Default: by cross-validation."
+_FROM = Option(
+    "--from",
+    metavar="MODEL",
+    help="An ONNX or LiteRT classifier to make fit. The photos then need no labels.",
+    rich_help_panel=shared.OWN_MODEL,
+)
 
 
 def build(
@@ -24,6 +30,10 @@ def build(
     test: Annotated[Text, option("PATH", "Other labelled images, to test the winner on.")] = None,
     time: Annotated[Text, option("TIME", "To spend, apart from downloads. Default: 15min.")] = None,
     out: Annotated[str, option("DIR", "For the model. Its run goes in DIR-runs.")] = "best",
+    from_model: Annotated[Text, _FROM] = None,
+    class_names: shared.ClassNames = None,
+    mean: shared.Mean = None,
+    std: shared.Std = None,
     macs: shared.Macs = None,
     params: shared.Params = None,
     memory: shared.Memory = None,

@@ -75,13 +75,18 @@ _GROUP_PATTERN = (
     "Default: groups of near images are found."
 )
 _INIT = (
-    "A timm MobileNetV3, MobileNetV2, EfficientNet or ResNet by hub name, file or folder; an "
-    "earlier run; auto; or none, for random weights. Default for photos: chosen by the budgets."
+    "A convolutional classifier: an ONNX file, or timm's by hub name or folder; an earlier run; "
+    "auto; or none, for random weights. Default for photos: chosen by the budgets."
 )
 _TEACHER = (
-    "A Hugging Face image backbone or a timm ResNet, by hub name or folder, or none. Default for "
-    "photos: DINOv2-small or SigLIP 2, by cross-validation."
+    "A Hugging Face or timm backbone by hub name or folder, an ONNX or LiteRT classifier, or none. "
+    "Default for photos: DINOv2-small or SigLIP 2, by cross-validation."
 )
+OWN_MODEL = "A model of your own"
+_BY_DEFAULT = "for RGB from 0 to 1. Default: from its metadata, or ImageNet's."
+ClassNames = Annotated[Text, option("FILE", "A line for each of its outputs.", OWN_MODEL)]
+Mean = Annotated[Text, option("R,G,B", f"Its images' mean, {_BY_DEFAULT}", OWN_MODEL)]
+Std = Annotated[Text, option("R,G,B", f"Their deviation, {_BY_DEFAULT}", OWN_MODEL)]
 Unlabelled = Annotated[Text, option("PATH", "More images, in any folders.")]
 Layout = Annotated[
     Literal["classes", "sheet"] | None,

@@ -11,6 +11,7 @@ from lutnas.cli.command import Outcome
 from lutnas.cli.options import (
     IMAGES,
     NETWORK,
+    ClassNames,
     Fit,
     Flip,
     GroupColumn,
@@ -18,8 +19,10 @@ from lutnas.cli.options import (
     Init,
     LabelColumn,
     Layout,
+    Mean,
     NoVerify,
     Number,
+    Std,
     Teacher,
     Text,
     Texts,
@@ -121,15 +124,20 @@ def train(
 
 def evaluate(
     on_progress: OnProgress,
-    run: Annotated[str, Argument(help="The folder that train or search wrote.")],
+    run: Annotated[str, Argument(help="A run, a winner, or an ONNX or LiteRT file.")],
     data: Annotated[str, option("PATH", "Labelled images.")],
     arch: Annotated[Texts, Argument(help="Default: smallest, medium and largest.")] = None,
+    class_names: ClassNames = None,
+    mean: Mean = None,
+    std: Std = None,
 ) -> Outcome:
-    """Test a winner's files, or a run's subnets.
+    """Test a winner's files, a run's subnets, or a model of your own.
 
     lutnas evaluate best/ --data photos/test
     """
-    results = lutnas.evaluate(run, data, arch or (), on_progress=on_progress)
+    results = lutnas.evaluate(
+        run, data, arch or (), class_names=class_names, mean=mean, std=std, on_progress=on_progress
+    )
     return Outcome(results, lambda: of_training.evaluations(results))
 
 

@@ -9,7 +9,7 @@ import lutnas
 from lutnas._util.files import safe_name
 from lutnas._util.outputs import descriptor_of
 from lutnas.cli.command import Outcome
-from lutnas.cli.options import Text, device_option, option
+from lutnas.cli.options import ClassNames, Mean, Std, Text, device_option, option
 from lutnas.cli.summaries import of_training, of_winners
 from lutnas.errors import InputError
 from lutnas.progress import OnProgress
@@ -19,12 +19,15 @@ _Winner = Annotated[str, Argument(help="The folder that search wrote, or a model
 
 def classify(
     on_progress: OnProgress,
-    winner: _Winner,
+    winner: Annotated[str, Argument(help="A winner, or an ONNX or LiteRT classifier.")],
     paths: Annotated[list[str], Argument(help="Images, folders or archives.")],
     top: Annotated[int, option("N", "How many classes to give.")] = 3,
     csv: Annotated[Text, option("FILE", "Write the labels there; - is standard output.")] = None,
+    class_names: ClassNames = None,
+    mean: Mean = None,
+    std: Std = None,
 ) -> Outcome:
-    """Label images with a winner's exported file.
+    """Label images with a winner, or with a model of your own.
 
     lutnas classify best/ photo.jpg
     """
@@ -32,7 +35,16 @@ def classify(
 
     is_piped = bool(csv) and (csv == "-" or descriptor_of(Path(csv or "")) == 1)
     file = None if is_piped else csv
-    found = lutnas.classify(winner, paths, top=top, csv=file, on_progress=on_progress)
+    found = lutnas.classify(
+        winner,
+        paths,
+        top=top,
+        csv=file,
+        class_names=class_names,
+        mean=mean,
+        std=std,
+        on_progress=on_progress,
+    )
     if is_piped:
         return Outcome(found, lambda: as_csv(found), "utf-8")
     wrote = f"Wrote {len(found):,} rows to {file}."

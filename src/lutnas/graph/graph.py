@@ -4,7 +4,17 @@ from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from math import prod
 
-from lutnas.graph.ops import Activation, Binary, Constant, Conv, Input, Op, Shape
+from lutnas.graph.ops import (
+    Activation,
+    AveragePool,
+    Binary,
+    Constant,
+    Conv,
+    Input,
+    MaxPool,
+    Op,
+    Shape,
+)
 
 INPUT = "input"
 
@@ -33,6 +43,17 @@ class Node:
     @property
     def is_depthwise(self) -> bool:
         return isinstance(self.op, Conv) and self.op.depthwise
+
+    @property
+    def is_matrix(self) -> bool:
+        """Whether its weight mixes all the channels at one position."""
+        is_grouped = isinstance(self.op, Conv) and self.op.groups > 1
+        return not is_grouped and self.fan_in == self.source.channels
+
+    @property
+    def keeps_its_grid(self) -> bool:
+        """Whether the runtimes want one int8 grid on both sides of it."""
+        return isinstance(self.op, MaxPool | AveragePool)
 
     @property
     def weight_shape(self) -> tuple[int, ...]:

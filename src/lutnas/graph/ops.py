@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 Activation = Literal["none", "relu", "relu6", "hswish", "hsigmoid", "silu", "sigmoid"]
 # Both "centred" and "same" give one output for each stride. The first pads all sides alike, as
-# PyTorch does, and the second pads no more than it must. "valid" does not pad.
+# PyTorch does, and the second no more than it must, as TensorFlow does. "valid" does not pad.
 Padding = Literal["centred", "same", "valid"]
 
 
@@ -103,6 +103,13 @@ class Windowed(Op):
         """The rows and the columns that "centred" padding adds on each side, or else zeros."""
         height, width = self.spans
         return (height // 2, width // 2) if self.padding == "centred" else (0, 0)
+
+    def pads(self, source: Shape) -> list[int]:
+        """Return the rows and the columns that are added: at the top, left, bottom and right."""
+        if self.padding != "same":
+            return [*self.margins, *self.margins]
+        totals = self.least_padding(source, self._slid(source, 1))
+        return [total // 2 for total in totals] + [total - total // 2 for total in totals]
 
     def least_padding(self, source: Shape, result: Shape) -> list[int]:
         """Return how many rows and how many columns the windows reach beyond the source."""

@@ -72,6 +72,20 @@ class ImageReader:
         labels = np.where(images.labels < 0, UNLABELLED, np.searchsorted(present, images.labels))
         return replace(images, labels=labels), classes
 
+    def for_known_classes(self, path: Path, catalogue: Catalogue, classes: Sequence[str]) -> Images:
+        """Return images for a model that has its classes. If none is named here, they have no labels."""
+        strays = [name for name in catalogue.classes if name not in classes]
+        if strays and strays == list(catalogue.classes):
+            self._say(f"{path} names none of the model's classes, so its images have no labels.")
+            items = [item._replace(label=None) for item in catalogue.items]
+            catalogue = replace(catalogue, items=items)
+        elif strays:
+            raise InputError(
+                f"{path} has the class {strays[0]!r}, which the model lacks. Rename or remove it. "
+                f"The model's classes begin: {', '.join(classes[:_SHOWN])}."
+            )
+        return self._load(path, catalogue, classes)
+
     def unlabelled(self, path: Path) -> Images:
         catalogue = read_catalogue(path, "unlabelled")
         items = [item._replace(label=None) for item in catalogue.items]

@@ -112,7 +112,7 @@ def _held_out(labels: Indices, groups: Indices) -> NDArray[np.bool_]:
         if group >= 0:
             members[group][label] += 1
     sizes = np.bincount(labels)
-    share = min(_VALIDATION_SHARE, MOST_VALIDATION / len(labels))
+    share = min(_VALIDATION_SHARE, MOST_VALIDATION / max(len(labels), 1))
     wanted = np.floor(share * sizes + 0.5)
     taken = np.zeros_like(sizes)
     chosen = []

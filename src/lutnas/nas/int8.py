@@ -19,7 +19,6 @@ import torch
 from torch import Tensor
 
 from lutnas.graph import INPUT, Graph, Node
-from lutnas.graph.ops import MaxPool
 from lutnas.images import views
 from lutnas.images.collection import Images
 from lutnas.progress import OnProgress, counter
@@ -32,7 +31,7 @@ from lutnas.runtimes.model import (
     Parameters,
     before_activation,
 )
-from lutnas.runtimes.pytorch.module import apply_weights, run_node, run_with_hook
+from lutnas.runtimes.pytorch.module import raw_output, run_node, run_with_hook
 from lutnas.runtimes.quantise import calibrated, quantise
 
 _VIEWS = (48, 256)  # the fewest and the most, since a large model gets fewer
@@ -117,7 +116,7 @@ def clipped(model: Model, calibration: Calibration, images: Tensor) -> Clipped:
     grids = dict(calibration.grids)
     grids |= {name: options[name][int(costs.argmin())] for name, costs in noise.items()}
     for node in model.graph.nodes:
-        if isinstance(node.op, MaxPool):  # the runtimes want one grid on both sides
+        if node.keeps_its_grid:
             grids[node.name] = grids[node.inputs[0]]
     least = {name: float(costs.min()) / len(images) for name, costs in noise.items()}
     return Clipped(Calibration(grids, calibration.factors), least)
@@ -190,7 +189,7 @@ def repaired(
         exact_inputs = [exact[name] for name in node.inputs]
         rough_inputs = [hook(name, rough[name]) for name in node.inputs]
         if node.weight_shape:
-            wanted = apply_weights(node, exact_inputs[0], model.weights[node.name])
+            wanted = raw_output(node, exact_inputs, model.weights)
             largest = 127 if node.is_depthwise else largest_matrix_weight
             weights[node.name] = _refitted(
                 node, weights[node.name], rough_inputs[0], wanted, grids[node.inputs[0]], largest
@@ -208,14 +207,14 @@ def _refitted(
     node: Node, parameters: Parameters, source: Tensor, wanted: Tensor, grid: Grid, largest: int
 ) -> Parameters:
     weight, bias = parameters
-    if node.fan_in == node.source.channels and node.source.size == node.shape.size:
-        errors = _rows(wanted - apply_weights(node, source, parameters))
+    if node.is_matrix and node.source.size == node.shape.size:
+        errors = _rows(wanted - raw_output(node, [source], {node.name: parameters}))
         most = None if node.stays_float else largest
         weight = _refitted_matrix(weight, _rows(source), errors, most)
     elif not node.stays_float:
         integers = quantise(parameters, grid, largest)
         weight = integers.weight * integers.weight_scales.reshape(-1, 1, 1, 1)
-    errors = _rows(wanted - apply_weights(node, source, Parameters(weight, bias)))
+    errors = _rows(wanted - raw_output(node, [source], {node.name: Parameters(weight, bias)}))
     return Parameters(weight, bias + errors.mean(0).numpy())
 
 

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -78,6 +79,20 @@ class Description:
     weight_files: tuple[Path, ...] = ()
     steering: Steering = field(default_factory=Steering)
     signature: str | None = None  # of a LiteRT file
+
+
+@dataclass(frozen=True)
+class Notes:
+    """What a classifier's metadata tells. `mean` and `std` are for RGB from 0 to 1."""
+
+    labels: list[str] | None = None
+    mean: tuple[float, float, float] | None = None
+    std: tuple[float, float, float] | None = None
+
+    @classmethod
+    def checked(cls, fields: Mapping[str, Any]) -> "Notes":
+        """Return the notes, or raise ValueError if a field has another type."""
+        return msgspec.convert(fields, cls)
 
 
 def check_size(what: str, shape: tuple[int, ...]) -> None:

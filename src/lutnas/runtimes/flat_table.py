@@ -24,6 +24,10 @@ class FlatTable:
         start, length = self.vector(slot)
         return tuple(np.frombuffer(self._data, "<i4", length, start).tolist())
 
+    def floats(self, slot: int) -> tuple[float, ...]:
+        start, length = self.vector(slot)
+        return tuple(np.frombuffer(self._data, "<f4", length, start).tolist())
+
     def length(self, slot: int) -> int:
         return self.vector(slot)[1]
 

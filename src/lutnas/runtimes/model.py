@@ -1,6 +1,6 @@
 """Everything that a writer needs to make a model file: a graph, weights, and a number format."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 from math import prod
@@ -8,11 +8,12 @@ from typing import NamedTuple
 from zlib import crc32
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from lutnas.graph import Graph, Node
 
 Array = NDArray[np.float32]
+Normalisation = tuple[ArrayLike, ArrayLike]  # a mean and a deviation, for RGB from 0 to 1
 UNTRAINED = "The weights are untrained: no supernet was given. Train the network before use."
 # MediaPipe takes one of each for all three channels. These are the averages of ImageNet's.
 ONE_MEAN = [0.449] * 3
@@ -159,15 +160,16 @@ def before_activation(node: Node) -> str:
     return f"{node.name}.raw" if node.activation in MATTERS else node.name
 
 
-def with_one_mean(model: Model, mean: Sequence[float], std: Sequence[float]) -> Model:
-    """Fold a mean and a deviation for each channel into the stem, which then takes one of each.
+def renormalised(model: Model, old: Normalisation, new: Normalisation) -> Model:
+    """Return the model for images with the `new` mean and deviation, by a change to its stem.
 
-    Only the stem's padding changes: it stood for the mean colour, and now stands for its grey.
+    That is exact but for the stem's padding, which stood for the old mean and now for the new.
     """
     stem = model.graph.nodes[0].name
     weight, bias = model.weights[stem]
-    gains = np.divide(ONE_STD, std, dtype=np.float32)
-    offsets = np.divide(np.subtract(ONE_MEAN, mean), std, dtype=np.float32)
+    (old_mean, old_std), (mean, std) = old, new
+    gains = np.divide(std, old_std, dtype=np.float32)
+    offsets = np.divide(np.subtract(mean, old_mean), old_std, dtype=np.float32)
     folded = Parameters(weight * gains[:, None, None], bias + weight.sum((2, 3)) @ offsets)
     return replace(model, weights={**model.weights, stem: folded})
 

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lutnas.graph import INPUT, Graph, Node
-from lutnas.graph.ops import Binary, Conv, MaxPool
+from lutnas.graph.ops import Binary, Concat, Conv
 from lutnas.runtimes.model import (
     MATTERS,
     Array,
@@ -68,7 +68,7 @@ def calibrated(model: Model, samples: Array, headroom: float = 1) -> tuple[Model
         if activation in ("sigmoid", "silu"):  # LiteRT prescribes a sigmoid's grid
             sigmoid = f"{name}.gate" if activation == "silu" else name
             grids[sigmoid] = Grid(1 / 256, -128)
-    grids |= {n.name: grids[n.inputs[0]] for n in graph.nodes if isinstance(n.op, MaxPool)}
+    grids |= {n.name: grids[n.inputs[0]] for n in graph.nodes if n.keeps_its_grid}
     weights = equalised(graph, model.weights, factors)
     return replace(model, weights=weights), Calibration(grids, factors)
 
@@ -130,19 +130,27 @@ def channel_factors(graph: Graph, peaks: Mapping[str, Array]) -> dict[str, Array
     """
     groups: dict[str, list[Node]] = {INPUT: []}
     for node in graph.nodes:
-        if node.weight_shape:
+        if node.weight_shape or isinstance(node.op, Concat):
             sources: Sequence[str] = ()
         else:
             is_sum = isinstance(node.op, Binary) and node.op.function == "add"
             sources = node.inputs if is_sum else node.inputs[:1]
         group = [*dict.fromkeys(each for name in sources for each in groups[name]), node]
         groups |= dict.fromkeys((each.name for each in group), group)
+    unscaled = {graph.output.name}
+    for node in graph.nodes:
+        is_product = isinstance(node.op, Binary) and node.op.function == "mul"
+        if isinstance(node.op, Concat):
+            unscaled |= {node.name, *node.inputs}
+        elif is_product:  # its result has the factors of its first input alone
+            unscaled.add(node.inputs[1])
     factors = {INPUT: np.ones(graph.input.channels, np.float32)}
     for node in graph.nodes:
         group = groups[node.name]
         peak = np.max([peaks[each.name] for each in group], axis=0)
         own = factors_of(group, peak)
-        factors[node.name] = np.ones_like(own) if graph.output in group else own
+        is_fixed = any(each.name in unscaled for each in group)
+        factors[node.name] = np.ones_like(own) if is_fixed else own
     return factors
 
 
@@ -163,7 +171,8 @@ def equalised(graph: Graph, weights: Weights, factors: Mapping[str, Array]) -> W
         if node.weight_shape:
             weight, bias = weights[node.name]
             own = factors[node.name]
-            source = np.expand_dims(factors[node.inputs[0]], int(node.is_depthwise))
+            groups = node.op.groups if isinstance(node.op, Conv) else 1
+            source = factors[node.inputs[0]].reshape(groups, -1).repeat(len(own) // groups, 0)
             ratios = np.expand_dims(own[:, None] / source, tuple(range(2, weight.ndim)))
             scaled[node.name] = Parameters(weight * ratios, bias * own)
     return scaled

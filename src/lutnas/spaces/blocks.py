@@ -1,14 +1,16 @@
 """Blocks, the units that a table times. Each kind is defined once, by its operations."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, cast, get_args
 
 from lutnas.errors import InputError
 from lutnas.graph import Graph, GraphBuilder, Shape
-from lutnas.graph.ops import Activation, Binary, Conv, Linear, MaxPool, Pool
+from lutnas.graph.ops import Activation, Binary, Conv, Linear, MaxPool, Pool, Windowed
+from lutnas.spaces.layers import Layer, add_layers, layers_of, parsed, spelled
 from lutnas.spaces.transformer import add_encoder, add_patches, add_readout
 
 BlockKind = Literal[
@@ -25,14 +27,17 @@ BlockKind = Literal[
     "patches",
     "encoder",
     "readout",
+    "layers",  # any other block of an imported network, which is spelled out
 ]
 WITH_MIDDLE = ("mbconv", "basic", "bottleneck", "encoder")
+_SPATIAL: tuple[BlockKind, ...] = ("conv", "convpool", "mbconv", "basic", "bottleneck")
 FLAT = ("pool", "dense", "classifier", "readout")
 
 _NUMBER = r"([1-9][0-9]*)"
+_LAYERS_KEY = re.compile(rf"layers-r{_NUMBER}-i{_NUMBER}-([a-z0-9._]+)")
 _KEY = re.compile(
     rf"({'|'.join(get_args(BlockKind))})-r{_NUMBER}-i{_NUMBER}(?:-m{_NUMBER})?-o{_NUMBER}"
-    rf"(?:-k{_NUMBER}-s{_NUMBER})?(?:-se{_NUMBER})?(?:-(relu6?|hswish|silu))?(-res)?"
+    rf"(?:-k{_NUMBER}-s{_NUMBER})?(?:-se{_NUMBER})?(?:-(relu6?|hswish|silu|h?sigmoid))?(-res)?"
 )
 
 
@@ -44,7 +49,10 @@ def round_channels(channels: float) -> int:
 
 @dataclass(frozen=True)
 class Block:
-    """A block with every shape settled. Equal blocks cost the same wherever they stand."""
+    """A block with every shape settled. Equal blocks cost the same wherever they stand.
+
+    Of the kind "layers", `layers` defines it, and the fields between only sum it up.
+    """
 
     kind: BlockKind
     size: int
@@ -56,11 +64,45 @@ class Block:
     se_channels: int = 0
     activation: Activation = "none"
     residual: bool = False
+    layers: tuple[Layer, ...] = field(default=(), repr=False)
+
+    @classmethod
+    def of_layers(cls, size: int, in_channels: int, layers: Sequence[Layer]) -> "Block":
+        """Return the block that has these layers, as one of the named kinds if any has them."""
+        graph = GraphBuilder()
+        graph.input(Shape.image(in_channels, size, size))
+        add_layers(graph, layers)
+        windows = [op for op, _ in layers if isinstance(op, Windowed)]
+        convs = [op for op in windows if isinstance(op, Conv) and op.norm]
+        gate = [op for op in windows if isinstance(op, Conv) and not op.norm]
+        activations = [conv.activation for conv in convs if conv.activation != "none"]
+        last, inputs = layers[-1]
+        block = cls(
+            kind="layers",
+            size=size,
+            in_channels=in_channels,
+            out_channels=graph.shapes[graph.last].channels,
+            mid_channels=convs[0].channels if convs else in_channels,
+            kernel=max((max(conv.kernel) for conv in convs), default=1),
+            stride=max((window.stride for window in windows), default=1),
+            se_channels=gate[0].channels if gate else 0,
+            activation=activations[0] if activations else "none",
+            residual=isinstance(last, Binary) and last.function == "add" and 0 in inputs,
+            layers=tuple(layers),
+        )
+        for kind in _SPATIAL:
+            mid = block.mid_channels if kind in WITH_MIDDLE else 0
+            named = replace(block, kind=kind, mid_channels=mid, layers=())
+            if layers_of(named.graph) == block.layers and _KEY.fullmatch(named.key):
+                return named
+        return block
 
     @cached_property
     def key(self) -> str:
         """The block's name in tables, such as `mbconv-r56-i24-m72-o40-k5-s2-se24-relu`."""
         parts = [f"{self.kind}-r{self.size}-i{self.in_channels}"]
+        if self.layers:
+            return f"{parts[0]}-{spelled(self.layers)}"
         if self.mid_channels:
             parts.append(f"m{self.mid_channels}")
         parts.append(f"o{self.out_channels}")
@@ -76,7 +118,10 @@ class Block:
 
     @classmethod
     def from_key(cls, key: str) -> "Block":
-        if match := _KEY.fullmatch(key):
+        if match := _LAYERS_KEY.fullmatch(key):
+            with suppress(ValueError):
+                return cls.of_layers(int(match[1]), int(match[2]), parsed(match[3]))
+        elif match := _KEY.fullmatch(key):
             kind, size, inputs, mid, outputs, kernel, stride, se, activation, res = match.groups()
             block = cls(
                 kind=cast(BlockKind, kind),
@@ -90,7 +135,7 @@ class Block:
                 activation=cast(Activation, activation or "none"),
                 residual=bool(res),
             )
-            if block.key == key and (kind in WITH_MIDDLE) == bool(mid):
+            if block.key == key and kind != "layers" and (kind in WITH_MIDDLE) == bool(mid):
                 return block
         raise InputError(f"{key!r} is not a block. A key looks like conv-r224-i3-o16-k3-s2-relu.")
 
@@ -127,6 +172,8 @@ class Block:
                 self._lower_resnet(graph)
             case "mbconv":
                 self._lower_inverted_residual(graph)
+            case "layers":
+                add_layers(graph, self.layers)
             case "patches":
                 add_patches(graph, channels, self.kernel)
             case "encoder":

@@ -1,11 +1,10 @@
-"""Spaces made from pretrained networks: each whole or cut down, at any of several resolutions."""
+"""Spaces made from pretrained networks: each whole or rewritten, at several resolutions."""
 
 import hashlib
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from math import prod
 from random import Random
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -13,17 +12,23 @@ from msgspec import Meta
 
 from lutnas._util.toml_schema import Strict, validated
 from lutnas.errors import InputError
+from lutnas.graph.ops import Binary, Concat
 from lutnas.spaces import schema
-from lutnas.spaces.blocks import Block, round_channels
-from lutnas.spaces.layouts import Chain, Link
-from lutnas.spaces.space import Architecture, Choice, PerBlock, Space, allowed, draw
+from lutnas.spaces.blocks import FLAT, Block, lower
+from lutnas.spaces.donor_chain import DonorChain, DonorLayout
+from lutnas.spaces.donor_spelling import parsed_parts, spelled_parts
+from lutnas.spaces.space import Architecture, Space, allowed, draw
 from lutnas.spaces.transformer import HEAD_CHANNELS
 
-SHARES = (0.5, 0.75, 1.0)  # of a block's middle channels
-SKIP = Choice(0, 0)
-_LEFT_WHOLE = 0.6  # the share of a random network's blocks left uncut, as a search cuts little
+MOST_BLOCKS = 128
+# Random networks are drawn like those that a search finds: few blocks cut, and few early ends.
+_LEFT_UNCUT = 0.7
+_ENDED_EARLY = 0.4
+_LEAST_ENDING_STRIDE = 16  # earlier features tell too little
+_USUAL_SIDE = 256
 _ORDER = re.compile(
-    r"conv(pool)? ((mbconv|basic|bottleneck) )+(conv )?pool (dense )?classifier"
+    r"(conv|convpool|layers) ((conv|convpool|mbconv|basic|bottleneck|layers) )+"
+    r"pool (dense )*classifier"
     r"|patches (encoder )+readout classifier"
 )
 
@@ -34,7 +39,9 @@ _DonorName = Annotated[
 
 class _DonorTable(Strict):
     name: _DonorName
-    blocks: Annotated[list[str], Meta(min_length=4, max_length=128, description="a list of blocks")]
+    blocks: Annotated[
+        list[str], Meta(min_length=4, max_length=MOST_BLOCKS, description="a list of blocks")
+    ]
 
 
 class _File(Strict):
@@ -52,7 +59,7 @@ class _File(Strict):
 
 @dataclass(frozen=True)
 class Donor:
-    """A network's shape: a stem, blocks that can be cut, and an ending. Every size is 1."""
+    """A network's shape: a stem, a body, and an ending. Every size is 1."""
 
     name: str
     blocks: tuple[Block, ...]
@@ -79,100 +86,43 @@ class Donor:
     def is_transformer(self) -> bool:
         return self.blocks[0].kind == "patches"
 
-    @property
+    @cached_property
     def positions(self) -> list[str]:
         """The name of each block's position, such as `<donor>.stem` or `<donor>.block3`."""
-        names = {"conv": "head", "dense": "features"}
-        own = [
-            f"block{number}" if block.mid_channels else names.get(block.kind, block.kind)
-            for number, block in enumerate(self.blocks)
+        kinds = [block.kind for block in self.blocks]
+        spatial = sum(kind not in FLAT for kind in kinds)
+        names = ["stem", *(f"block{number}" for number in range(1, spatial))]
+        if spatial > 2 and kinds[spatial - 1] == "conv":
+            names[-1] = "head"
+        dense = [
+            f"features{n}" if n > 1 else "features" for n in range(1, 1 + kinds.count("dense"))
         ]
-        return [f"{self.name}.{name}" for name in ["stem", *own[1:]]]
-
-
-@dataclass(frozen=True)
-class DonorChain(Chain):
-    """One donor at one resolution. A link's choices run from the deepest cut to the whole block."""
-
-    donor: str = ""
+        return [f"{self.name}.{name}" for name in [*names, kinds[spatial], *dense, "classifier"]]
 
     @cached_property
-    def options(self) -> list[dict[Choice, Block | None]]:
-        """The block for each choice, link by link."""
-        return [offer for link in self.links for offer in link.offers.values()]
+    def first_end(self) -> int:
+        """The number of the first block at which a network may end."""
+        sizes = [block.size for block in self.placed(_USUAL_SIDE, 1).values()]
+        is_late = [size * _LEAST_ENDING_STRIDE <= _USUAL_SIDE for size in sizes]
+        return len(sizes) if self.is_transformer else max(is_late.index(True), 2)
 
-    @property
-    def whole(self) -> Architecture:
-        """The uncut donor."""
-        return self.architecture([*offer][-1] for offer in self.options)
+    def placed(self, resolution: int, classes: int) -> dict[str, Block]:
+        """Return its blocks by position, with their sizes at this resolution."""
+        placed = {}
+        size = resolution
+        for position, block in zip(self.positions, self.blocks, strict=True):
+            outputs = classes if block.kind == "classifier" else block.out_channels
+            placed[position] = replace(block, size=size, out_channels=outputs)
+            size = placed[position].output_size
+        return placed
 
-    def first_blocks(self, depth: int) -> Architecture:
-        """Return the donor with every block after the first `depth` skipped."""
-        kept = self.whole.stages[0][:depth]
-        return self.architecture([*kept, *[SKIP] * (len(self.links) - depth)])
-
-    def architecture(self, choices: Iterable[Choice]) -> Architecture:
-        return Architecture(self.space, self.stem.size, 1, (tuple(choices),), self.donor)
-
-    def place(self, arch: Architecture) -> dict[str, Block]:
-        chosen = zip(self.links, self.options, arch.stages[0], strict=True)
-        body = {}
-        for link, offer, choice in chosen:
-            if block := offer[choice]:
-                body[link.position] = block
-        return {f"{self.donor}.stem": self.stem, **body, **self.widest_ending}
-
-
-@dataclass(frozen=True)
-class DonorLayout:
-    chains: dict[tuple[str, int], DonorChain]
-
-    @cached_property
-    def blocks(self) -> list[Block]:
-        return list(dict.fromkeys(b for chain in self.chains.values() for b in chain.blocks))
-
-    @property
-    def operators(self) -> list[Block]:
-        """The whole donors' blocks, at the highest resolution."""
-        whole = (b for c in self._highest for b in c.place(c.whole).values())
-        return [block for block in dict.fromkeys(whole) if block.kind != "classifier"]
-
-    @property
-    def grids(self) -> list[dict[tuple[int, float], Block]]:
-        chain = self._highest[-1]
-        last = {
-            max(link.offers)[1]: offer
-            for link, offer in zip(chain.links, chain.options, strict=True)
-        }
-        return [{c[:2]: block for c, block in offer.items() if block} for offer in last.values()]
-
-    def placements(self) -> Iterator[tuple[str, Block]]:
-        for chain in self._highest:
-            yield from chain.place(chain.whole).items()
-            for link, offer in zip(chain.links, chain.options, strict=True):
-                yield from ((link.position, block) for block in offer.values() if block)
-
-    def place(self, arch: Architecture) -> dict[str, Block]:
-        return self.chains[arch.donor, arch.resolution].place(arch)
-
-    def cheapest(self, cost: PerBlock) -> Architecture:
-        archs = (chain.cheapest(cost) for chain in self.chains.values())
-        return min(archs, key=lambda arch: sum(map(cost, self.place(arch).values())))
-
-    def step_towards(self, arch: Architecture, goal: Architecture, rng: Random) -> Architecture:
-        if arch.donor != goal.donor:
-            return self.chains[goal.donor, arch.resolution].whole
-        choices = list(arch.stages[0])
-        place = rng.randrange(len(choices) + 1)
-        if place == len(choices):
-            return replace(arch, resolution=goal.resolution)
-        choices[place] = goal.stages[0][place]
-        return replace(arch, stages=(tuple(choices),))
-
-    @property
-    def _highest(self) -> list[DonorChain]:
-        """Each donor's chain at its highest resolution."""
-        return list({donor: chain for (donor, _), chain in self.chains.items()}.values())
+    def runs_at(self, resolution: int) -> bool:
+        """Return whether no map vanishes, and branches meet at one size. Unpadded ones may not."""
+        graph = lower(self.placed(resolution, 1))
+        sizes = {node.name: node.shape.size for node in graph.nodes}
+        joins = [node for node in graph.nodes if isinstance(node.op, Binary | Concat)]
+        sides = [{sizes.get(name, resolution) for name in node.inputs} - {1} for node in joins]
+        return min(sizes.values()) > 0 and all(len(each) <= 1 for each in sides)
 
 
 @dataclass(frozen=True)
@@ -206,7 +156,7 @@ class DonorSpace(Space):
 
     @property
     def size(self) -> int:
-        return sum(prod(map(len, chain.options)) for chain in self.layout(0, 1).chains.values())
+        return sum(chain.size for chain in self.layout(0, 1).chains.values())
 
     def layout(self, resolution: int, classes: int) -> DonorLayout:
         return _layout(self, classes)
@@ -231,11 +181,24 @@ class DonorSpace(Space):
     def sample(self, resolution: int, rng: Random, lean: float) -> Architecture:
         donor = draw(self.donors, rng, lean)
         chain = self.chain(donor.name, draw(self.resolutions, rng, lean))
+        # One share for the whole network, so that some are nearly plain and some nearly whole.
+        kept_as_is = rng.random() * (1 - abs(lean)) + max(lean, 0)
         choices = []
         for offer in chain.options:
             options = list(offer)
-            is_whole = rng.random() < _LEFT_WHOLE * (1 + lean)
-            choices.append(options[-1] if is_whole else draw(options, rng, lean))
+            if rng.random() < _LEFT_UNCUT * (1 + lean):
+                options = [each for each in options if each[:2] == options[-1][:2]]
+                choices.append(
+                    options[-1]
+                    if rng.random() < kept_as_is
+                    else draw(options, rng, min(lean, -0.6))
+                )
+            else:
+                choices.append(draw(options, rng, lean))
+        ends = [(number, end) for number, offer in enumerate(chain.ends) for end in offer]
+        if ends and (lean == -1 or rng.random() < _ENDED_EARLY * (1 - lean)):
+            number, end = draw(ends, rng, lean)
+            choices[number] = end
         return chain.architecture(choices)
 
     def medium(self, resolution: int) -> Architecture:
@@ -245,30 +208,13 @@ class DonorSpace(Space):
 
     def spell(self, arch: Architecture) -> str:
         chain = self.chain(arch.donor, arch.resolution)
-        if arch.stages == chain.whole.stages:
-            return arch.donor
-        depth = sum(choice != SKIP for choice in arch.stages[0])
-        if has_transformer(self) and arch.stages == chain.first_blocks(depth).stages:
-            return f"{arch.donor}/d{depth}"
-        return f"{arch.donor}/{arch.spelled_stages}"
+        return "/".join([arch.donor, *spelled_parts(chain, arch)])
 
     def parse(self, resolution: int, parts: list[str]) -> Architecture:
         name = parts[0] if parts else ""
         donor = allowed("the donor", name, [each.name for each in self.donors])
         chain = self.chain(donor, allowed("the resolution", resolution, self.resolutions))
-        if len(parts) == 1:
-            return chain.whole
-        if has_transformer(self) and parts[1].startswith("d"):
-            depths = [f"d{depth}" for depth in range(len(chain.links))]
-            depth = allowed("the depth", "/".join(parts[1:]), depths)
-            return chain.first_blocks(depths.index(depth))
-        tokens = "/".join(parts[1:]).split("-")
-        allowed("the number of blocks", len(tokens), [len(chain.links)])
-        spelled = [{str(choice): choice for choice in offer} for offer in chain.options]
-        return chain.architecture(
-            offer[allowed(f"block {number}", token, offer)]
-            for number, (token, offer) in enumerate(zip(tokens, spelled, strict=True), start=1)
-        )
+        return parsed_parts(chain, parts[1:])
 
 
 def has_transformer(space: Space) -> bool:
@@ -277,43 +223,11 @@ def has_transformer(space: Space) -> bool:
 
 @lru_cache(maxsize=32)
 def _layout(space: DonorSpace, classes: int) -> DonorLayout:
-    pairs = ((donor, resolution) for donor in space.donors for resolution in space.resolutions)
-    return DonorLayout({(d.name, r): _chain(space, d, r, classes) for d, r in pairs})
-
-
-def _chain(space: DonorSpace, donor: Donor, resolution: int, classes: int) -> DonorChain:
-    placed = {}
-    size = resolution
-    for position, block in zip(donor.positions, donor.blocks, strict=True):
-        outputs = classes if block.kind == "classifier" else block.out_channels
-        placed[position] = replace(block, size=size, out_channels=outputs)
-        size = placed[position].output_size
-    stem = placed.pop(donor.positions[0])
-    links = [
-        Link(position, 0, False, SHARES, {(block.in_channels, block.out_channels): _cuts(block)})
-        for position, block in placed.items()
-        if block.mid_channels
-    ]
-    ending = {position: block for position, block in placed.items() if not block.mid_channels}
-    return DonorChain(space, stem, links, {links[-1].output_widths[0]: ending}, donor=donor.name)
-
-
-def _cuts(block: Block) -> dict[Choice, Block | None]:
-    """Return the ways to cut a block, from the deepest cut to the whole block.
-
-    An mbconv whose middle is as wide as its input has no expanding layer, so it cannot narrow.
-    """
-    if block.kind == "encoder":
-        return {SKIP: None, Choice(1, 1.0): block}
-
-    def is_expanded(mid: int) -> bool:
-        return block.kind != "mbconv" or mid != block.in_channels
-
-    whole = block.mid_channels
-    shares = {round_channels(whole * share): share for share in SHARES[:-1] if is_expanded(whole)}
-    shares = {mid: share for mid, share in shares.items() if mid < whole and is_expanded(mid)}
-    offer: dict[Choice, Block | None] = {SKIP: None} if block.residual else {}
-    for kernel in range(min(3, block.kernel), block.kernel + 1, 2):
-        for mid, share in (shares | {whole: 1.0}).items():
-            offer[Choice(kernel, share)] = replace(block, kernel=kernel, mid_channels=mid)
-    return offer
+    chains = {}
+    for donor in space.donors:
+        for resolution in space.resolutions:
+            placed = donor.placed(resolution, classes)
+            chains[donor.name, resolution] = DonorChain.of(
+                space, donor.name, placed, donor.first_end
+            )
+    return DonorLayout(chains)

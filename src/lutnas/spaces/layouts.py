@@ -159,6 +159,11 @@ class Chain:
     endings: dict[int, dict[str, Block]]  # by the last stage's width, the widest last
 
     @property
+    def start(self) -> tuple[int, list[Block]]:
+        """The width that the first link gets, and the blocks before it."""
+        return self.stem.out_channels, [self.stem]
+
+    @property
     def widest_ending(self) -> dict[str, Block]:
         return self.endings[max(self.endings)]
 
@@ -212,7 +217,7 @@ class Chain:
 
     def cheapest(self, cost: PerBlock) -> Architecture:
         # For each output width, the cost and the choices of the cheapest path so far.
-        paths: dict[int, tuple[float, tuple[Choice, ...]]] = {self.stem.out_channels: (0, ())}
+        paths: dict[int, tuple[float, tuple[Choice, ...]]] = {self.start[0]: (0, ())}
         for link in self.links:
             before = paths
             paths = {}

@@ -19,20 +19,31 @@ _FAMILY = re.compile(r"([^/\s]+)/r([0-9]{1,6})(?:/|$)")
 
 
 class Choice(NamedTuple):
-    """The choices for one block. A kernel of 0 skips it. Only chains use the last three fields."""
+    """The choices for one block. A kernel of 0 skips it.
+
+    Only chain spaces use `channels`, `se` and `hswish`, and only donors the fields after them.
+    """
 
     kernel: int
     expansion: float
     channels: int = 0
     se: bool = False
     hswish: bool = False
+    drops_se: bool = False
+    relu: bool = False  # in place of a smooth activation
+    ends: bool = False  # the network, with this block's expansion as its last layer
+
+    @property
+    def is_cut(self) -> bool:
+        """Whether the block is whole, or only a part of itself."""
+        return not (self.drops_se or self.relu or self.ends)
 
     def __str__(self) -> str:
         start = f"k{self.kernel}e{self.expansion:g}" if self.kernel else "skip"
         channels = f"c{self.channels}" if self.channels else ""
-        se = "s" if self.se else ""
-        hswish = "h" if self.hswish else ""
-        return f"{start}{channels}{se}{hswish}"
+        marks = {"s": self.se, "h": self.hswish, "n": self.drops_se, "r": self.relu}
+        letters = "".join(letter for letter, is_set in marks.items() if is_set)
+        return f"{'end' if self.ends else start}{channels}{letters}"
 
 
 class ArchPrefix(NamedTuple):

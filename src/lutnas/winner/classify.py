@@ -1,9 +1,11 @@
-"""Labelling images with a winner's exported file."""
+"""Labelling images with a winner's exported file, or with a model of the user's."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,43 +13,69 @@ from lutnas._util.csv_rows import to_csv
 from lutnas._util.outputs import check_outputs, write_outputs
 from lutnas._util.units import check_range
 from lutnas.errors import InputError
-from lutnas.images.catalogue import Item, Pixels
+from lutnas.images.catalogue import Item, Pixels, Reading
 from lutnas.images.decode import UnreadableError, decode
 from lutnas.images.faults import stop_on_machine_fault
 from lutnas.images.trees import file_on_disk, open_tree
-from lutnas.options import StrPath
+from lutnas.options import ModelOptions, StrPath
 from lutnas.progress import OnProgress, Progress
 from lutnas.results import Classification, Guess
 from lutnas.runtimes.model import Array
 from lutnas.winner.export import running, softmax
-from lutnas.winner.folder import WinnerFolder
+from lutnas.winner.folder import WinnerFolder, is_lone_model, refuse_model_options
 
 _ARCHIVES = (".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz")
 _CHUNK = 64  # this many images are decoded ahead of the network
 
 
-def classify_images(
-    winner: Path, paths: Iterable[StrPath], top: int, csv: StrPath | None, on_progress: OnProgress
-) -> list[Classification]:
-    """Label the images at these paths with the winner's main file, and write `csv` if given."""
-    check_range("top", top, 1, 100_000)
-    check_outputs(csv)
-    folder = WinnerFolder.read(winner)
+class _Classifier(NamedTuple):
+    classes: Sequence[str]
+    side: int
+    reading: Reading
+    logits: Callable[[Pixels], Array]
+
+
+@contextmanager
+def _opened(path: Path, options: ModelOptions, on_progress: OnProgress) -> Iterator[_Classifier]:
+    """Yield the user's own model, or a winner's main file."""
+    if is_lone_model(path):
+        # These import torch.
+        from lutnas.nas.pretrained.own_options import open_model, with_names
+        from lutnas.winner.own_file import READING
+
+        model = with_names(open_model(path, options), folders=())
+        yield _Classifier(model.notes.labels or (), max(model.sides), READING, model.logits)
+        return
+    refuse_model_options(options)
+    folder = WinnerFolder.read(path)
     classes = folder.classes
     name, input = next(iter(folder.models.items()))
-    items = [item for path in paths for item in _items(Path(path))]
+    with running(folder.path / name, input, folder.setup(name), on_progress) as logits:
+        yield _Classifier(classes, input.resolution, folder.reading, logits)
+
+
+def classify_images(
+    model: Path,
+    paths: Iterable[StrPath],
+    top: int,
+    csv: StrPath | None,
+    options: ModelOptions,
+    on_progress: OnProgress,
+) -> list[Classification]:
+    """Label the images at these paths, and write `csv` if it is given."""
+    check_range("top", top, 1, 100_000)
+    check_outputs(csv)
     results = []
 
     def read(item: Item) -> Pixels | str:
         try:
-            return decode(item, input.resolution, folder.reading).pixels
+            return decode(item, side, reading).pixels
         except UnreadableError as error:
             return str(error)
 
-    with (
-        running(folder.path / name, input, folder.setup(name), on_progress) as logits,
-        ThreadPoolExecutor(2) as pool,
-    ):
+    with _opened(model, options, on_progress) as classifier, ThreadPoolExecutor(2) as pool:
+        classes, side, reading, logits = classifier
+        items = [item for path in paths for item in _items(Path(path))]
         for start in range(0, len(items), _CHUNK):
             on_progress(Progress("Classifying", start / len(items)))
             chunk = items[start : start + _CHUNK]

@@ -10,26 +10,32 @@ from lutnas.lut_data.store import Store
 from lutnas.nas.runs.run import DESCRIPTION, Run
 from lutnas.nas.runs.trained import Trained
 from lutnas.nas.supernet.subnets import extracted_logits
+from lutnas.options import ModelOptions
 from lutnas.progress import OnProgress, Progress, ignore
 from lutnas.results import Evaluation
 from lutnas.spaces import Architecture
 from lutnas.winner.evidence import read_test_set, seen_by
 from lutnas.winner.export import Scorecard, score_file
-from lutnas.winner.folder import RESULT_FILE, WinnerFolder, refuse_lone_model
+from lutnas.winner.folder import RESULT_FILE, WinnerFolder, is_lone_model, refuse_model_options
+from lutnas.winner.own_file import evaluate_own
 from lutnas.winner.winner import UNCHECKED
 
 
 def evaluate_folder(
-    path: Path, data: Path, names: Sequence[str], on_progress: OnProgress
+    path: Path, data: Path, names: Sequence[str], options: ModelOptions, on_progress: OnProgress
 ) -> list[Evaluation]:
-    """Test the winner at `path`, or else the named subnets of the run there."""
+    """Test the user's model or the winner at `path`, or else the named subnets of the run there."""
+    if is_lone_model(path):
+        if names:
+            raise InputError(f"{path} is one model, which has no subnets. Leave them out.")
+        return [evaluate_own(path, data, options, on_progress)]
+    refuse_model_options(options)
     folder = path if path.is_dir() else path.parent
     is_winner = (folder / RESULT_FILE).exists()
     if is_winner and (path.exists() or path.suffix) and not (path / DESCRIPTION).exists():
         if names:
             raise InputError(f"{path} is a winner, which has no subnets. Leave them out.")
         return _of_winner(WinnerFolder.read(path), data, on_progress)
-    refuse_lone_model(path)
     return _of_run(path, data, names, on_progress)
 
 

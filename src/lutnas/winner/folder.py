@@ -17,6 +17,7 @@ from lutnas.images.catalogue import FULL_WHITE, Reading
 from lutnas.images.decode import DRAFT_FACTOR
 from lutnas.images.seen import Seen
 from lutnas.nas.pretrained.stock import DOWNLOADS
+from lutnas.options import ModelOptions, refuse_options
 from lutnas.profiler.bench import Setup
 from lutnas.profiler.engine import Tools
 from lutnas.progress import OnProgress
@@ -105,14 +106,23 @@ class WinnerFolder:
         return setup_here(runtime_of(name).name, self.models[name].shape[0], Tools())
 
 
+def is_lone_model(path: Path) -> bool:
+    """Return whether this is a model file that is no part of a winner's folder."""
+    is_model = path.is_file() and path.suffix.lower() in _MODEL_SUFFIXES
+    is_ours = re.fullmatch(_MODEL_NAME, path.name) or path.name == WEIGHTS_FILE
+    return is_model and not (is_ours and path.with_name(RESULT_FILE).is_file())
+
+
 def refuse_lone_model(path: Path) -> None:
-    """Stop at a model file that is no part of a winner's folder."""
-    if path.is_file() and path.suffix.lower() in _MODEL_SUFFIXES:
+    if is_lone_model(path):
         raise InputError(
-            f"{path} is a model file with no {RESULT_FILE} of ours that lists it, so its classes "
-            "and its input are unknown. Give a winner's folder. A model of your own can be timed, "
-            "with `lutnas measure` or `lutnas predict`, but not tested, converted or searched."
+            f"{path} is a model file with no {RESULT_FILE} of ours that lists it. Give a winner's "
+            f"folder. To make a winner from your own model, run: lutnas build PHOTOS --from {path}"
         )
+
+
+def refuse_model_options(options: ModelOptions) -> None:
+    refuse_options(options, [*options], "Only a model file of your own needs describing.")
 
 
 def _check(name: str, input: ModelInput, result: SearchResult) -> None:

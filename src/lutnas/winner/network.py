@@ -18,7 +18,7 @@ from lutnas.runtimes.model import (
     Card,
     Model,
     Parameters,
-    with_one_mean,
+    renormalised,
 )
 from lutnas.runtimes.model_format import ModelFormat
 from lutnas.spaces import Architecture, Space
@@ -85,7 +85,7 @@ class Network:
 
         mean, std = (model.card.mean, model.card.std) if model.card else (MEAN, STD)
         card = card_for(arch, classes, source, reading.fit)
-        model = replace(with_one_mean(model, mean, std), card=card)
+        model = replace(renormalised(model, (mean, std), (ONE_MEAN, ONE_STD)), card=card)
         reading = replace(reading, white_level=reading.white_level or FULL_WHITE)
         return cls(arch, model, reading, source, credits)
 

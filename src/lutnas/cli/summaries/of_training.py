@@ -47,7 +47,7 @@ def evaluations(results: Sequence[lutnas.Evaluation]) -> str:
     rows = [
         (
             with_interval(r.accuracy, r.groups),
-            f"{r.macs / 1e6:.1f} M MACs",
+            f"{r.macs / 1e6:.1f} M MACs" if r.macs else "",
             r.file or r.name or "",
             r.arch,
         )

@@ -23,11 +23,29 @@ def demo(result: Demo) -> str:
 
 def build(result: lutnas.BuildResult, folder: Path) -> str:
     lines = [*attempts(result.tried), "", search(result, folder)]
+    if result.original:
+        lines += _against(result.original)
     if result.cheaper:
         lines.append(f"To get the faster one: {result.cheaper.command}")
     report = f" For the plots, open {result.report}." if result.report else ""
     lines.append(f"It took {duration(result.seconds)}.{report}")
     return "\n".join(lines).lstrip()
+
+
+def _against(original: lutnas.Original) -> list[str]:
+    lines = []
+    if original.agreement is not None:
+        own = "" if original.accuracy is None else f", which gets {original.accuracy:.1f}% of them"
+        lines.append(
+            f"On {original.agreement:.1f}% of {original.images:,} images it agrees with "
+            f"{original.file}{own}."
+        )
+    if original.speedup and original.latency_ms:
+        lines.append(
+            f"It is {original.speedup:.1f} times as fast as {original.file}, which takes "
+            f"{latency(original.latency_ms)}."
+        )
+    return lines
 
 
 def search(result: lutnas.SearchResult, folder: Path) -> str:

@@ -14,8 +14,8 @@ from lutnas.nas.ccdnas.photo_site import Photos, PhotoSite
 from lutnas.nas.ccdnas.photo_start import Start, blank, classifier, classifier_names
 from lutnas.nas.ccdnas.settings import Settings
 from lutnas.nas.pretrained.backbone import Backbone
+from lutnas.nas.pretrained.donors import read_donor
 from lutnas.nas.pretrained.stock import STOCK
-from lutnas.nas.pretrained.timm import read_donor
 from lutnas.nas.runs.donor_plan import FEATURE_TARGETS, DonorPlan, Student
 from lutnas.nas.runs.donors import rate_factor
 from lutnas.nas.supernet.network import Supernet

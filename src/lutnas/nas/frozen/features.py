@@ -8,7 +8,7 @@ from lutnas.graph import Graph
 from lutnas.graph.ops import Pool
 from lutnas.images import views
 from lutnas.images.catalogue import Pixels
-from lutnas.nas.pretrained.timm import frozen_donor
+from lutnas.nas.pretrained.donors import frozen_donor
 from lutnas.nas.supernet.network import Supernet
 
 SIDE = 96

@@ -15,8 +15,10 @@ from torch import Tensor
 
 from lutnas._util.home import cache_folder, cached
 from lutnas.images.collection import Images
+from lutnas.nas.pretrained.convnet import ConvNet
 from lutnas.nas.pretrained.hub import locate, read_config
-from lutnas.nas.pretrained.resnet import ResNet
+from lutnas.nas.pretrained.own_model import OwnModel, is_own_model
+from lutnas.nas.pretrained.own_network import OwnNetwork
 from lutnas.nas.pretrained.stock import public_name
 from lutnas.nas.pretrained.transformer import Transformer
 from lutnas.nas.training.threads import fit_threads
@@ -40,8 +42,11 @@ class Backbone:
         self.source = source
         self._device = device
         self._batch = _BATCH.get(device.type, _BATCH["cpu"])
-        weights = weights or locate(source)
-        digest = _file_digest(weights, weights.stat().st_mtime_ns)
+        if is_own_model(source):
+            digest = OwnModel.read(source).digest
+        else:
+            weights = weights or locate(source)
+            digest = _file_digest(weights, weights.stat().st_mtime_ns)
         self._prefix = f"{digest}-{_VERSION}-{device.type}-"
         self._known: dict[int, Tensor] = {}  # by the image's digest
         self._computed = 0
@@ -86,8 +91,10 @@ class Backbone:
 
     @cached_property
     def _network(self) -> Network:
+        if is_own_model(self.source):
+            return OwnNetwork(self.source, self._device)
         is_transformer = "model_type" in read_config(self.source)
-        return (Transformer if is_transformer else ResNet)(self.source, self._device)
+        return (Transformer if is_transformer else ConvNet)(self.source, self._device)
 
     def _compute(self, batch: Images) -> Tensor:
         network = self._network

@@ -19,8 +19,8 @@ from lutnas.progress import OnProgress, Progress
 _WEIGHTS = "model.safetensors"
 _CONFIG = "config.json"
 _PREPROCESSING = "preprocessor_config.json"  # where a model of transformers gives its mean
-_HUB_NAME = re.compile(r"[\w-]+/[\w.-]+|(mobilenet|efficientnet|resnet)[\w-]*\.[\w-]+")
-_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin")
+_HUB_NAME = re.compile(r"[\w-]+/[\w.-]+|[a-z][\w-]*\.[\w-]*in[0-9]+k[\w-]*")
+_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".onnx", ".tflite")
 
 
 def read_weights(source: str) -> dict[str, Tensor]:
@@ -98,6 +98,12 @@ def locate(source: str) -> Path:
         if file.is_file():
             return file
     raise InputError(f"{source} holds no {_WEIGHTS}. Give the file of weights itself.")
+
+
+def is_hub_name(source: str) -> bool:
+    with suppress(InputError):
+        return _hub_name(source) is not None
+    return False
 
 
 def _hub_name(source: str) -> str | None:

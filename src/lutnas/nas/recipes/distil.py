@@ -68,7 +68,6 @@ RECIPE = Recipe(
     losses,
     defaults={"steps": 800, "batch": 2, "mu": 15, "learning_rate": 2e-3},
     needs_teacher=True,
-    cut_every=2,
     unused=("threshold", "strong_students"),
     why_unused="With a teacher there are no pseudo-labels, unless you add --teacher none.",
 )

@@ -107,7 +107,6 @@ class Recipe:
     losses: Callable[[Step, TrainingSet], Iterator[Tensor]]
     defaults: Mapping[str, Any]  # of the settings, for donors
     needs_teacher: bool = False
-    cut_every: int = 1  # how many steps apart a cut donor is trained beside the whole one
     unused: tuple[str, ...] = ()  # the options that it has no use for
     why_unused: str = ""
 

@@ -13,7 +13,6 @@ from torch.nn import functional
 from lutnas.images.collection import UNLABELLED, Images
 from lutnas.nas.recipes import distil
 from lutnas.nas.recipes.step import Step, TrainingSet
-from lutnas.nas.runs.cuts import DEEPEST, least_damaged
 from lutnas.nas.runs.donors import donor_optimiser
 from lutnas.nas.runs.run import HELD_OUT, DonorRun
 from lutnas.nas.runs.trained import Trained

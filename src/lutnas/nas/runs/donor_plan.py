@@ -17,7 +17,7 @@ BETAS = (0.8, 0.95)  # Adam's, whose memory must be short in a run of a few hund
 _USUAL = (128, 224)  # the resolutions of the user's own donor, in a run with no budgets
 _CLOSE_CALL = 1.15  # within this of where a donor begins to pay, the smaller one is trained too
 _BELOW = 0.85  # train down to this share of the resolution, in case the device gets slower
-_CUT_ABOVE = 1.15  # train up to this multiple of the resolution, where a gentle cut fits
+_ABOVE = 1.15  # train up to this multiple of the resolution, where a gentle rewrite fits
 _BEYOND = 1.34  # a donor also serves resolutions this far outside its trained range
 _EARLY_STRIDE = 8
 _LAYER_DECAY = 0.2  # of the learning rate, from the classifier to the stem
@@ -40,7 +40,7 @@ class DonorPlan(Struct, frozen=True):
     """What a run from donors trains.
 
     `image_side` is that of the decoded images, from which every view is cut. With `is_frozen`,
-    batch norm keeps the donors' statistics and no subnet is cut. `feature_targets` is how many of
+    batch norm keeps the donors' statistics. `feature_targets` is how many of
     the teacher's features the students learn to predict.
     """
 
@@ -88,16 +88,17 @@ class DonorPlan(Struct, frozen=True):
 
 
 def students_for(
-    space: DonorSpace,
-    sources: dict[str, str],
-    budgets: Sequence[Fits],
-    highest: int,
+    space: DonorSpace, sources: dict[str, str], budgets: Sequence[Fits], highest: int
 ) -> list[Student]:
-    """Return the donors to train, each over the resolutions that the budgets allow it."""
-    wanted: dict[str, list[int]] = {donor: [] for donor in sources}
+    """Return the donors to train, each over the resolutions that the budgets allow it.
+
+    That range runs from where it fits whole to where it fits in its plainest form.
+    """
+    wanted: dict[str, list[float]] = {donor: [] for donor in sources}
     for fits in budgets:
         for donor, resolution in _best_for(fits, space, list(sources)).items():
-            wanted[donor].append(resolution)
+            plain = [r for r in space.resolutions if fits(space.chain(donor, r).plain)]
+            wanted[donor] += [resolution, max([resolution, *(r / _ABOVE for r in plain)])]
     if not budgets:
         wanted = {donor: [*STOCK[donor].usual] for donor in sources if donor in STOCK}
     if not any(wanted.values()):
@@ -110,7 +111,7 @@ def students_for(
     for donor, sides in wanted.items():
         if sides:
             lowest = nearest(_BELOW * min(*sides, highest))
-            top = nearest(min(_CUT_ABOVE * max(sides), highest))
+            top = nearest(min(_ABOVE * max(sides), highest))
             students.append(Student(donor, sources[donor], lowest, top))
     return students
 

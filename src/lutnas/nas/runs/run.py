@@ -119,6 +119,11 @@ class Run(ABC):
         return self.settings.method if self.recipe == "matchnas" else self.recipe
 
     @property
+    def imitates(self) -> bool:
+        """Whether its teacher is the model of `--from`, whose classes and answers it keeps."""
+        return "original" in self.request
+
+    @property
     def reading(self) -> Reading:
         """The settings that read other images in the same way as the training images."""
         layout = self.request.get("layout")

@@ -29,8 +29,7 @@ class CachedData:
     """A run's images, and what it worked out from them before its first step.
 
     `training` is a random sample of the training set. A teacher's `targets` are by the kind of
-    image, and the sample's are these `rows` of `targets["training"]`. `damage` has, for each
-    position in a donor, how far each cut moves the output.
+    image, and the sample's are these `rows` of `targets["training"]`.
     """
 
     training: Images
@@ -38,14 +37,13 @@ class CachedData:
     validation: Images
     rows: Tensor
     targets: Tensors = field(default_factory=dict)
-    damage: Tensors = field(default_factory=dict)
 
     def write(self, path: Path, as_jpeg: bool) -> None:
         """Store the data. JPEG takes a fifth of the room, and would spoil very small images."""
         kinds = ("training", "held_out", "validation")
         groups = {kind: _packed(getattr(self, kind), as_jpeg) for kind in kinds}
         groups["training"]["rows"] = self.rows
-        checkpoints.write(path, groups | {"targets": self.targets, "damage": self.damage})
+        checkpoints.write(path, groups | {"targets": self.targets})
 
     @classmethod
     def read(cls, path: Path) -> "CachedData":
@@ -59,7 +57,6 @@ class CachedData:
                 validation=_unpacked(groups["validation"]),
                 rows=groups["training"].get("rows", torch.arange(len(training))),
                 targets={_FIRST_NAMES.get(name, name): each for name, each in targets},
-                damage=groups.get("damage", {}),
             )
 
 

@@ -204,16 +204,18 @@ class Trainer(ABC, Generic[AnyRun]):
         def rows(images: Images) -> list[int]:
             return list(map(int, np.searchsorted(shown.digests, images.digests)))
 
-        features = teacher.features(shown, on_progress)
-        features = (features - features.mean(0)) / (features.std(0) + 1e-3)
-        smoothed = heads.with_neighbours(features)
+        raw = teacher.features(shown, on_progress)
+        features = (raw - raw.mean(0)) / (raw.std(0) + 1e-3)
         known = rows(self.examples)
         labels = functional.one_hot(torch.as_tensor(self.examples.labels), classes).float()
         head = heads.principal_head([features], classes, self.supernet.outputs - classes)
-        examples = heads.Examples(smoothed[known], labels, torch.zeros(classes))
-        head = heads.refitted(head, [examples], heads.TEACHER_PENALTY)
         targets = head(features)
-        targets[:, :classes] = head(smoothed)[:, :classes].softmax(1)
+        logits = raw[:, :classes]  # of the user's own model
+        if not self.run.imitates:
+            smoothed = heads.with_neighbours(features)
+            examples = heads.Examples(smoothed[known], labels, torch.zeros(classes))
+            logits = heads.refitted(head, [examples], heads.TEACHER_PENALTY)(smoothed)[:, :classes]
+        targets[:, :classes] = logits.softmax(1)
         validation = self.data.validation
         if len(validation):
             guesses = targets[rows(validation), :classes].argmax(1).numpy()

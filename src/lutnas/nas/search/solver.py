@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from lutnas.errors import RunError
 from lutnas.spaces import Architecture, Block, Choice, Domain, Limit, PerBlock
-from lutnas.spaces.donors import DonorLayout
+from lutnas.spaces.donor_chain import DonorLayout
 from lutnas.spaces.layouts import Chain, Link, Skeleton
 
 Bonus = Callable[[Link, Choice], float]
@@ -80,7 +80,8 @@ def _chain_front(
         plain = point([block], (choice,))
         return plain._replace(score=plain.score + bonus(link, choice)) if bonus else plain
 
-    fronts = {chain.stem.out_channels: [point([chain.stem])]}
+    width, before = chain.start
+    fronts = {width: [point(before)]}
     for link in chain.links:
         reached: dict[int, list[_Point]] = defaultdict(list)
         for (inputs, outputs), offer in link.offers.items():

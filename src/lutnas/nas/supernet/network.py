@@ -6,6 +6,7 @@ each batch, and `subnets.extract` measures a subnet's own. A frozen one keeps it
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from copy import copy
 from functools import cache
 from itertools import pairwise
 from typing import Any
@@ -52,7 +53,8 @@ class Supernet:
         for name, nodes in variants.items():
             self._add_layer(name, nodes, generator)
         for position, block in domain.layout.placements():
-            if block.residual:  # it starts as the identity, so subnets of any depth start alike
+            # It starts as the identity, so that subnets of any depth start alike.
+            if block.residual and not block.layers:
                 self.weights[f"{position}.project.scale"].zero_()
 
     @property
@@ -68,6 +70,17 @@ class Supernet:
                 raise ValueError(f"{name} has the shape {list(weights[name].shape)}")
         self.weights = {name: weights[name].detach().to(device, copy=True) for name in self.weights}
         return self
+
+    def holding(self, weights: Mapping[str, Tensor]) -> "Supernet":
+        """Return a supernet of one network with these weights, which is frozen if this one is."""
+        other = copy(self)
+        other._kernels = defaultdict(list)
+        other.weights = {
+            name: each.to(self.device)
+            for name, each in weights.items()
+            if self.is_frozen or not name.endswith((".mean", ".variance"))
+        }
+        return other
 
     def take(self, weights: Mapping[str, Tensor]) -> None:
         """Copy the weights that have a place here. A classifier of another size has none."""
@@ -184,14 +197,22 @@ def _drop_out(features: Tensor, generator: torch.Generator | None) -> Tensor:
 def convolve(source: Tensor, weight: Tensor, conv: Conv) -> Tensor:
     """Convolve, with short cuts for the small maps where torch's CPU code trains slowly."""
     size = source.shape[2]
-    if source.is_cpu and size <= _SMALL_MAP and not torch.is_autocast_enabled("cpu"):
+    is_usual = conv.padding == "centred" and conv.dilation == 1 and conv.kernel[0] == conv.kernel[1]
+    is_small = source.is_cpu and size <= _SMALL_MAP and not torch.is_autocast_enabled("cpu")
+    if is_usual and is_small:
         if conv.kernel == (1, 1) and conv.stride == conv.groups == 1:
             rows = functional.linear(source.permute(0, 2, 3, 1), weight.flatten(1))
             return rows.permute(0, 3, 1, 2)
-        if conv.depthwise and (conv.kernel[0] > 3 or size < 3):
+        if (
+            conv.groups == conv.channels == source.shape[1]
+            and conv.kernel[0] % 2
+            and (conv.kernel[0] > 3 or size < 3)
+        ):
             result: Tensor = _SmallDepthwise.apply(source, weight, conv.stride)  # type: ignore[no-untyped-call]
             return result
-    return functional.conv2d(source, weight, None, conv.stride, conv.margins, 1, conv.groups)
+    return functional.conv2d(
+        source, weight, None, conv.stride, conv.margins, conv.dilation, conv.groups
+    )
 
 
 class _SmallDepthwise(torch.autograd.Function):

@@ -22,10 +22,15 @@ def batch_size(resolution: int) -> int:
 
 
 @torch.no_grad()
-def extract(supernet: Supernet, arch: Architecture, calibration: Images) -> Model:
-    """Return a subnet as a plain model, with its batch norm folded into the weights."""
+def extract(
+    supernet: Supernet, arch: Architecture, calibration: Images, outputs: int | None = None
+) -> Model:
+    """Return a subnet as a plain model, with its batch norm folded into the weights.
+
+    It gives the logits alone, unless more `outputs` are asked for.
+    """
     statistics = _statistics(supernet, arch, calibration)
-    graph = arch.graph(supernet.domain.classes)
+    graph = arch.graph(outputs or supernet.domain.classes)
     weights = {}
     for node in graph.nodes:
         if node.weight_shape:

@@ -32,18 +32,14 @@ _OUTER = {
 
 
 @torch.no_grad()
-def sort_channels(
-    supernet: Supernet, graph: Graph | None = None, usefulness: Mapping[str, Tensor] | None = None
-) -> None:
+def sort_channels(supernet: Supernet) -> None:
     """Sort the channels in place, with the most useful first, where narrow subnets take theirs.
 
-    Nodes that `usefulness` names are sorted by it, and others by the L1 norm of their readers.
-
-    The output of `graph`, by default the largest subnet, is unchanged.
+    They go by the L1 norm of their readers. The output of the largest subnet is unchanged.
     """
     domain = supernet.domain
     weights = supernet.weights
-    graph = graph or Architecture.largest(domain.space, domain.resolution).graph(domain.classes)
+    graph = Architecture.largest(domain.space, domain.resolution).graph(domain.classes)
     group_of = _tied_channels(graph)
     main_path = set(graph.main_path())
     writers, readers = defaultdict(list), defaultdict(list)
@@ -54,17 +50,16 @@ def sort_channels(
             readers[group_of[node.inputs[0]]].append(node)
     del readers[group_of[INPUT]]
 
-    known = {group_of[name]: values for name, values in (usefulness or {}).items()}
     for group, nodes in readers.items():
         judges = [node for node in nodes if node in main_path] or nodes
         columns = [weights[f"{node.name}.weight"].transpose(0, 1).flatten(1) for node in judges]
-        worth = known.get(group, torch.cat(columns, 1).abs().sum(1))
+        worth = torch.cat(columns, 1).abs().sum(1)
         order = worth.argsort(descending=True, stable=True)
         for node in nodes:
             weight = weights[f"{node.name}.weight"]
             weight.copy_(weight[:, order])
         for node in writers[group]:
-            for role in ("weight", "bias", "scale", "mean", "variance"):
+            for role in ("weight", "bias", "scale"):
                 rows = weights.get(f"{node.name}.{role}")
                 if rows is not None:
                     rows.copy_(rows[order])

@@ -4,17 +4,20 @@ import hashlib
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, cast
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 from lutnas._util.units import job_seconds
 from lutnas.budgets.budgets import Quantity
 from lutnas.errors import InputError
 from lutnas.images.catalogue import Purpose, Reading
 from lutnas.images.layouts import read_catalogue
-from lutnas.options import Options, StrPath, refuse_options
+from lutnas.options import ModelOptions, Options, StrPath, refuse_options
 from lutnas.pipeline.search.request import Goal
+
+if TYPE_CHECKING:
+    from torch import nn
 
 REPORT_FILE = "report.html"
 USUAL_SECONDS = 15 * 60
@@ -24,8 +27,8 @@ class BuildOptions(Options, total=False):
     """The options of a table, and those of `train` that settle what a build would choose."""
 
     recipe: str | None
-    teacher: StrPath | None
-    init: StrPath | None
+    teacher: "StrPath | nn.Module | None"
+    init: "StrPath | nn.Module | None"
     steps: int | None
     seed: int | None
     fit: Literal["crop", "pad", "stretch"] | None
@@ -68,20 +71,31 @@ class BuildRequest:
     seconds: float | None = None
     verify: bool = True
     out: Path
+    original: "StrPath | nn.Module | None" = None  # of --from
+    model_options: ModelOptions = field(default_factory=ModelOptions)
 
     def __post_init__(self) -> None:
         if not self.goals[0].query.name and not self.verify:
             raise InputError("With no --device, nothing is timed. Leave out --no-verify.")
+        if self.original is None:
+            refuse_options(self.model_options, [*self.model_options], "Only --from takes a model.")
+        else:
+            refuse_options(
+                self.training, ["teacher", "recipe"], "The model of --from is the teacher."
+            )
 
     @property
     def reading(self) -> Reading:
         return Reading(self.training.get("layout"), self.training.get("label_column"))
 
-    def run_folder(self) -> Path:
-        """Return the folder of this request's run, so that the same command resumes it.
+    @property
+    def runs(self) -> Path:
+        """Where its runs go. They hold photos, and the winner's folder may be passed on."""
+        has_name = self.out.name not in ("", "..")
+        return self.out.with_name(f"{self.out.name}-runs") if has_name else self.out / "runs"
 
-        A run holds photos. So it lies beside the winner's folder, which may be passed on.
-        """
+    def run_folder(self) -> Path:
+        """Return the folder of this request's run, so that the same command resumes it."""
         facts = {
             "photos": _listing(self.photos, "train", self.reading),
             "unlabelled": self.unlabelled and _listing(self.unlabelled, "unlabelled", Reading()),
@@ -91,10 +105,7 @@ class BuildRequest:
             "seconds": self.seconds,
         }
         text = json.dumps(facts, sort_keys=True, default=os.fspath)
-        out = self.out
-        has_name = out.name not in ("", "..")
-        runs = out.with_name(f"{out.name}-runs") if has_name else out / "runs"
-        return runs / hashlib.sha256(text.encode()).hexdigest()[:8]
+        return self.runs / hashlib.sha256(text.encode()).hexdigest()[:8]
 
 
 def _listing(path: Path, purpose: Purpose, reading: Reading) -> list[tuple[str, str | None]]:

@@ -1,5 +1,7 @@
 """A build: profile, train one run, search each track, and deliver the best winner."""
 
+from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache
 from itertools import pairwise
@@ -12,11 +14,14 @@ from lutnas._util.units import check_choice, latency, percentage
 from lutnas.errors import InputError
 from lutnas.images.layouts import read_catalogue
 from lutnas.images.reader import ImageReader
+from lutnas.nas.pretrained.modules import with_module_files
+from lutnas.nas.pretrained.own_model import OwnModel
 from lutnas.nas.pretrained.stock import SPACE, public_name
 from lutnas.nas.recipes import RECIPES
 from lutnas.nas.runs.donor_plan import Fits
 from lutnas.nas.runs.run import DonorRun, Run
 from lutnas.pipeline.build.cheaper import cheaper_equal
+from lutnas.pipeline.build.original import compared, kept_original
 from lutnas.pipeline.build.ranking import Entrant, ranked
 from lutnas.pipeline.build.request import REPORT_FILE, BuildRequest
 from lutnas.pipeline.build.tracks import Track, Tracks
@@ -38,6 +43,9 @@ _TO_DELIVER_S = 25
 _FOR_INT8_S = 25
 _FOR_A_TRANSFORMER_S = 75
 _FOR_A_REMOTE_TRIAL_S = 150  # it goes on until the device is hot
+_MAY_FLATTER = (
+    "If {} was trained on these photos, that accuracy is too high. Give others as --test."
+)
 
 
 class Build:
@@ -54,10 +62,10 @@ class Build:
         self._reasons: list[str] = []
 
     def run(self) -> BuildResult:
-        request = self._request
         clock = Deadline(0)
+        self._request = request = self._with_model_files()
         wanted = _training_request(request.training)
-        self._check()
+        self._check(wanted.known_classes)
         folder = request.run_folder()
         sets = ImageSets(request.photos, request.unlabelled, labels=request.labels)
         aim = Aim(self._budgets, self._deadline)
@@ -78,6 +86,12 @@ class Build:
                 f"{cheaper.arch} is as accurate within the interval, at "
                 f"{percentage(cheaper.accuracy)}, in {latency(cheaper.latency_ms)}."
             )
+        original = None
+        if run.imitates:
+            model = OwnModel.read(request.training["original"])
+            original = compared(model, delivery, entrant.source, self._on_progress)
+            if result.accuracy_on == "validation":
+                remarks.append(_MAY_FLATTER.format(original.file))
         delivery = replace(delivery, tried=tried, remarks=remarks)
         result = delivery.deliver(request.out, self._store, self._on_progress)
         return BuildResult(
@@ -86,16 +100,28 @@ class Build:
             training=training,
             report=self._report(entrant),
             cheaper=cheaper,
+            original=original,
             seconds=clock.spent,
         )
 
-    def _check(self) -> None:
+    def _with_model_files(self) -> BuildRequest:
+        """Return the request with a file for each model that it names or holds."""
+        request = self._request
+        training = with_module_files(request.training)
+        if request.original is not None:
+            check_folder(request.out, trained=True)
+            with self._deadline.paused() if self._deadline else nullcontext():  # it may download
+                kept = str(kept_original(request, self._on_progress).resolve())
+            training |= {"original": kept, "teacher": kept}
+        return replace(request, training=training, original=None, model_options={})
+
+    def _check(self, known: Sequence[str]) -> None:
         """Refuse now whatever would otherwise stop the build after its training."""
         request = self._request
         check_folder(request.out, trained=True)
         check_outputs(request.out / REPORT_FILE)
         if request.test:
-            classes = read_catalogue(request.photos, "train", request.reading).classes
+            classes = known or read_catalogue(request.photos, "train", request.reading).classes
             if len(classes) > 1:  # or else training has a better complaint
                 ImageReader(8, ignore, request.reading).for_testing(request.test, classes)
 

@@ -22,7 +22,7 @@ def _plan(request: BuildRequest) -> str:
     names = [goal.query.name for goal in request.goals if goal.query.name]
     if names:
         stages.append(f"profile {' and '.join(names)} where a table is lacking")
-    if not request.training.keys() & {"recipe", "teacher", "steps"}:
+    if request.original is None and not request.training.keys() & {"recipe", "teacher", "steps"}:
         stages.append("compare teachers and recipes")
     plan = f"Plan: {', '.join(stages)}, train, search, and test the winner."
     if not request.seconds:

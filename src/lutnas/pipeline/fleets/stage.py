@@ -12,7 +12,7 @@ from lutnas.nas.ccdnas.chain_site import ChainSite, Holdings
 from lutnas.nas.ccdnas.customiser import on_fleet_scale
 from lutnas.nas.ccdnas.decisions import Decisions
 from lutnas.nas.ccdnas.sites import TUNING_FILE, Site, search_together
-from lutnas.nas.pretrained.resnet import ResNet
+from lutnas.nas.pretrained.convnet import ConvNet
 from lutnas.nas.training.processes import ProcessGroup, join_group, together
 from lutnas.options import StrPath
 from lutnas.pipeline.fleets.fleet_file import Fleet, read_fleet
@@ -86,9 +86,10 @@ def _chain_sites(
     features = [torch.zeros(1, 1) for _ in sites]
     with together(processes):
         if settings.sees_data:
-            resnet = ResNet(settings.extractor, processes.device)
+            extractor = ConvNet(settings.extractor, processes.device)
             features = [
-                resnet.all_features(site.data.pool[:FEATURE_IMAGES], on_progress) for site in sites
+                extractor.all_features(site.data.pool[:FEATURE_IMAGES], on_progress)
+                for site in sites
             ]
     operators = domain.space.operators(domain.resolution)
     latencies = [[*map(s.target.predictor.block_ms, operators), s.plan.budget_ms] for s in sites]

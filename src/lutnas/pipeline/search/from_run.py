@@ -87,6 +87,9 @@ class RunSource(Source):
         logits = extracted_logits(self._supernet_for(arch), arch, self.trained.calibration, images)
         return np.asarray(logits.argmax(1))
 
+    def test_images(self, side: int) -> Images:
+        return self._evidence(side, ignore).test.images
+
     def advice_for_more(self, domain: Domain, budget: str) -> str | None:
         return (
             f"train again with a larger --space or --resolution, or on photos with {budget} and "

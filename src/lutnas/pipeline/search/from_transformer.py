@@ -49,7 +49,7 @@ class TransformerSource(RunSource):
         space = domain.space
         assert isinstance(space, DonorSpace)
         chains = [space.chain(self._donor, each, domain.classes) for each in space.resolutions]
-        layers = len(chains[0].links)
+        layers = len(chains[0].body)
 
         def fitting(depth: int) -> list[Architecture]:
             archs = (chain.first_blocks(depth) for chain in chains)

@@ -164,7 +164,7 @@ class ImageNetSource(Source):
         return card_for(arch, self._labels, _digest(arch), "crop")
 
     def weights(self, arch: Architecture, domain: Domain) -> tuple[Network, Evidence]:
-        from lutnas.nas.pretrained.timm import frozen_donor
+        from lutnas.nas.pretrained.donors import frozen_donor
         from lutnas.nas.supernet.subnets import extract
 
         source = STOCK[arch.donor].source

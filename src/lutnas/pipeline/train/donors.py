@@ -14,9 +14,9 @@ from lutnas.budgets.budgets import Budgets
 from lutnas.budgets.target import Target
 from lutnas.errors import InputError
 from lutnas.images.split import Data
+from lutnas.nas.pretrained.donors import read_donor
 from lutnas.nas.pretrained.hub import announce_downloads, require
 from lutnas.nas.pretrained.stock import SPACE, STOCK, TEACHER
-from lutnas.nas.pretrained.timm import read_donor
 from lutnas.nas.recipes import RECIPES
 from lutnas.nas.runs.donor_plan import FEATURE_TARGETS, DonorPlan, Fits, Student, students_for
 from lutnas.nas.runs.donors import rate_factor
@@ -25,17 +25,18 @@ from lutnas.nas.runs.trained import latest_weights
 from lutnas.nas.training.settings import METHODS, Settings
 from lutnas.options import StrPath, refuse_options
 from lutnas.pipeline.train.request import Request
-from lutnas.progress import OnProgress
+from lutnas.progress import OnProgress, Progress
 from lutnas.spaces import Domain, load_space
-from lutnas.spaces.donors import DonorSpace, has_transformer
+from lutnas.spaces.donors import Donor, DonorSpace, has_transformer
 from lutnas.tables.attach import select
 
 THUMBNAIL = 64  # px; larger images are photos
 _HIGHEST = {"cpu": 192, "cuda": 256}  # px, in training
 _LEAST_DECODED = 224  # px, of a large photo, so that a crop of it is not blurred
 _MOST_ENLARGED = 2
+_ORIGINAL = "own"  # the name of the model of --from, as a donor
 _FEW_IMAGES = 600  # with fewer, the donor's batch-norm statistics are better than any new ones
-_COMMON = {"subnets": 2, "shift": 0.0, "weight_decay": 0.02, "warmup_steps": 0}
+_COMMON = {"subnets": 1, "shift": 0.0, "weight_decay": 0.02, "warmup_steps": 0}
 _FROZEN = {"steps": 300, "learning_rate": 1.5e-4}
 
 
@@ -67,6 +68,8 @@ class DonorRequest:
         recipe, teacher = _recipe_and_teacher(given)
         _announce_downloads(given, space, teacher, on_progress)
         space, sources = _donors(space, given.get("init", "auto"))
+        if "original" in given:
+            space, sources = _with_original(space, sources, given["original"], on_progress)
         if teacher and "teacher" not in given:
             require(teacher, "--teacher")
         resolution = given.get("resolution")
@@ -84,31 +87,25 @@ class DonorRequest:
         source = next(iter(self.sources.values()))
         return None if earlier_run(source) else source
 
-    @property
-    def needs_cuts(self) -> bool:
-        """Whether there are budgets, and even the smallest whole donor meets none of them."""
-        smallest = self.space.chain(next(iter(self.sources)), self.space.resolutions[0]).whole
-        return bool(self.budgets) and not any(fits(smallest) for fits in self.budgets)
-
     def domain(self, classes: int) -> Domain:
         return Domain(self.space, self.space.resolutions[-1], classes)
 
     def without_slow_donors(self) -> "DonorRequest":
         """Leave out the stock donors that a CPU cannot train well in minutes."""
         is_stock = self.request.given.get("init", "auto") == "auto"
-        sources = {
-            name: each for name, each in self.sources.items() if is_stock and STOCK[name].usual
-        }
+        slow = [stock.source for stock in STOCK.values() if is_stock and not stock.usual]
+        sources = {name: each for name, each in self.sources.items() if each not in slow}
         return replace(self, sources=sources or self.sources)
 
     def new_run(self, folder: Path, classes: list[str], data: Data) -> DonorRun:
         """Return the run by the usual recipe, or by the one that the options name."""
         given = self.request.given
         refuse_options(given, ["narrow_count"], "A run from donors has no family of subnets.")
+        of_subnets = ["subnets", "sandwich", "strong_students"]
+        refuse_options(given, of_subnets, "Donors are trained whole, and a search rewrites them.")
         # A donor sees more in a small image that is enlarged, where a budget has room for that.
         highest = min(_highest(), self.image_side * (_MOST_ENLARGED if self.budgets else 1))
-        students = students_for(self.space, self.sources, self.budgets, highest)
-        students = [self._with_rate(student) for student in students]
+        students = [self._with_rate(student) for student in self._students(highest)]
         run = DonorRun(
             folder=folder,
             domain=self.domain(len(classes)),
@@ -120,16 +117,12 @@ class DonorRequest:
             started_from=" and ".join(dict.fromkeys(student.source for student in students)),
             plan=DonorPlan(students, self.image_side, is_frozen=False, feature_targets=0),
         )
-        run = self.with_recipe(run, self.recipe, self.teacher, len(data.pool))
-        if run.plan.is_frozen:
-            cause = "With so few images, only whole donors are trained."
-            refuse_options(given, ["subnets", "sandwich", "strong_students"], cause)
-        return run
+        return self.with_recipe(run, self.recipe, self.teacher, len(data.pool))
 
     def with_recipe(self, run: DonorRun, recipe: str, teacher: str | None, images: int) -> DonorRun:
         """Return the run with the settings that suit this recipe, on so many images."""
         earlier = earlier_run(run.plan.students[0].source)
-        is_frozen = images < _FEW_IMAGES and not self.needs_cuts
+        is_frozen = images < _FEW_IMAGES
         if isinstance(earlier, DonorRun):
             is_frozen = earlier.plan.is_frozen
         defaults = {**_COMMON, **RECIPES[recipe].defaults}
@@ -150,12 +143,24 @@ class DonorRequest:
         student = self._with_rate(Student(donor, source, side, side))
         return replace(run, plan=msgspec.structs.replace(run.plan, students=[student]))
 
+    def _students(self, highest: int) -> list[Student]:
+        """Return the donors that the budgets choose, and the user's own model wherever it fits."""
+        original = self.request.given.get("original")
+        own = {name: each for name, each in self.sources.items() if each == original}
+        others = {name: each for name, each in self.sources.items() if each != original}
+        students = students_for(self.space, others, self.budgets, highest) if others else []
+        for donor in own:
+            least = self.space.chain(donor, self.space.resolutions[0]).plain
+            if not (students and self.budgets) or any(fits(least) for fits in self.budgets):
+                students += students_for(self.space, own, self.budgets, highest)
+        return sorted(students, key=lambda each: list(self.sources).index(each.donor))
+
     def _with_rate(self, student: Student) -> Student:
         earlier = earlier_run(student.source)
         if earlier:
             weights = latest_weights(earlier)
         else:
-            donor, weights = read_donor(student.source, student.donor)
+            donor, weights, _ = read_donor(student.source, student.donor)
             if donor not in self.space.donors:
                 raise InputError(
                     f"{student.source} is not {student.donor} of {self.space.name}. "
@@ -230,12 +235,36 @@ def _donors(space: DonorSpace, init: str) -> tuple[DonorSpace, dict[str, str]]:
         for twin in space.donors:
             if twin.blocks == donor.blocks:  # then the same table serves
                 return space, {twin.name: init}
-        return DonorSpace.of((donor,), space.resolutions), {donor.name: init}
+        return DonorSpace.of((donor,), _resolutions_of(donor, space)), {donor.name: init}
     sources = {each.name: STOCK[each.name].source for each in space.donors if each.name in STOCK}
     if not sources:
         raise InputError(f"The donors of {space.name} are not known. Give one as --init.")
     require(next(iter(sources.values())), "--init")
     return space, sources
+
+
+def _with_original(
+    space: DonorSpace, sources: dict[str, str], original: str, on_progress: OnProgress
+) -> tuple[DonorSpace, dict[str, str]]:
+    """Return the space and the sources with the user's own model among them, if it lowers."""
+    try:
+        donor = read_donor(original, _ORIGINAL).donor
+    except InputError as error:
+        cause = str(error).partition(": ")[2].partition(". Give")[0]
+        on_progress(Progress(f"{Path(original).name} only teaches, and is no donor: {cause}."))
+        return space, sources
+    for twin in space.donors:
+        if twin.blocks == donor.blocks:  # then the same table serves
+            return space, sources | {twin.name: original}
+    both = DonorSpace.of((*space.donors, donor), _resolutions_of(donor, space))
+    return both, sources | {donor.name: original}
+
+
+def _resolutions_of(donor: Donor, space: DonorSpace) -> tuple[int, ...]:
+    resolutions = tuple(filter(donor.runs_at, space.resolutions))
+    if not resolutions:
+        raise InputError(f"{donor.name} runs at none of the resolutions of {space.name}.")
+    return resolutions
 
 
 def _highest() -> int:

@@ -19,6 +19,7 @@ from lutnas.images.split import Data, split
 from lutnas.nas.frozen.features import SIDE, FrozenFeatures
 from lutnas.nas.frozen.near_groups import near_pairs
 from lutnas.nas.frozen.view_choice import best_fit, may_flip
+from lutnas.nas.pretrained.own_model import OwnModel
 from lutnas.nas.training.processes import ProcessGroup, together
 from lutnas.pipeline.train.choices import Begun, Choices, copies_as_first_found
 from lutnas.progress import OnProgress, Progress, ignore
@@ -57,7 +58,12 @@ class Intake:
         fit = fit or self._by_leader(lambda: self._best_fit(catalogue, min(resolution, SIDE)))
         reading = Reading(given.get("layout"), given.get("label_column"), fit=fit)
         self.reader = ImageReader(resolution, on_progress, reading)
-        self.images, self.classes = self.reader.for_training(path, catalogue)
+        self._original = OwnModel.read(given["original"]) if "original" in given else None
+        if self._original:
+            self.classes = list(self._original.notes.labels or ())
+            self.images = self.reader.for_known_classes(path, catalogue, self.classes)
+        else:
+            self.images, self.classes = self.reader.for_training(path, catalogue)
         self._held_out: Images | None = None
 
     def add_unlabelled(self, path: Path) -> None:
@@ -81,6 +87,15 @@ class Intake:
         if flip is None:
             flip = self._by_leader(lambda: self._may_flip(data))
         return data, Choices(self.reader.reading.fit, bool(flip), groups)
+
+    def examples(self, data: Data) -> Images:
+        """Return the images to choose flips and crops by. If few have labels, the user's model adds some."""
+        others = data.unlabelled[: max(_FIT_IMAGES - len(data.labelled), 0)]
+        if not (self._original and len(others)):
+            return data.labelled
+        return data.labelled + replace(
+            others, labels=self._original.logits(others.pixels()).argmax(1)
+        )
 
     def seen(self, data: Data) -> Seen:
         return Seen(self.reader.fingerprints(data.pool), self.reader.fingerprints(data.validation))
@@ -155,7 +170,7 @@ class Intake:
         return fit
 
     def _may_flip(self, data: Data) -> bool:
-        flip = may_flip(data.labelled, self._features)
+        flip = may_flip(self.examples(data), self._features)
         if not flip:
             self._say("Left and right help to tell the classes, so no image is mirrored.")
         return flip

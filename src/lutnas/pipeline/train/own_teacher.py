@@ -48,5 +48,5 @@ def own_teacher(planning: Planning, data: Data, folds: Folds, rival: Trial) -> B
 def _teachers_run(planning: Planning, donor: str, data: Data) -> DonorRun:
     """Return a run that fine-tunes this donor whole, in a folder inside the planned run's."""
     run = planning.request.with_one_student(planning.draft, donor, _RESOLUTION)
-    run = with_settings(planning.by_recipe(run, WITHOUT_TEACHER, None, data), subnets=1)
+    run = planning.by_recipe(run, WITHOUT_TEACHER, None, data)
     return replace(run, folder=run.folder.resolve() / f"fine-tuned-{donor}")

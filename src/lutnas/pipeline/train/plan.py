@@ -8,6 +8,7 @@ from dataclasses import replace
 import msgspec
 
 from lutnas._util.deadline import Deadline
+from lutnas.images.collection import Images
 from lutnas.images.split import Data
 from lutnas.nas.frozen.features import FrozenFeatures
 from lutnas.nas.frozen.folds import Folds
@@ -29,20 +30,23 @@ _FEWEST_STEPS = 40
 _MOST_STEPS = 2  # times a recipe's usual number; by then the images are the limit
 
 
-def plan(planning: Planning) -> tuple[DonorRun, tuple[int, ...]]:
-    """Return the run, and the digests of the unlabelled images that it leaves out."""
+def plan(planning: Planning, examples: Images) -> tuple[DonorRun, tuple[int, ...]]:
+    """Return the run, and the digests of the unlabelled images that it leaves out.
+
+    `examples` are labelled images to choose the crops by.
+    """
     planning.on_progress(Progress("Planning", 0))
-    planning.draft = _with_crops(planning)
+    planning.draft = _with_crops(planning, examples)
     run, left_out = _with_teacher_and_recipe(planning)
     if planning.deadline and not planning.is_given("steps"):
         run = _sized(planning, run, planning.data.without(left_out), planning.deadline)
     return replace(run, tried=planning.tried, reasons=planning.reasons), left_out
 
 
-def _with_crops(planning: Planning) -> DonorRun:
+def _with_crops(planning: Planning, examples: Images) -> DonorRun:
     draft = planning.draft
     features = FrozenFeatures(planning.request.frozen_donor, planning.processes.device)
-    if may_crop(planning.data.labelled, features, draft.plan.least_crop):
+    if may_crop(examples, features, draft.plan.least_crop):
         return draft
     planning.say("The edges of the images help to tell the classes, so they are hardly cropped.")
     return replace(draft, plan=msgspec.structs.replace(draft.plan, least_crop=LEAST_GENTLE_CROP))
@@ -83,7 +87,6 @@ def _folds(planning: Planning) -> Folds | None:
 
 def _sized(planning: Planning, run: DonorRun, data: Data, deadline: Deadline) -> DonorRun:
     """Return the run with as many steps as the time allows."""
-    run = planning.with_whole_donors(run)
     step_seconds = planning.seconds_a_step(run, data)
     for_teacher = 0.0
     if run.settings.teacher:

@@ -47,10 +47,6 @@ class Planning:
         revised = self.request.with_recipe(run, recipe, source, len(data.pool))
         return with_settings(revised, flip=run.settings.flip)
 
-    def with_whole_donors(self, run: DonorRun) -> DonorRun:
-        """Spend no time on cuts where a whole donor fits, since that is nearly always better."""
-        return run if self.request.needs_cuts else with_settings(run, subnets=1)
-
     def seconds_a_step(self, run: DonorRun, data: Data) -> float:
         kind = (run.recipe, run.plan.is_frozen, *run.plan.students)
         if kind not in self._step_seconds:

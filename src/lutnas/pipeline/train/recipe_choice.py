@@ -5,8 +5,8 @@ from typing import NamedTuple
 from lutnas.images.split import Data
 from lutnas.nas.frozen.folds import Folds, Marks, chosen, lead
 from lutnas.nas.pretrained.backbone import Backbone
+from lutnas.nas.pretrained.donors import frozen_donor
 from lutnas.nas.pretrained.stock import public_name
-from lutnas.nas.pretrained.timm import frozen_donor
 from lutnas.nas.recipes import RECIPES
 from lutnas.nas.runs.run import DonorRun
 from lutnas.nas.supernet.subnets import features_of
@@ -43,7 +43,7 @@ def best_recipe(
     smallest = next(iter(planning.request.sources))
     small = planning.request.with_one_student(planning.draft, smallest, resolution)
     runs = {
-        recipe: with_settings(planning.by_recipe(small, recipe, teacher, data), subnets=1)
+        recipe: planning.by_recipe(small, recipe, teacher, data)
         for recipe in dict.fromkeys([usual, *RECIPES])
     }
     steps = trial_steps(planning)

@@ -36,6 +36,7 @@ _BESIDE_SETTINGS = (
     "group_pattern",
     "group_column",
     "fit",
+    "original",
     *CONDITIONS,
 )
 
@@ -85,6 +86,14 @@ class Request:
         if settings.teacher and not settings.warmup_steps:
             raise InputError("A teacher teaches in the warm-up. Leave out --warmup-steps 0.")
         return request
+
+    @property
+    def known_classes(self) -> list[str]:
+        """The classes of the model that is to be imitated, if there is one."""
+        from lutnas.nas.pretrained.own_model import OwnModel
+
+        original = self.given.get("original")
+        return (original and OwnModel.read(original).notes.labels) or []
 
     @property
     def budgets(self) -> list[tuple[str, float]]:

@@ -87,7 +87,7 @@ def train_run(
     if (folder / DESCRIPTION).exists():
         request.refuse_unless_same(Run.read(folder))
     reading = Reading(request.given.get("layout"), request.given.get("label_column"))
-    catalogue = read_catalogue(sets.data, "train", reading)
+    catalogue = read_catalogue(sets.data, "train", reading, request.known_classes)
     side = typical_side(catalogue)
 
     with join_group() as processes, ExitStack() as copies:
@@ -161,7 +161,7 @@ def _read_and_split(
     on_progress(Progress(str(data)))
     classes = len(intake.classes)
     absent = classes - len(set(data.validation.labels))
-    if absent:
+    if absent and len(data.labelled):
         on_progress(Progress(f"{absent} of the {classes} classes have no validation image."))
     if len(set(processes.gather(data.fingerprint))) > 1:
         raise InputError("The machines read different images. Give each the same ones.")
@@ -196,7 +196,7 @@ def _planned(
     run = replace(run, settings=settings, white_level=white_level, fit=split.choices.fit)
     if isinstance(job, DonorRequest) and isinstance(run, DonorRun):
         planning = Planning(job, run, split.data, aim.deadline, processes.alone(), on_progress)
-        run, left_out = plan(planning)
+        run, left_out = plan(planning, split.intake.examples(split.data))
         split = replace(split, choices=replace(split.choices, left_out=left_out))
     return run, split
 

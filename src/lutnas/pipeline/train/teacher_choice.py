@@ -60,7 +60,9 @@ def images_to_leave_out(planning: Planning, teacher: Backbone) -> LeftOut:
     features = teacher.features(labelled + shown, planning.on_progress)
     teacher.unload()
     known, unknown = features.tensor_split([len(labelled)])
-    is_stranger = find_strangers(labelled, known, unknown)
+    is_stranger = np.zeros(len(shown), bool)
+    if not planning.draft.imitates:  # that model's answer for any image is worth learning
+        is_stranger = find_strangers(labelled, known, unknown)
     others = tuple(np.setdiff1d(unlabelled.digests, shown.digests[~is_stranger]).tolist())
     if is_stranger.any():
         planning.say(
@@ -105,7 +107,7 @@ def _large_teacher(planning: Planning, small: Backbone) -> Backbone | None:
 
 def _seconds_allowed(planning: Planning, deadline: Deadline) -> float:
     """Return the time that a teacher may take. More images pay better than a longer run."""
-    run = planning.with_whole_donors(planning.draft)
+    run = planning.draft
     to_train = (run.settings.steps + RUN_OVERHEAD) * planning.seconds_a_step(run, planning.data)
     to_race_and_train = to_train / (1 - RACE_SHARE)
     return max(deadline.spare - to_race_and_train, _LEAST_SHARE * deadline.spare)

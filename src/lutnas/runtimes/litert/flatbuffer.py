@@ -21,8 +21,8 @@ METADATA = "TFLITE_METADATA"
 _LABELS = "labels.txt"
 _FEATURES, _IMAGE = 1, 2  # kinds of content
 _RGB = 1
-_NORMALISATION = 1
-_AXIS_LABELS = 2
+NORMALISATION = 1
+AXIS_LABELS = 2
 _SCHEMA_VERSION = 3
 TENSOR_TYPES = {
     "float32": 0,
@@ -281,9 +281,9 @@ class _Metadata(Tables):
     def of(self, card: Card) -> bytes:
         # MediaPipe refuses a mean or a deviation for each channel, so a card's three are equal.
         figures = [self.vector([255 * each[0]], np.float32) for each in (card.mean, card.std)]
-        normalise = self.table([("Uint8", _NORMALISATION), self.child(figures)])
+        normalise = self.table([("Uint8", NORMALISATION), self.child(figures)])
         image = self._tensor("image", _IMAGE, [("Int8", _RGB)], steps=[normalise])
-        labels = self.table([self.string(_LABELS), None, ("Int8", _AXIS_LABELS)])
+        labels = self.table([self.string(_LABELS), None, ("Int8", AXIS_LABELS)])
         logits = self._tensor("logits", _FEATURES, [], files=[labels])
         graph = self.table([None, None, self.children([image]), self.children([logits])])
         about = map(self.string, [card.name, card.description, card.version])

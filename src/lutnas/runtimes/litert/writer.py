@@ -160,6 +160,9 @@ class _Writer:
                 options += [("Int32", side) for side in reversed(pool.kernel)]
                 code = Code.MAX_POOL_2D if isinstance(pool, ops.MaxPool) else Code.AVERAGE_POOL_2D
                 return self.emit(code, [source], options)
+            case ops.Concat(axis=1) if node.source.layout == "NCHW":
+                parts = [self.regridded(x, number) for number, x in enumerate(inputs)]
+                return self.emit(Code.CONCATENATION, parts, [("Int32", 3)])
             case ops.Constant(shape, value):
                 return self.constant("value", np.full(shape.dims, value))
             case ops.Cast() if self.is_integer:  # from one grid to another
@@ -225,6 +228,14 @@ class _Writer:
             case ops.Gather(axis, indices):
                 return emit(Code.GATHER, indices, options=[("Int32", axis)])
         raise NotImplementedError(f"LiteRT's writer has no case for {node.op}")
+
+    def regridded(self, x: _Tensor, number: int) -> _Tensor:
+        """Return one of the node's inputs on the grid of its output, as joining them requires."""
+        if not self.is_integer or x.grid == self.grid(self.node.name):
+            return x
+        dims = self.dims(self.shapes[self.node.inputs[number]])
+        grid = self.grid(self.node.name)
+        return self.emit(Code.QUANTIZE, [x], role=f"part{number}", dims=dims, grid=grid)
 
     def function(self, function: str, x: _Tensor) -> _Tensor:
         match function:

@@ -84,7 +84,7 @@ class _Writer:
             case ops.Conv() as conv:
                 return self.activate(self.convolution(conv, inputs[0]))
             case ops.Deconv() as deconv:
-                window = _window(deconv, node.shape, node.source)
+                window = _window(deconv, node.shape)
                 sources = [*inputs, *self.parameters(order=(1, 0, 2, 3))]
                 return self.emit("ConvTranspose", sources, **window)
             case ops.Linear() if node.source.layout:
@@ -111,7 +111,7 @@ class _Writer:
             case ops.Pool():
                 return self.emit("GlobalAveragePool", inputs)
             case (ops.MaxPool() | ops.AveragePool()) as pool:
-                window = _window(pool, node.source, node.shape)
+                window = _window(pool, node.source)
                 return self.emit(type(pool).__name__, inputs, **window)
             case ops.Reduce("argmax", axis):
                 return self.emit("ArgMax", inputs, axis=axis)
@@ -172,7 +172,7 @@ class _Writer:
         raise NotImplementedError(f"ONNX's writer has no case for {node.op}")
 
     def convolution(self, conv: ops.Conv, x: str) -> str:
-        window = _window(conv, self.node.source, self.node.shape)
+        window = _window(conv, self.node.source)
         return self.emit("Conv", [x, *self.parameters()], "raw", **window, group=conv.groups)
 
     def linear(self, x: str) -> str:
@@ -316,7 +316,7 @@ class _ListingWriter(_Writer):
     def convolution(self, conv: ops.Conv, x: str) -> str:
         if conv.channels % 16:  # so that probes have layers with and without a batch norm
             return super().convolution(conv, x)
-        window = _window(conv, self.node.source, self.node.shape)
+        window = _window(conv, self.node.source)
         raw = self.emit("Conv", [x, self.weight()], "raw", **window, group=conv.groups)
         bias = self.model.weights[self.node.name].bias
         return self.normalise(
@@ -336,7 +336,7 @@ class _DynamicWriter(_Writer):
     def convolution(self, conv: ops.Conv, x: str) -> str:
         if not self.model.style.has_integer_weights(self.node):
             return super().convolution(conv, x)
-        window = _window(conv, self.node.source, self.node.shape)
+        window = _window(conv, self.node.source)
         return self._layer("ConvInteger", x, (0, 1, 2, 3), **window, group=conv.groups)
 
     def linear(self, x: str) -> str:
@@ -452,12 +452,8 @@ def _gives_integers(node: Node) -> bool:
     return False
 
 
-def _window(op: ops.Windowed, source: Shape, result: Shape) -> dict[str, Any]:
-    pads = [*op.margins, *op.margins]
-    if op.padding == "same":
-        totals = op.least_padding(source, result)
-        pads = [-(-total // 2) for total in totals] + [total // 2 for total in totals]
-    window = {"kernel_shape": op.kernel, "strides": [op.stride] * 2, "pads": pads}
+def _window(op: ops.Windowed, source: Shape) -> dict[str, Any]:
+    window = {"kernel_shape": op.kernel, "strides": [op.stride] * 2, "pads": op.pads(source)}
     if op.dilation > 1:
         window["dilations"] = [op.dilation] * 2
     return window

@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from lutnas.graph import INPUT, Node, ops
 from lutnas.runtimes.model import Array, Model, Parameters, Weights, before_activation, embedding
+from lutnas.runtimes.pytorch.windows import LOWEST, explicit_pads, mean_window
 
 Layer = Callable[[Node, Tensor], Tensor]  # applies a node's weights to its input
 Hook = Callable[[str, Tensor], Tensor]  # is given a map by name, and returns what to use for it
@@ -30,8 +31,8 @@ def compute(node: Node, inputs: Sequence[Tensor], layer: Layer) -> Tensor:
     """Return a node's output, before its fused activation."""
     x = inputs[0]
     match node.op:
-        case ops.Conv(padding="centred" | "valid"):
-            return layer(node, x)
+        case ops.Conv():
+            return layer(node, _padded(node, x, 0.0))
         case ops.Linear():
             return layer(node, torch.flatten(x, 1) if node.source.layout else x)
         case ops.Norm("layer"):
@@ -41,8 +42,11 @@ def compute(node: Node, inputs: Sequence[Tensor], layer: Layer) -> Tensor:
             return layer(node, functional.pad(rows, [0, 0, 0, 1]))
         case ops.Pool():
             return functional.adaptive_avg_pool2d(x, 1)
-        case ops.MaxPool(padding="centred" | "valid") as pool:
+        case ops.MaxPool() as pool:
+            x = _padded(node, x, LOWEST)
             return functional.max_pool2d(x, pool.kernel, pool.stride, pool.margins)
+        case ops.AveragePool() as pool:
+            return functional.avg_pool2d(x, *mean_window(pool, node.source))
         case ops.Binary("add"):
             return torch.add(*inputs)
         case ops.Binary("mul"):
@@ -66,7 +70,12 @@ def compute(node: Node, inputs: Sequence[Tensor], layer: Layer) -> Tensor:
     raise NotImplementedError(f"PyTorch's writer has no case for {node.op}")
 
 
-def apply_weights(node: Node, x: Tensor, parameters: Parameters) -> Tensor:
+def _padded(node: Node, x: Tensor, value: float) -> Tensor:
+    pads = explicit_pads(node)
+    return functional.pad(x, pads, value=value) if pads else x
+
+
+def _apply_weights(node: Node, x: Tensor, parameters: Parameters) -> Tensor:
     """Return the output of a layer with these weights, before its activation."""
     weight, bias = map(torch.from_numpy, parameters)
     conv = node.op
@@ -74,6 +83,21 @@ def apply_weights(node: Node, x: Tensor, parameters: Parameters) -> Tensor:
         window = (conv.stride, conv.margins, conv.dilation)
         return functional.conv2d(x, weight, bias, *window, conv.groups)
     return functional.linear(x.flatten(1) if node.source.layout else x, weight, bias)
+
+
+def layer_outputs(model: Model, images: Tensor) -> Iterator[tuple[Node, Tensor]]:
+    """Run the model, and yield each node's output before its activation."""
+    last_reader = {name: node for node in model.graph.nodes for name in node.inputs}
+    values = {INPUT: images}
+    for node in model.graph.nodes:
+        value = raw_output(node, [values[name] for name in node.inputs], model.weights)
+        yield node, value
+        values = {name: each for name, each in values.items() if last_reader[name] is not node}
+        values[node.name] = ACTIVATIONS[node.activation](value)
+
+
+def raw_output(node: Node, inputs: Sequence[Tensor], weights: Weights) -> Tensor:
+    return compute(node, inputs, lambda _, x: _apply_weights(node, x, weights[node.name]))
 
 
 def run_with_hook(model: Model, factors: Mapping[str, Array], images: Tensor, hook: Hook) -> Tensor:
@@ -92,7 +116,7 @@ def run_node(
     node: Node, inputs: list[Tensor], weights: Weights, factors: Mapping[str, Array], hook: Hook
 ) -> Tensor:
     """Return one node's output, as `run_with_hook` computes it."""
-    value = compute(node, inputs, lambda _, x: apply_weights(node, x, weights[node.name]))
+    value = raw_output(node, inputs, weights)
     activation = ACTIVATIONS[node.activation]
     if before_activation(node) == node.name:
         return hook(node.name, activation(value))

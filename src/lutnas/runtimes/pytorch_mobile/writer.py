@@ -17,6 +17,7 @@ import numpy as np
 from lutnas.graph import INPUT, Node, ops
 from lutnas.runtimes.model import Model
 from lutnas.runtimes.pytorch.reader import EXTRA_FILE
+from lutnas.runtimes.pytorch.windows import LOWEST, explicit_pads, mean_window
 
 BYTECODE_VERSION = 8
 _CONTEXTS = "__torch__.torch.classes.xnnpack"
@@ -155,7 +156,7 @@ class _Forward:
             ("instructions", tuple(self.instructions)),
             ("operators", tuple(self.operators)),
             ("constants", tuple(self.constants)),
-            ("types", ()),
+            ("types", ("List[Tensor]",)),
             ("register_size", len(registers) + 1),
         )
         arguments = (_argument("self", ".".join(_CLASS)), _argument("images", "Tensor"))
@@ -164,7 +165,8 @@ class _Forward:
 
     def operation(self, node: Node) -> None:
         match node.op:
-            case ops.Conv(padding="centred" | "valid") as conv:
+            case ops.Conv() as conv:
+                self.pad(node, 0.0)
                 geometry = ([conv.stride] * 2, [*conv.margins], [conv.dilation] * 2)
                 clamp = _CLAMPS.get(conv.activation, (None, None))
                 state = (*self.model.weights[node.name], *geometry, conv.groups, *clamp)
@@ -179,14 +181,25 @@ class _Forward:
                 self.call("prepacked::linear_clamp_run", packed)
             case ops.Pool():
                 self.call("aten::adaptive_avg_pool2d", [1, 1])
-            case ops.MaxPool(padding="centred" | "valid") as pool:
+            case ops.MaxPool() as pool:
+                self.pad(node, LOWEST)
                 self.call("aten::max_pool2d", [*pool.kernel], [pool.stride] * 2, [*pool.margins])
+            case ops.AveragePool() as pool:
+                self.call("aten::avg_pool2d", *mean_window(pool, node.source))
+            case ops.Concat(axis):
+                self.instructions.append(("LIST_CONSTRUCT", 0, len(node.inputs)))
+                self.call("aten::cat", axis)
             case ops.Binary(("add" | "mul") as function, ("none" | "relu") as activation):
                 self.call(f"aten::{function}.Tensor", tensors=2)
                 if activation == "relu":
                     self.call("aten::relu_")
             case _:
                 raise NotImplementedError(f"PyTorch Mobile's writer has no case for {node.op}")
+
+    def pad(self, node: Node, value: float) -> None:
+        pads = explicit_pads(node)
+        if pads:
+            self.call("aten::constant_pad_nd", pads, value)
 
     def call(self, operator: str, *constants: object, tensors: int = 1) -> None:
         """Push the constants, and call an operator on them and on the stack's top `tensors`."""

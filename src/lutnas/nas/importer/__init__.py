@@ -1,0 +1,1 @@
+"""Anyone's convolutional classifier, from ONNX, as a donor with weights."""

@@ -1,0 +1,1 @@
+"""Weights for a rewritten donor: repaired by least squares, priced by damage, and tuned."""

@@ -1,0 +1,65 @@
+"""A trained donor, block by block, from which any rewritten network gets its weights."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from lutnas.graph import Graph
+from lutnas.nas.rewriting.repair import Exact, repaired
+from lutnas.runtimes.model import Model, Parameters, Weights
+from lutnas.runtimes.pytorch.module import ACTIVATIONS, layer_outputs
+from lutnas.spaces import Architecture, Block
+from lutnas.spaces.blocks import lower
+from lutnas.spaces.donor_chain import DonorChain
+
+
+@dataclass(frozen=True)
+class Whole:
+    """`weights` are folded, and `images` are views at the chain's resolution."""
+
+    chain: DonorChain
+    weights: Weights
+    images: Tensor
+
+    @property
+    def blocks(self) -> dict[str, Block]:
+        return self.chain.place(self.chain.whole)
+
+    def model(self, blocks: Mapping[str, Block]) -> Model:
+        """Return some of its blocks, in their order, as a model."""
+        return Model(lower(blocks), self.weights)
+
+    @torch.no_grad()
+    def rewritten(self, arch: Architecture) -> Model:
+        """Return the network, repaired. If it ends early, its classifier is zeros."""
+        blocks = self.chain.place(arch)
+        ended_at = self._end_of(arch)
+        weights: dict[str, Parameters] = {}
+        exact_map = rough_map = self.images
+        for position, block in self.blocks.items():
+            exact = Exact.of(self.model({position: block}), exact_map)
+            exact_map = exact.output
+            if position in blocks:
+                own, rough_map = repaired(exact, lower({position: blocks[position]}), rough_map)
+                weights |= own.weights
+            if position == ended_at:
+                break
+        graph = lower(blocks)
+        return Model(graph, {graph.output.name: _zeros(graph)} | weights)
+
+    def _end_of(self, arch: Architecture) -> str | None:
+        pairs = zip(self.chain.links, arch.stages[0], strict=True)
+        return next((link.position for link, choice in pairs if choice.ends), None)
+
+
+def output_of(model: Model, source: Tensor) -> Tensor:
+    for node, value in layer_outputs(model, source):
+        output = ACTIVATIONS[node.activation](value) if node is model.graph.output else value
+    return output
+
+
+def _zeros(graph: Graph) -> Parameters:
+    shape = graph.output.weight_shape
+    return Parameters(torch.zeros(shape).numpy(), torch.zeros(shape[0]).numpy())

@@ -1,0 +1,116 @@
+"""The model of `--from`: making it ready to teach, and comparing the winner with it."""
+
+from contextlib import suppress
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+
+from lutnas.budgets.target import Target
+from lutnas.errors import InputError
+from lutnas.images.collection import Images, load
+from lutnas.images.layouts import read_catalogue
+from lutnas.nas.pretrained.donors import read_donor
+from lutnas.nas.pretrained.own_model import OwnModel
+from lutnas.nas.pretrained.own_options import (
+    CHECKED_IMAGES,
+    open_model,
+    refuse_misreading,
+    with_names,
+)
+from lutnas.pipeline.build.request import BuildRequest
+from lutnas.pipeline.search.delivery import Delivery
+from lutnas.pipeline.search.from_run import RunSource
+from lutnas.profiler.bench import ModelError, Request, Subject, open_bench
+from lutnas.profiler.engine import Tools
+from lutnas.progress import OnProgress, Progress, ignore
+from lutnas.results import Original
+from lutnas.winner.export import file_logits, setup_to_run
+from lutnas.winner.own_file import own_logits
+
+_ROUNDS = 15
+
+
+def kept_original(request: BuildRequest, on_progress: OnProgress) -> Path:
+    """Check the model against the photos, and return a copy that has its names and normalisation."""
+    assert request.original is not None
+    on_progress(Progress("Reading your model", 0))
+    model = open_model(request.original, request.model_options)
+    catalogue = read_catalogue(request.photos, "train", request.reading, model.notes.labels or ())
+    is_named = bool(model.notes.labels)
+    model = with_names(model, catalogue.classes)
+    classes = model.notes.labels or []
+    if not is_named:
+        on_progress(
+            Progress(f"Its classes are taken to be {', '.join(classes[:12])}, in that order.")
+        )
+    items = [item for item in catalogue.items if item.label in classes]
+    items = [
+        items[row] for row in np.random.default_rng(0).permutation(len(items))[:CHECKED_IMAGES]
+    ]
+    labelled = (
+        load(items, classes, max(model.sides), request.reading, ignore).images if items else ()
+    )
+    if isinstance(labelled, Images) and len(labelled):
+        refuse_misreading(model, labelled)
+    elif not (model.notes.mean or model.takes_raw_pixels):
+        on_progress(
+            Progress("With no labels to check by, its normalisation is taken as ImageNet's.")
+        )
+    return model.copied_to(request.runs / f"from-{model.digest[:8]}")
+
+
+def compared(
+    model: OwnModel, delivery: Delivery, source: RunSource, on_progress: OnProgress
+) -> Original:
+    """Return how the winner's main file compares with the model, on images that neither learned."""
+    trained = source.trained
+    has_test = source.request.data is not None
+    winner = delivery.winner
+    format, file = next(iter(winner.files.items()))
+    target = delivery.targets[0] if delivery.targets else None
+    images = trained.validation + trained.cached.held_out
+    if has_test:
+        images = source.test_images(max(model.sides))
+    setup = setup_to_run(format, target and target.setup, Tools())
+    agreement = accuracy = None
+    if setup and len(images):
+        theirs = own_logits(model, images, on_progress).argmax(1)
+        with file.on_disk() as path:
+            ours = file_logits(path, file.input, setup, images, on_progress).argmax(1)
+        accuracy = 100 * float(np.mean(theirs == images.labels)) if has_test else None
+        agreement = 100 * float(np.mean(theirs == ours))
+    times = _side_by_side(model, delivery, target) if target else None
+    return Original(
+        file=model.path.name,
+        agreement=agreement,
+        images=len(images),
+        accuracy=accuracy,
+        latency_ms=times and times[0],
+        speedup=times and times[0] / times[1],
+    )
+
+
+def _side_by_side(
+    model: OwnModel, delivery: Delivery, target: Target
+) -> tuple[float, float] | None:
+    """Time the model and the winner in turns on the device. In another runtime, our copy of it runs."""
+    if not target.setup:
+        return None
+    winner = delivery.winner.network.arch
+    subjects = [Subject("original", "file", model.file), target.subject(winner)]
+    with suppress(InputError, ModelError):  # it does not lower, or the device lacks an operator
+        if model.file.runtime.name != target.format.runtime:
+            folded = read_donor(str(model.path)).folded
+            assert folded
+            subjects[0] = Subject("original", "network", folded.graph)
+        with open_bench(target.setup, target.on_progress) as bench:
+            for subject in subjects:
+                bench.load(subject)
+            requests = [Request(subject.key, warmup=2, calls=5) for subject in subjects]
+            rounds = [bench.time(requests) for _ in range(_ROUNDS)]
+        theirs, ours = (
+            median(median(each.ms) for each in own) for own in zip(*rounds, strict=True)
+        )
+        return theirs, ours
+    return None
