@@ -6,8 +6,8 @@ As a script it prints the rows of timm.toml for some networks: real_timm.py NAME
 import importlib.abc
 import importlib.machinery
 import json
-import os
 import sys
+from itertools import takewhile
 from unittest.mock import MagicMock
 
 import torch
@@ -42,7 +42,7 @@ def import_timm():
 
 
 def random_network(name, side=64):
-    """A network of timm's for 7 classes, with statistics that keep every layer's values in range."""
+    """A network of timm's for 7 classes, with statistics that keep all its values in range."""
     torch.manual_seed(0)
     net = import_timm().create_model(name, num_classes=7)
     for layer in net.modules():
@@ -76,7 +76,9 @@ def described(name):
     rows = []
     for block in read_donor(str(exported(random_network(name)))).donor.blocks:
         own = [layers.pop(0) for node in block.graph.nodes if node.weight_shape]
-        prefix = "".join(os.path.commonprefix(sum(own, [])).rpartition(".")[:2]) if own else ""
+        parents = [path.split(".")[:-1] for paths in own for path in paths]
+        shared = takewhile(lambda parts: len(set(parts)) == 1, zip(*parents, strict=False))
+        prefix = "".join(f"{parts[0]}." for parts in shared)
         words = ["+".join(path.removeprefix(prefix) for path in paths) for paths in own]
         rows.append([block.key, prefix, " ".join(words)])
     return rows

@@ -1,123 +1,26 @@
-"""Donors against timm's own code, their cuts, and the choice among them."""
+"""The choice among donors and their resolutions."""
 
-import json
-import shutil
-import subprocess
-import sys
 from random import Random
 from unittest.mock import Mock
 
 import numpy as np
 import pytest
-import real_timm
-import torch
-from safetensors.torch import load_file, save_file
 
 from lutnas import InputError
 from lutnas.budgets.verify import find_winner
-from lutnas.images.views import MEAN, STD, cropped
-from lutnas.nas.pretrained.donors import read_donor
-from lutnas.nas.runs import cuts
+from lutnas.images.views import cropped
 from lutnas.nas.runs import donor_plan as plan
 from lutnas.nas.search.scores import Score
 from lutnas.nas.search.solver import best_within
 from lutnas.nas.search.strategies import random_within
-from lutnas.nas.supernet.network import Supernet
-from lutnas.nas.supernet.subnets import extract
 from lutnas.progress import ignore
-from lutnas.runtimes.pytorch.module import evaluate
 from lutnas.spaces import Architecture, Domain, Limit, load_space
-from lutnas.spaces.blocks import lower
-from lutnas.spaces.donors import SKIP, DonorSpace
 
-STOCK = ["mobilenetv3_small_100", "mobilenetv3_large_100", "efficientnet_b0"]
-NAMES = [*STOCK, "mobilenetv3_small_050", "mobilenetv2_050", "resnet18", "resnet26"]
 DONORS = load_space("donors")
 
 
 def macs(block):
     return block.graph.macs
-
-
-@pytest.fixture(scope="session")
-def checkpoints(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("timm")
-    subprocess.run([sys.executable, real_timm.__file__, folder, *NAMES, "resnet18d"], check=True)
-    return folder
-
-
-def frozen(source):
-    donor, weights = read_donor(str(source))
-    space = DonorSpace.of((donor,), (64,))
-    supernet = Supernet(Domain(space, 64, 7), is_frozen=True)
-    supernet.take(weights)
-    return supernet, space.chain(donor.name, 64, 7)
-
-
-@pytest.mark.parametrize("name", NAMES)
-def test_the_largest_subnet_is_the_donor_even_with_its_channels_sorted(checkpoints, name):
-    example = load_file(checkpoints / name / "example.safetensors")
-    supernet, chain = frozen(checkpoints / name / "model.safetensors")
-    before = {name: weight.clone() for name, weight in supernet.weights.items()}
-    cuts.sort_by_usefulness(supernet, chain, example["images"], 7)
-    assert any(not torch.equal(before[name], each) for name, each in supernet.weights.items())
-    largest = Architecture.largest(supernet.domain.space, 64)
-    outputs = evaluate(extract(supernet, largest, calibration=None), example["images"].numpy())
-    assert example["outputs"].std(0).mean() > 0.01, "the outputs ignore the images"
-    np.testing.assert_allclose(outputs, example["outputs"], atol=1e-4)
-
-
-def test_the_built_in_space_has_timms_shapes(checkpoints):
-    read = [read_donor(str(checkpoints / name)).donor.blocks for name in STOCK]
-    assert read == [donor.blocks for donor in DONORS.donors]
-
-
-def test_a_donor_with_another_normalisation_takes_ours(checkpoints):
-    folder = shutil.copytree(checkpoints / "resnet18", "halves")
-    own = {"mean": [0.5] * 3, "std": [0.5] * 3}
-    with open("halves/config.json", "w") as file:
-        json.dump({"architecture": "resnet18", "pretrained_cfg": own}, file)
-    pixels = torch.rand(1, 3, 64, 64)
-    ours = (pixels - torch.tensor(MEAN).view(3, 1, 1)) / torch.tensor(STD).view(3, 1, 1)
-    (adapted, chain), (original, _) = frozen(folder), frozen(checkpoints / "resnet18")
-    found, wanted = adapted.run(stem(chain), ours), original.run(stem(chain), 2 * pixels - 1)
-    torch.testing.assert_close(found[..., 2:-2, 2:-2], wanted[..., 2:-2, 2:-2], atol=1e-4, rtol=0)
-
-
-def stem(chain):
-    return lower({f"{chain.donor}.stem": chain.stem})
-
-
-def test_what_is_no_such_donor_is_refused(checkpoints):
-    state = load_file(checkpoints / STOCK[0] / "model.safetensors")
-    save_file(state, "tf_mobilenetv3_small_100.safetensors")
-    save_file(state | {"extra.weight": torch.ones(1)}, "more.safetensors")
-    shutil.copy(checkpoints / "resnet18d/model.safetensors", "deep_stem.safetensors")
-    for source, cause in [
-        ("tf_mobilenetv3_small_100.safetensors", "it is tf_"),
-        ("more.safetensors", "extra.weight is no part"),
-        ("deep_stem.safetensors", "its layers have other names"),
-        (checkpoints / "resnet18d", "it is resnet18d"),
-    ]:
-        with pytest.raises(InputError, match=f"cannot be a donor: {cause}"):
-            read_donor(str(source))
-
-
-def test_a_block_that_adds_nothing_and_channels_that_nobody_reads_go_first(checkpoints):
-    supernet, chain = frozen(checkpoints / STOCK[0])
-    images = load_file(checkpoints / STOCK[0] / "example.safetensors")["images"]
-    idle, half_idle = chain.links[4].position, chain.links[9].position
-    for role in ("scale", "bias"):
-        supernet.weights[f"{idle}.project.{role}"].zero_()
-    for reader in ("project", "se_reduce"):
-        supernet.weights[f"{half_idle}.{reader}.weight"][:, ::2] = 0
-    cuts.sort_by_usefulness(supernet, chain, images, 7)
-    damage = cuts.measure_damage(supernet, chain, images, 7)
-    choices = [*chain.whole.stages[0]]
-    choices[4], choices[9] = SKIP, choices[9]._replace(expansion=0.5)
-    wanted = chain.architecture(choices)
-    [found] = cuts.least_damaged(chain, damage, [Limit(macs, 1.01 * wanted.macs(7))]).stages
-    assert [choice.expansion for choice in found] == [choice.expansion for choice in choices]
 
 
 @pytest.mark.parametrize(

@@ -105,9 +105,13 @@ def test_a_module_competes_with_the_built_in_donors(given):
 
 
 def as_tflite(given, path):
-    folded = renormalised(read_donor(str(given / "mine.onnx")).folded, (MEAN, STD), (ONE_MEAN, ONE_STD))
+    folded = renormalised(
+        read_donor(str(given / "mine.onnx")).folded, (MEAN, STD), (ONE_MEAN, ONE_STD)
+    )
     card = Card("mine", "1", "", NAMES, ONE_MEAN, ONE_STD)
-    Path(path).write_bytes(get_runtime("litert").write(Model(folded.graph, folded.weights, card=card)))
+    Path(path).write_bytes(
+        get_runtime("litert").write(Model(folded.graph, folded.weights, card=card))
+    )
     return path
 
 
@@ -144,7 +148,10 @@ def test_probabilities_are_not_taken_for_logits(given):
 def test_a_wrong_normalisation_is_found_out(given, cli):
     write(trained_net(mean=[0] * 3, std=[1 / 255] * 3), "raw.onnx", labels=NAMES)
     fix = "--mean 0,0,0 --std 0.003922,0.003922,0.003922"
-    for line in (["evaluate", "raw.onnx", "--data"], ["build", "--macs", "9M", "--from", "raw.onnx"]):
+    for line in (
+        ["evaluate", "raw.onnx", "--data"],
+        ["build", "--macs", "9M", "--from", "raw.onnx"],
+    ):
         ran = cli(*line, given / "test")
         assert (ran.status, f"100% with {fix}" in ran.err) == (2, True), ran.err
     line = ["evaluate", "raw.onnx", "--data", given / "test", *fix.split(), "--json"]

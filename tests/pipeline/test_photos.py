@@ -3,7 +3,6 @@
 import json
 import shutil
 import sys
-from itertools import count
 from pathlib import Path
 
 import pytest
@@ -14,7 +13,9 @@ from safetensors.torch import load_file
 from standins import network_ms, write_table
 
 import lutnas
-from lutnas.nas.runs import choose, trainer
+from lutnas.nas.rewriting import chooser
+from lutnas.nas.rewriting.rewriter import Rewriter
+from lutnas.nas.runs import trainer
 from lutnas.nas.runs.run import Run
 from lutnas.nas.runs.trained import Trained
 from lutnas.pipeline.train import donors as requests
@@ -91,19 +92,41 @@ def test_the_budget_sets_the_resolution_and_a_whole_donor_always_competes(run, s
     assert "Search: best" in lutnas.write_report().path.read_text("utf-8")
 
 
-@pytest.mark.parametrize(("gain", "verdict"), [(1, "kept"), (-1, "dropped")])
-def test_fine_tuning_is_kept_only_where_it_helps(run, space, cli, monkeypatch, gain, verdict):
-    calls = count()
-    monkeypatch.setattr(choose.Chooser, "agreement", lambda *_: gain * next(calls))
+@pytest.fixture
+def for_a_rewrite(run, space, given, monkeypatch):
+    """Return a search's options, for which a rewritten donor is sure to be the first choice."""
+    monkeypatch.setattr(chooser, "_DETAIL", 1000)
+    options = {"supernet": run[0].run, "data": given["data"].parent / "test"}
+    return {"device": "standin", "latency": budget_between(space, 64, 80), **options}
+
+
+def test_a_rewritten_winner_is_fine_tuned_unless_that_is_turned_off(for_a_rewrite, space):
+    tuned = lutnas.search(**for_a_rewrite, out="tuned")
+    plain = lutnas.search(**for_a_rewrite, finetune=False, out="plain")
+    assert tuned.arch == plain.arch
+    assert "/tiny/" in tuned.arch
+    assert tuned.accuracy > 90
+    assert Path("tuned/model.onnx").read_bytes() != Path("plain/model.onnx").read_bytes()
+    [row] = lutnas.evaluate(for_a_rewrite["supernet"], for_a_rewrite["data"], arch=plain.arch)
+    assert row.accuracy == plain.accuracy
+
+
+def test_a_whole_donor_wins_if_tuning_spoils_the_rewritten_one(for_a_rewrite, space, monkeypatch):
+    def spoiled(rewriter, arch, *_):
+        supernet = rewriter.repaired(arch)
+        supernet.weights["tiny.classifier.linear.weight"].neg_()
+        return supernet
+
+    monkeypatch.setattr(Rewriter, "tuned", spoiled)
+    result = lutnas.search(**for_a_rewrite)
+    assert result.arch == f"{space.name}/r64/tiny"
+    assert result.accuracy > 90
+
+
+def test_a_whole_winner_is_not_tuned_and_an_unused_budget_is_told(run, space, cli):
     line = ["search", "--device", "standin", "--latency", "1s", "--supernet", run[0].run]
-    tuned, plain = (
-        cli(*line, "--out", "a", "--resolution", 64),
-        cli(*line, "--out", "b", "--resolution", 64, "--no-finetune"),
-    )
-    assert f"Fine-tuning is {verdict}" in tuned.err
+    plain = cli(*line, "--resolution", 64)
     assert "Fine-tuning" not in plain.err
-    is_same = Path("a/model.onnx").read_bytes() == Path("b/model.onnx").read_bytes()
-    assert is_same == (verdict == "dropped")
     assert "/r64/" in plain.out
     assert (
         "of the budget on standin. To use the rest, train again with --device standin" in plain.out

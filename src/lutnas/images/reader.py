@@ -73,7 +73,7 @@ class ImageReader:
         return replace(images, labels=labels), classes
 
     def for_known_classes(self, path: Path, catalogue: Catalogue, classes: Sequence[str]) -> Images:
-        """Return images for a model that has its classes. If none is named here, they have no labels."""
+        """Return images for a model that has its classes. They are unlabelled if none is here."""
         strays = [name for name in catalogue.classes if name not in classes]
         if strays and strays == list(catalogue.classes):
             self._say(f"{path} names none of the model's classes, so its images have no labels.")

@@ -77,7 +77,7 @@ def _donor(parts: Sequence[tuple[str, Search]]) -> Iterator[Line]:
         return
     if donor.accuracy is None or not first.tested:
         is_winner = donor.arch == first.winner.arch
-        yield Line("the whole donor", donor.name, "is the winner" if is_winner else "was cut")
+        yield Line("the whole donor", donor.name, "is the winner" if is_winner else "was rewritten")
         return
     times = (f"{latency(s.donor.predicted_ms)} on {label}" for label, s in parts if s.donor)
     figure = with_interval(donor.accuracy, first.tested.independent_images)

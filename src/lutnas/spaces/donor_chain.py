@@ -38,9 +38,8 @@ class DonorChain(Chain):
             is_pointless = position.endswith(".head") and len(ending) == 2
             if number >= first_end and not is_pointless:
                 offers[_GOING, number] = endings_of(block)
-                endings[number] = _early_ending(
-                    ending, block, [*offers[_GOING, number].values()][0]
-                )
+                last = next(iter(offers[_GOING, number].values()))
+                endings[number] = _early_ending(ending, block, last)
             links.append(Link(position, 0, False, SHARES, offers))
         return cls(space, next(iter(spatial.values())), links, endings, donor)
 
@@ -73,7 +72,7 @@ class DonorChain(Chain):
 
     @cached_property
     def plain(self) -> Architecture:
-        """The donor with no squeeze-excite, ReLU for every smooth activation, and no dense layer."""
+        """The donor with no squeeze-excite, no dense layer, and ReLU for smooth activations."""
         choices = [next(c for c in offer if self._is_full(offer, c)) for offer in self.options]
         if len(self.links) - 1 not in self.body:
             choices[-1] = next(iter(self.ends[-1]), choices[-1])
@@ -156,11 +155,9 @@ class DonorLayout:
         return [{choice[:2]: block for choice, block in each.items()} for each in last.values()]
 
     def placements(self) -> Iterator[tuple[str, Block]]:
-        """Yield the whole donors' blocks and their cuts. Other rewrites get weights of their own."""
+        """Yield the whole donors' blocks. A rewritten one gets weights of its own."""
         for chain in self._highest:
             yield from chain.place(chain.whole).items()
-            for link, offer in zip(chain.links, chain.options, strict=True):
-                yield from ((link.position, block) for block in _only_cuts(offer).values())
 
     def place(self, arch: Architecture) -> dict[str, Block]:
         return self.chains[arch.donor, arch.resolution].place(arch)

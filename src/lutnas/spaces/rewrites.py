@@ -1,4 +1,4 @@
-"""The ways to rewrite one block of a donor. They change shapes only: `nas.rewriting` has weights."""
+"""The ways to rewrite one block of a donor, as shapes. `nas.rewriting` gives them weights."""
 
 from dataclasses import replace
 
@@ -92,7 +92,7 @@ def _with_relu(block: Block) -> Block:
 def _without_se(block: Block) -> Block:
     if not (block.layers and block.se_channels):
         return replace(block, se_channels=0)
-    pooled = set()
+    pooled: set[int] = set()
     numbers = {0: 0}  # each kept layer's new number, by its old one
     kept: list[Layer] = []
     for number, (op, inputs) in enumerate(block.layers, start=1):

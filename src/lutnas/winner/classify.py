@@ -40,7 +40,7 @@ def _opened(path: Path, options: ModelOptions, on_progress: OnProgress) -> Itera
     """Yield the user's own model, or a winner's main file."""
     if is_lone_model(path):
         # These import torch.
-        from lutnas.nas.pretrained.own_options import open_model, with_names
+        from lutnas.nas.own_options import open_model, with_names
         from lutnas.winner.own_file import READING
 
         model = with_names(open_model(path, options), folders=())

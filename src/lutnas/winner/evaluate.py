@@ -7,6 +7,7 @@ from pathlib import Path
 from lutnas.errors import InputError
 from lutnas.images.reader import ImageReader, TestSet
 from lutnas.lut_data.store import Store
+from lutnas.nas.rewriting.rewriter import supernet_for
 from lutnas.nas.runs.run import DESCRIPTION, Run
 from lutnas.nas.runs.trained import Trained
 from lutnas.nas.supernet.subnets import extracted_logits
@@ -85,7 +86,7 @@ def evaluations(
     for number, (name, arch) in enumerate(subnets.items()):
         on_progress(Progress("Evaluating", number / len(subnets)))
         images, kind = images_at(arch.resolution)
-        logits = extracted_logits(trained.supernet, arch, trained.calibration, images)
+        logits = extracted_logits(supernet_for(trained, arch), arch, trained.calibration, images)
         results.append(
             Evaluation(
                 arch=str(arch),

@@ -9,13 +9,13 @@ from lutnas.images.catalogue import FULL_WHITE, Reading
 from lutnas.images.collection import Images
 from lutnas.images.layouts import read_catalogue
 from lutnas.images.reader import ImageReader
-from lutnas.nas.pretrained.own_model import OwnModel
-from lutnas.nas.pretrained.own_options import (
+from lutnas.nas.own_options import (
     CHECKED_IMAGES,
     open_model,
     refuse_misreading,
     with_names,
 )
+from lutnas.nas.pretrained.own_model import OwnModel
 from lutnas.options import ModelOptions
 from lutnas.progress import OnProgress, counter
 from lutnas.results import Evaluation

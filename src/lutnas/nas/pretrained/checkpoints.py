@@ -1,4 +1,4 @@
-"""timm's checkpoints that need no timm, since timm.toml has their shapes and their layers' names."""
+"""timm's checkpoints that need no timm, since timm.toml has their shapes and layers' names."""
 
 import tomllib
 from collections.abc import Mapping
@@ -51,7 +51,7 @@ def renamed(
     *nodes, classifier = (node for node in lower(donor.placed(1, 1)).nodes if node.weight_shape)
     *layers, [last] = architecture.layers
     left = {key: value for key, value in state.items() if not key.endswith("num_batches_tracked")}
-    weights = {}
+    weights: dict[str, Tensor] = {}
     try:
         for node, names in zip(nodes, layers, strict=True):
             own = _of_layer(node, left, *names)

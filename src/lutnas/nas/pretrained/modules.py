@@ -43,7 +43,7 @@ def exported(module: nn.Module, name: str | None = None) -> Path:
 def timm_network(
     architecture: str, state: Mapping[str, Tensor], config: Mapping[str, Any]
 ) -> nn.Module:
-    """Return timm's network with these weights, or raise ValueError with a clause that says why not."""
+    """Return timm's network with these weights, or raise ValueError with the cause."""
     timm = _import_timm()
     if not timm.is_model(architecture):
         raise ValueError(f"timm has no network called {architecture}")

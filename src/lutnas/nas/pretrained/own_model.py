@@ -92,10 +92,10 @@ class OwnModel:
     @property
     def normalisation(self) -> tuple[Array, Array]:
         """Its mean and deviation, for RGB from 0 to 1."""
-        mean, std = self.notes.mean or MEAN, self.notes.std or STD
         if self.takes_raw_pixels:
-            mean, std = [0] * 3, [1 / 255] * 3
-        return np.array(mean, np.float32), np.array(std, np.float32)
+            return np.zeros(3, np.float32), np.full(3, 1 / 255, np.float32)
+        mean = np.array(self.notes.mean or MEAN, np.float32)
+        return mean, np.array(self.notes.std or STD, np.float32)
 
     @cached_property
     def digest(self) -> str:
@@ -133,7 +133,7 @@ class OwnModel:
         resized = [
             Image.fromarray(p).resize((width, height), Image.Resampling.BILINEAR) for p in pixels
         ]
-        values = np.array(resized, np.float32)
+        values: Any = np.array(resized, np.float32)
         if not self.takes_raw_pixels:
             mean, std = self.normalisation
             values = (values / 255 - mean) / std
@@ -155,8 +155,8 @@ class OwnModel:
 
     @cached_property
     def _runner(self) -> Callable[[Array], Any]:
-        found: Callable[[Array], Any]
-        found = self.file.runtime.module("classifier").runner(self.path, self.feed)
+        classifier = self.file.runtime.module("classifier")
+        found: Callable[[Array], Any] = classifier.runner(self.path, self.feed)
         return found
 
 
@@ -175,7 +175,7 @@ def _stored_notes(model: Path) -> Notes | None:
 
 
 def _metadata(file: FedFile) -> Notes:
-    """Return what the metadata says. Other tools use these keys in other ways, which say nothing."""
+    """Return what the metadata says. Keys that another tool uses in its own way are ignored."""
     try:
         notes: Notes = file.runtime.module("classifier").read_notes(file.path)
     except (*DAMAGE, KeyError, SyntaxError, BadZipFile):

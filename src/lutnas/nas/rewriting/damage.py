@@ -13,7 +13,7 @@ from lutnas.spaces import Architecture, Choice, Limit
 from lutnas.spaces.blocks import lower
 from lutnas.spaces.donor_chain import DonorChain
 
-# The share of the outputs' variance that is lost, by position and choice. It is 0 where it is absent.
+# The share of the outputs' variance that is lost, by position and choice. An absent one is 0.
 Damage = Mapping[tuple[str, Choice], float]
 
 _FITTED = 40  # images, that a block is repaired on
@@ -57,6 +57,12 @@ def measure_damage(whole: Whole, advance: Callable[[], None]) -> Damage:
         (position, choice): max(value - floor, 1e-4) if choice.ends else value
         for (position, choice), value in damage.items()
     }
+
+
+@torch.no_grad()
+def output_variance(whole: Whole) -> float:
+    outputs = _contrasts(output_of(whole.model(whole.blocks), whole.images))
+    return float(outputs.var(0).sum()) + 1e-12
 
 
 def least_damaged(

@@ -56,35 +56,41 @@ class DonorPlan(Struct, frozen=True):
         return space.only([each.donor for each in self.students], highest)
 
     def has_trained(self, donor: str, resolution: int) -> bool:
-        student = self._student(donor)
+        student = self.student(donor)
         return student.lowest <= resolution <= student.highest
 
     def serves(self, donor: str, resolution: int) -> bool:
         """Return whether to score a donor at this resolution. The smallest takes all low ones."""
-        student = self._student(donor)
+        student = self.student(donor)
         lowest = 0 if student is self.students[0] else student.lowest / _BEYOND
         return lowest <= resolution <= _BEYOND * student.highest
 
     def rate_factors(self, space: DonorSpace) -> dict[str, float]:
-        """Return learning-rate factors by the start of a weight's name. Others are not trained.
-
-        A few thousand images would spoil the early layers, whose large maps also cost the most.
-        """
-        factors = {}
+        """Return learning-rate factors by the start of a weight's name. Others are not trained."""
+        factors: dict[str, float] = {}
         for student in self.students:
-            chain = space.chain(student.donor, student.lowest)
-            placed = chain.place(chain.whole)
-            for depth, (position, block) in enumerate(reversed(placed.items())):
-                if block.size * _EARLY_STRIDE < student.lowest or block.size == 1:
-                    decay = _LAYER_DECAY ** (depth / len(placed))
-                    factors[f"{position}."] = student.rate_factor * decay
+            rates = layer_rates(space.chain(student.donor, student.lowest).whole)
+            factors |= {start: student.rate_factor * rate for start, rate in rates.items()}
         return factors
 
     def credits(self, donor: str, teacher: str | None) -> dict[str, str]:
-        return credits(self._student(donor).source, teacher)
+        return credits(self.student(donor).source, teacher)
 
-    def _student(self, donor: str) -> Student:
+    def student(self, donor: str) -> Student:
         return next(each for each in self.students if each.donor == donor)
+
+
+def layer_rates(arch: Architecture) -> dict[str, float]:
+    """Return a factor on the learning rate for each block that is trained, by its weights' prefix.
+
+    A few thousand images would spoil the early layers, whose large maps also cost the most.
+    """
+    placed = arch.blocks(1)
+    return {
+        f"{position}.": _LAYER_DECAY ** (depth / len(placed))
+        for depth, (position, block) in enumerate(reversed(placed.items()))
+        if block.size * _EARLY_STRIDE < arch.resolution or block.size == 1
+    }
 
 
 def students_for(

@@ -19,7 +19,6 @@ from lutnas.nas.runs.donor_plan import BETAS, Student
 from lutnas.nas.runs.run import HELD_OUT, DonorRun, earlier_run, most_taught
 from lutnas.nas.runs.trained import CachedData, latest_weights
 from lutnas.nas.runs.trainer import Trainer
-from lutnas.nas.supernet.network import Supernet
 from lutnas.nas.supernet.subnets import features_of
 from lutnas.nas.supernet.unfold import USUAL_WEIGHT, unfolded
 from lutnas.nas.training import heads
@@ -85,8 +84,8 @@ class DonorTrainer(Trainer[DonorRun]):
     def _first_weights(self, student: Student) -> Mapping[str, Tensor]:
         earlier = earlier_run(student.source)
         if earlier:
-            weights = latest_weights(earlier).items()
-            return {name: each for name, each in weights if name.startswith(f"{student.donor}.")}
+            trained = latest_weights(earlier).items()
+            return {name: each for name, each in trained if name.startswith(f"{student.donor}.")}
         _, weights, folded = read_donor(student.source, student.donor)
         if not folded or self.run.plan.is_frozen:
             return weights
@@ -130,12 +129,9 @@ class DonorTrainer(Trainer[DonorRun]):
             self.supernet.take({f"{name}.weight": head.weight, f"{name}.bias": head.bias})
 
     def _new_optimiser(self) -> torch.optim.Optimizer:
-        return donor_optimiser(self.supernet, self.run)
-
-
-def donor_optimiser(supernet: Supernet, run: DonorRun) -> torch.optim.Optimizer:
-    factors = run.plan.rate_factors(run.space)
-    return new_optimiser(supernet.weights, run.settings.weight_decay, factors, BETAS)
+        run = self.run
+        factors = run.plan.rate_factors(run.space)
+        return new_optimiser(self.supernet.weights, run.settings.weight_decay, factors, BETAS)
 
 
 def rate_factor(weights: Mapping[str, Tensor], donor: str) -> float:

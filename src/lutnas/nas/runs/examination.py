@@ -32,6 +32,11 @@ class Examination:
         found = probabilities(supernet, arch, images)
         return 100 * float(found.minimum(wanted).sum(1).mean())
 
+    @property
+    def size(self) -> int:
+        """The number of images that a network is judged on."""
+        return len(self._questions[0])
+
     @cached_property
     def training_set(self) -> TrainingSet:
         images = self._cached.training

@@ -23,7 +23,7 @@ def unfolded(model: Model, images: Tensor | None = None) -> dict[str, Tensor]:
         for node, value in layer_outputs(model, images):
             if value.ndim == 4:
                 statistics[node.name] = torch.var_mean(value, (0, 2, 3), correction=0)
-    weights = {}
+    weights: dict[str, Tensor] = {}
     for node in model.graph.nodes:
         if not node.weight_shape:
             continue

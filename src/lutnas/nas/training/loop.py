@@ -66,8 +66,9 @@ class Learner:
             weight.copy_(saved)
         for path, value in checkpoint.optimiser.items():
             name, _, key = path.rpartition("/")
-            weight = self.weights[name]
-            self.optimiser.state[weight][key] = value.to(weight.device)
+            if name in self.weights:  # an older run of donors also has weights for smaller kernels
+                weight = self.weights[name]
+                self.optimiser.state[weight][key] = value.to(weight.device)
 
 
 def train(

@@ -50,7 +50,7 @@ def cheaper_equal(
     conditions = [goal.query.conditions.items() for goal in entrant.track.goals]
     shared = [each for each in conditions[0] if all(each in own for own in conditions)]
     options += [(name, value) for name, value in shared if name in (*given, "precision")]
-    options += [("no-finetune", True), ("out", "cheaper")]
+    options.append(("out", "cheaper"))
     return Cheaper(
         arch=str(arch),
         accuracy=accuracy,

@@ -10,14 +10,14 @@ from lutnas.budgets.target import Target
 from lutnas.errors import InputError
 from lutnas.images.collection import Images, load
 from lutnas.images.layouts import read_catalogue
-from lutnas.nas.pretrained.donors import read_donor
-from lutnas.nas.pretrained.own_model import OwnModel
-from lutnas.nas.pretrained.own_options import (
+from lutnas.nas.own_options import (
     CHECKED_IMAGES,
     open_model,
     refuse_misreading,
     with_names,
 )
+from lutnas.nas.pretrained.donors import read_donor
+from lutnas.nas.pretrained.own_model import OwnModel
 from lutnas.pipeline.build.request import BuildRequest
 from lutnas.pipeline.search.delivery import Delivery
 from lutnas.pipeline.search.from_run import RunSource
@@ -32,7 +32,7 @@ _ROUNDS = 15
 
 
 def kept_original(request: BuildRequest, on_progress: OnProgress) -> Path:
-    """Check the model against the photos, and return a copy that has its names and normalisation."""
+    """Check the model against the photos, and return a copy with its names and normalisation."""
     assert request.original is not None
     on_progress(Progress("Reading your model", 0))
     model = open_model(request.original, request.model_options)
@@ -72,7 +72,7 @@ def compared(
     images = trained.validation + trained.cached.held_out
     if has_test:
         images = source.test_images(max(model.sides))
-    setup = setup_to_run(format, target and target.setup, Tools())
+    setup = setup_to_run(format, target.setup if target else None, Tools())
     agreement = accuracy = None
     if setup and len(images):
         theirs = own_logits(model, images, on_progress).argmax(1)
@@ -94,7 +94,7 @@ def compared(
 def _side_by_side(
     model: OwnModel, delivery: Delivery, target: Target
 ) -> tuple[float, float] | None:
-    """Time the model and the winner in turns on the device. In another runtime, our copy of it runs."""
+    """Time the model and the winner in turns. In another runtime, our copy of the model runs."""
     if not target.setup:
         return None
     winner = delivery.winner.network.arch

@@ -13,7 +13,6 @@ from lutnas.pipeline.search.from_transformer import TransformerSource
 from lutnas.pipeline.search.stage import Search
 from lutnas.spaces import Architecture
 
-_INT8_LOSS = 0.5  # points, that a convolutional network usually loses
 _TRAINING_GAIN = 2.0  # points, that a full run usually gains over a trial
 _ENOUGH_IMAGES = 100
 
@@ -32,10 +31,8 @@ class Entrant:
         return self.search.source
 
     def merit(self, arch: Architecture | None) -> float:
-        """Return a network's score, as it compares with those of other precisions."""
-        if not arch:
-            return -np.inf
-        return self.search.score.of(arch) - (_INT8_LOSS if self.track.has_int8 else 0)
+        """Return a network's score, which counts what it loses in int8."""
+        return self.search.score.of(arch) if arch else -np.inf
 
 
 def ranked(entrants: Sequence[Entrant]) -> tuple[list[Entrant], str | None]:

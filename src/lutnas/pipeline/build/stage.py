@@ -1,5 +1,6 @@
 """A build: profile, train one run, search each track, and deliver the best winner."""
 
+import math
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -39,7 +40,9 @@ from lutnas.spaces import Domain
 from lutnas.winner.folder import check_folder
 
 # The seconds that are kept back from training, as measured on two cores.
-_TO_DELIVER_S = 25
+_TO_DELIVER_S = 35
+_TO_TUNE_S = 90
+_TUNING_SHARE = 0.12  # of the whole time, at most
 _FOR_INT8_S = 25
 _FOR_A_TRANSFORMER_S = 75
 _FOR_A_REMOTE_TRIAL_S = 150  # it goes on until the device is hot
@@ -142,7 +145,7 @@ class Build:
         """Profile the devices, keep time back for the searches, and return what to train for."""
         tracks = self._tracks(domain)
         if self._deadline:
-            self._deadline.reserve(_seconds_to_search(tracks))
+            self._deadline.reserve(_seconds_to_search(tracks) + _tuning_seconds(self._deadline))
         return [fits for track in tracks if not track.is_transformer for fits in track.fits]
 
     def _tracks_of(self, run: Run) -> list[Track]:
@@ -153,8 +156,8 @@ class Build:
 
     def _entrant(self, track: Track, run: Run) -> Entrant:
         request = self._request
-        # The donors were trained for these very budgets, so a winner needs no more tuning.
-        method = Method(verify=request.verify, finetune=not isinstance(run, DonorRun))
+        seconds = _tuning_seconds(self._deadline) if self._deadline else math.inf
+        method = Method(verify=request.verify, tuning_seconds=seconds)
         wanted = SearchRequest(goals=track.goals, run=run.folder, data=request.test, method=method)
         search = Search(wanted, self._on_progress)
         return Entrant(track, search, search.likely_winner())
@@ -199,6 +202,10 @@ def _training_request(given: dict[str, Any]) -> Request:
         is_taught = given.get("teacher", "none") != "none"
         given = given | {"recipe": "distil" if is_taught else "fine-tune", "steps": 1}
     return Request.of({"space": SPACE} | given)
+
+
+def _tuning_seconds(deadline: Deadline) -> float:
+    return min(_TO_TUNE_S, _TUNING_SHARE * deadline.seconds)
 
 
 def _seconds_to_search(tracks: list[Track]) -> float:

@@ -1,5 +1,6 @@
 """What a search is asked for, with every option parsed and checked."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -37,6 +38,7 @@ class Method:
     seed: int = 0
     verify: bool = True  # whether finalists are measured on the devices that are attached
     finetune: bool = True
+    tuning_seconds: float = math.inf  # the most that fine-tuning may take
 
     def __post_init__(self) -> None:
         if self.score:

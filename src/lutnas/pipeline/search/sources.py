@@ -3,8 +3,7 @@
 import hashlib
 import math
 from abc import ABC, abstractmethod
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from random import Random
 
@@ -63,6 +62,10 @@ class Source(ABC):
         """Return finalists that are within the limits."""
         return STRATEGIES[self.request.method.strategy](domain, limits, score.surrogate, self._rng)
 
+    def lives_up(self, arch: Architecture, rivals: Callable[[], list[Architecture]]) -> bool:
+        """Return whether the winner is as good as its score. If not, it is proposed no more."""
+        return True
+
     @abstractmethod
     def card(self, arch: Architecture) -> Card | None:
         """Return the description that the network's file will hold, which counts in its size."""
@@ -80,7 +83,7 @@ class Source(ABC):
     def whole_donor(
         self, arch: Architecture, test: Images
     ) -> tuple[Architecture, float | None] | None:
-        """Return the donor that a winner was cut from, if any, and its accuracy if that differs."""
+        """Return the winner's whole donor, if it has one, and its accuracy if that differs."""
         return None
 
 
@@ -121,7 +124,7 @@ class UntrainedSource(Source):
 
 
 class ImageNetSource(Source):
-    """The pretrained donors, each whole, since a cut one would need training."""
+    """The pretrained donors, each whole, since a rewritten one would need training."""
 
     default_score = "imagenet"
     classes = IMAGENET_CLASSES
@@ -180,17 +183,12 @@ class ImageNetSource(Source):
 
     @cached_property
     def _labels(self) -> list[str]:
-        """Return each class's first name. The second of two that share one gets a number."""
+        """Return each class's first name."""
+        from lutnas.nas.own_options import distinct
         from lutnas.nas.pretrained.hub import read_hub_config
 
         names = read_hub_config(_LABELS_FROM)["id2label"]
-        counts = Counter[str]()
-        labels = []
-        for number in range(IMAGENET_CLASSES):
-            name = names[str(number)].partition(",")[0]
-            counts[name] += 1
-            labels.append(name if counts[name] == 1 else f"{name} {counts[name]}")
-        return labels
+        return distinct([names[str(n)].partition(",")[0] for n in range(IMAGENET_CLASSES)])
 
 
 def _digest(arch: Architecture) -> str:

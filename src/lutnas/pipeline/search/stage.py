@@ -35,7 +35,8 @@ def _open_source(request: SearchRequest, on_progress: OnProgress) -> Source:
         return source_without_run(request, on_progress)
     # These import torch.
     from lutnas.nas.runs.trained import Trained
-    from lutnas.pipeline.search.from_run import DonorRunSource, RunSource
+    from lutnas.pipeline.search.from_donors import DonorRunSource
+    from lutnas.pipeline.search.from_run import RunSource
     from lutnas.pipeline.search.from_transformer import TransformerSource
 
     trained = Trained.read(Run.read(request.run))
@@ -103,8 +104,7 @@ class Search:
 
     def likely_winner(self, more_limits: Sequence[Limit] = ()) -> Architecture | None:
         """Return the best candidate that is predicted to fit, if any. No finalist is timed."""
-        limits = [limit for each in self._verifiers() for limit in each.limits()]
-        proposed = self._propose([*limits, *more_limits])
+        proposed = self._propose_now(more_limits)
         return next(iter(self.score.ranked(proposed, self.on_progress)), None)
 
     def finish(self) -> Delivery:
@@ -132,6 +132,8 @@ class Search:
             arch = self._best()
             if winner and arch == winner.network.arch:
                 return winner
+            if not self.source.lives_up(arch, self._propose_now):
+                continue
             winner = self._exported(arch)
             files = winner.files.items()
             if all(file.float_blocks <= self.float_blocks[format] for format, file in files):
@@ -200,6 +202,11 @@ class Search:
         if source.refusal and not self._propose(loosest):
             raise InputError(source.refusal)
         return find_winner(verifiers, self._propose, self.score, self.on_progress, source.tolerance)
+
+    def _propose_now(self, more_limits: Sequence[Limit] = ()) -> list[Architecture]:
+        """Return the candidates that fit, by the measurements so far."""
+        limits = [limit for each in self._verifiers() for limit in each.limits()]
+        return self._propose([*limits, *more_limits])
 
     def _propose(self, limits: list[Limit]) -> list[Architecture]:
         return self.source.propose(self.domain, self.score, [*self.count_limits, *limits])

@@ -89,7 +89,7 @@ class Intake:
         return data, Choices(self.reader.reading.fit, bool(flip), groups)
 
     def examples(self, data: Data) -> Images:
-        """Return the images to choose flips and crops by. If few have labels, the user's model adds some."""
+        """Return the images to choose flips and crops by. The user's model may label some."""
         others = data.unlabelled[: max(_FIT_IMAGES - len(data.labelled), 0)]
         if not (self._original and len(others)):
             return data.labelled

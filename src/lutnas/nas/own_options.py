@@ -47,7 +47,7 @@ def open_model(source: "StrPath | nn.Module", options: ModelOptions) -> OwnModel
     if (mean or std) and model.takes_raw_pixels:
         raise InputError(f"{model.path} takes the pixels as they are. Leave out --mean and --std.")
     labels = _class_names(names) if names else model.notes.labels
-    model = model.with_notes(labels=labels and _distinct(labels), mean=mean, std=std)
+    model = model.with_notes(labels=labels and distinct(labels), mean=mean, std=std)
     model.check()
     return model
 
@@ -135,7 +135,7 @@ def _class_names(given: StrPath | Sequence[str]) -> list[str]:
     return names if len(names) == len(lines) else lines
 
 
-def _distinct(names: Sequence[str]) -> list[str]:
+def distinct(names: Sequence[str]) -> list[str]:
     """Return the names, with a number on the second of two that are equal."""
     counts = Counter[str]()
     found = []

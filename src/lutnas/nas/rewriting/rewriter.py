@@ -1,0 +1,123 @@
+"""Weights for any network of a run's donors: the run's own, repaired, or tuned."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import lru_cache
+from time import monotonic
+
+from torch import Tensor
+
+from lutnas.images import views
+from lutnas.nas.recipes import distil
+from lutnas.nas.recipes.step import Step
+from lutnas.nas.rewriting.whole import Whole
+from lutnas.nas.runs.donor_plan import BETAS, layer_rates
+from lutnas.nas.runs.examination import Examination
+from lutnas.nas.runs.run import DonorRun
+from lutnas.nas.runs.trained import Trained
+from lutnas.nas.supernet.network import Supernet
+from lutnas.nas.supernet.subnets import extract, features_of
+from lutnas.nas.supernet.unfold import unfolded
+from lutnas.nas.training import heads
+from lutnas.nas.training.loop import Learner, new_optimiser, train
+from lutnas.nas.training.settings import ramped_cosine
+from lutnas.progress import OnProgress, counter
+from lutnas.spaces import Architecture
+
+TUNING_STEPS = 300
+_FEWEST_STEPS = 100
+_TUNING_MACS = 2e10  # steps times the network's MACs, which keeps it near a minute on a CPU
+_RATE = 1e-3
+_FROZEN_RATE = 5e-4
+_VIEWS = 96  # that blocks are repaired on
+_NORM_IMAGES = 128
+_HEAD_IMAGES = 512
+_HEAD_PENALTY = 5.0
+
+
+class Rewriter:
+    def __init__(self, trained: Trained) -> None:
+        assert isinstance(trained.run, DonorRun)
+        self.run = trained.run
+        self.examination = Examination(trained)
+        self._trained = trained
+        self.repaired = lru_cache(maxsize=4)(self._repaired)
+
+    def is_whole(self, arch: Architecture) -> bool:
+        return arch.stages == self.run.space.chain(arch.donor, arch.resolution).whole.stages
+
+    def whole(self, donor: str, resolution: int) -> Whole:
+        """Return a trained donor at this resolution, with views of its training images."""
+        trained = self._trained
+        outputs = trained.supernet.outputs
+        chain = self.run.space.chain(donor, resolution, outputs)
+        model = extract(trained.supernet, chain.whole, trained.calibration[:_NORM_IMAGES], outputs)
+        pixels = views.varied(trained.cached.training, _VIEWS, resolution, self.run.plan.least_crop)
+        return Whole(chain, model.weights, views.normalised(views.to_tensor(pixels)))
+
+    def tuned(self, arch: Architecture, seconds: float, on_progress: OnProgress) -> Supernet:
+        """Return the network repaired and then distilled, in no more than about `seconds`."""
+        supernet = self._repaired(arch)  # a new one, since tuning changes it
+        batch = {key: distil.RECIPE.defaults[key] for key in ("batch", "mu")}
+        settings = replace(self.run.settings, warmup_steps=0, **batch)
+        images = self.examination.training_set
+        steps = self._steps(arch)
+        peak = _FROZEN_RATE if supernet.is_frozen else _RATE
+
+        def losses(number: int) -> Iterator[Tensor]:
+            step = Step(number, supernet, [arch], settings, self.run.plan.least_crop)
+            return distil.losses(step, images)
+
+        def is_taken(number: int) -> bool:
+            """Skip a step that is overdue, so that the learning rate still falls to zero."""
+            return monotonic() - started < seconds * (1 + number) / steps
+
+        factors = layer_rates(arch)
+        optimiser = new_optimiser(supernet.weights, settings.weight_decay, factors, BETAS)
+        learner = Learner(
+            supernet.weights, optimiser, losses, lambda number: peak * ramped_cosine(number, steps)
+        )
+        started = monotonic()
+        advance = counter(on_progress, "Fine-tuning the winner", steps)
+        train([learner], range(steps), advance, is_taken=is_taken)
+        return supernet
+
+    def _steps(self, arch: Architecture) -> int:
+        steps = TUNING_STEPS
+        if self._trained.supernet.device.type == "cpu":
+            affordable = int(_TUNING_MACS / arch.macs(self.run.domain.classes))
+            steps = min(steps, max(affordable, _FEWEST_STEPS))
+        return min(steps, self.run.settings.total_steps)  # a run that was asked to be short
+
+    def _repaired(self, arch: Architecture) -> Supernet:
+        """Return weights for the network, with no gradient step.
+
+        Features shift with the resolution. Batch norm of its own absorbs that, but a frozen donor
+        keeps its statistics, and so needs a new classifier outside its trained range.
+        """
+        shared = self._trained.supernet
+        has_shifted = shared.is_frozen and not self.run.plan.has_trained(
+            arch.donor, arch.resolution
+        )
+        if self.is_whole(arch) and not has_shifted:
+            return shared
+        whole = self.whole(arch.donor, arch.resolution)
+        supernet = shared.holding(unfolded(whole.rewritten(arch), whole.images))
+        self._refit_classifier(supernet, arch)
+        return supernet
+
+    def _refit_classifier(self, supernet: Supernet, arch: Architecture) -> None:
+        examples = self.examination.training_set
+        assert examples.targets is not None
+        features = features_of(supernet, arch, examples.taught[:_HEAD_IMAGES])
+        classes = self.run.domain.classes
+        head = heads.fitted(features, examples.targets[:_HEAD_IMAGES], classes, _HEAD_PENALTY)
+        name = arch.graph(classes).output.name
+        supernet.take({f"{name}.weight": head.weight, f"{name}.bias": head.bias})
+
+
+def supernet_for(trained: Trained, arch: Architecture) -> Supernet:
+    """Return a supernet that has weights for this network of any run, with no gradient step."""
+    return (
+        Rewriter(trained).repaired(arch) if isinstance(trained.run, DonorRun) else trained.supernet
+    )
