@@ -10,7 +10,7 @@ from lutnas.images import views
 from lutnas.images.collection import Images
 from lutnas.nas.int8 import Quantiser, rounded
 from lutnas.progress import ignore
-from lutnas.runtimes.model import ONE_MEAN, ONE_STD, Model, Parameters, with_one_mean
+from lutnas.runtimes.model import ONE_MEAN, ONE_STD, Model, Parameters, renormalised
 from lutnas.runtimes.pytorch.module import evaluate, run_with_hook
 from lutnas.runtimes.quantise import calibrated, quantise
 from lutnas.spaces import load_space
@@ -76,6 +76,6 @@ def test_one_mean_gives_the_same_stem_but_for_its_border(model):
     model = replace(model, graph=replace(model.graph, nodes=(stem,)))
     images = views.to_tensor(PIXELS[:2])
     before = evaluate(model, views.normalised(images).numpy())
-    folded = with_one_mean(model, views.MEAN, views.STD)
+    folded = renormalised(model, (views.MEAN, views.STD), (ONE_MEAN, ONE_STD))
     after = evaluate(folded, views.normalised(images, ONE_MEAN, ONE_STD).numpy())
     np.testing.assert_allclose(after[..., 1:, 1:], before[..., 1:, 1:], atol=1e-4)

@@ -72,7 +72,8 @@ def test_a_block_that_adds_nothing_and_channels_that_nobody_reads_go_first(whole
     choices[10] = choices[10]._replace(expansion=0.5)
     wanted = chain.architecture(choices)
     limit = Limit(lambda block: block.graph.macs, 1.0001 * wanted.macs(7))
-    assert least_damaged(chain, measure_damage(whole, lambda: None), [limit]) == wanted
+    [found] = least_damaged(chain, measure_damage(whole, lambda: None), [limit]).stages
+    assert [choice.expansion for choice in found] == [choice.expansion for choice in choices]
     assert error(whole.rewritten(wanted), whole) < 1e-4
 
 

@@ -3,13 +3,12 @@ from random import Random
 import numpy as np
 import pytest
 import torch
-from lutnas.nas.pretrained.resnet import ResNet
-from pictures import LARGE, SMALL, mobilenet, write_resnet
+from pictures import LARGE, SMALL, mobilenet
 from standins import TINY
 
 from lutnas.graph.ops import Conv
 from lutnas.images.collection import Images
-from lutnas.images.views import enlarged, normalised, plain, to_tensor
+from lutnas.images.views import plain
 from lutnas.nas.supernet.network import Supernet, convolve
 from lutnas.nas.supernet.subnets import extract
 from lutnas.nas.supernet.weights import MisfitError, embed, from_timm, sort_channels
@@ -118,9 +117,3 @@ def test_the_quick_convolutions_give_torchs_values_and_gradients(size, stride, k
     gradients = (torch.autograd.grad(each, [source, weight], direction) for each in (ours, theirs))
     torch.testing.assert_close(ours, theirs)
     torch.testing.assert_close(*gradients)
-
-
-def test_the_frozen_resnet_gives_the_features_of_its_modules():
-    reference = write_resnet("resnet.onnx")
-    wanted = reference(normalised(enlarged(to_tensor(IMAGES.pixels()), 160))).mean((2, 3))
-    assert close(ResNet("resnet.onnx", torch.device("cpu")).features(IMAGES), wanted)

@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from lutnas.nas.runs.choose import Chooser
 from pictures import write_classes, write_donor_and_teacher, write_siglip, write_transformer
 from PIL import Image
 from safetensors.torch import load_file
@@ -24,6 +23,7 @@ from lutnas.nas.pretrained import stock
 from lutnas.nas.pretrained.backbone import Backbone
 from lutnas.nas.pretrained.donors import read_donor
 from lutnas.nas.recipes import RECIPES, fine_tune
+from lutnas.nas.rewriting.chooser import Chooser
 from lutnas.nas.runs import trainer
 from lutnas.nas.runs.donors import DonorTrainer
 from lutnas.nas.runs.run import Run

@@ -17,7 +17,7 @@ from lutnas.nas.search.solver import best_within
 from lutnas.nas.supernet.subnets import extract
 from lutnas.pipeline.search.from_run import subnet_judge
 from lutnas.progress import ignore
-from lutnas.runtimes.model import with_one_mean
+from lutnas.runtimes.model import ONE_MEAN, ONE_STD, renormalised
 from lutnas.runtimes.pytorch.module import evaluate
 from lutnas.spaces import Architecture, Domain, Limit, load_space
 
@@ -49,7 +49,9 @@ def test_result_json_is_enough_to_use_the_model(cli, run, photos):
         values = values.transpose(2, 0, 1)[None].astype(wanted["dtype"])
         [logits] = session.run(None, {session.get_inputs()[0].name: values})
         np.testing.assert_allclose(
-            logits, evaluate(with_one_mean(subnet, MEAN, STD), values), atol=1e-4
+            logits,
+            evaluate(renormalised(subnet, (MEAN, STD), (ONE_MEAN, ONE_STD)), values),
+            atol=1e-4,
         )
         right.append(result["classes"][logits.argmax()] == file.parent.name)
     assert result["accuracy"] == pytest.approx(100 * np.mean(right))

@@ -39,7 +39,7 @@ def search(
     A bare `memory` or `size` is in megabytes, a `duration` in seconds and a `margin` in percent.
     Finalists are measured on each device that is attached, which is profiled first if it has no
     table. With `supernet`, the winner has that run's weights, and its file is tested on the
-    labelled images at `data`. From a run of donors, it is first fine-tuned where that helps.
+    labelled images at `data`. From a run of donors, a rewritten one is first fine-tuned.
     With no run, it is the best pretrained ImageNet classifier, or untrained in a `space` that has
     no weights. With `out`, the model and `result.json` are written to that folder.
     """

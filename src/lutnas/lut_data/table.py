@@ -36,6 +36,7 @@ from lutnas.lut_data.records import (
 )
 from lutnas.lut_data.summary import Floats, Summary, retest_errors, summarise
 from lutnas.spaces import Architecture
+from lutnas.spaces.donors import DonorSpace
 
 T = TypeVar("T")
 
@@ -218,7 +219,10 @@ class BlockTable(Table):
         """Describe in words what a full profile has yet to measure. Return None if nothing."""
         header = self.header
         if not any(self.done.issuperset(sample.blocks) for sample in self.samples):
-            keys = [block.key for block in header.space.blocks(header.resolution, header.classes)]
+            blocks = header.space.blocks(header.resolution, header.classes)
+            if isinstance(header.space, DonorSpace):  # an older table lacks the newer rewrites
+                blocks = header.space.operators(header.resolution)
+            keys = [block.key for block in blocks]
             if self.samples:
                 keys = self.samples[-1].blocks
             if missing := [key for key in keys if key not in self.done]:

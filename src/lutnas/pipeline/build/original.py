@@ -8,7 +8,7 @@ import numpy as np
 
 from lutnas.budgets.target import Target
 from lutnas.errors import InputError
-from lutnas.images.collection import Images, load
+from lutnas.images.collection import load
 from lutnas.images.layouts import read_catalogue
 from lutnas.nas.own_options import (
     CHECKED_IMAGES,
@@ -45,14 +45,12 @@ def kept_original(request: BuildRequest, on_progress: OnProgress) -> Path:
             Progress(f"Its classes are taken to be {', '.join(classes[:12])}, in that order.")
         )
     items = [item for item in catalogue.items if item.label in classes]
-    items = [
-        items[row] for row in np.random.default_rng(0).permutation(len(items))[:CHECKED_IMAGES]
-    ]
-    labelled = (
-        load(items, classes, max(model.sides), request.reading, ignore).images if items else ()
-    )
-    if isinstance(labelled, Images) and len(labelled):
-        refuse_misreading(model, labelled)
+    if items and set(catalogue.classes) <= set(classes):  # reading the photos refuses any other
+        rows = np.random.default_rng(0).permutation(len(items))[:CHECKED_IMAGES]
+        sample = load(
+            [items[row] for row in rows], classes, max(model.sides), request.reading, ignore
+        )
+        refuse_misreading(model, sample.images)
     elif not (model.notes.mean or model.takes_raw_pixels):
         on_progress(
             Progress("With no labels to check by, its normalisation is taken as ImageNet's.")

@@ -42,7 +42,7 @@ from lutnas.winner.folder import check_folder
 # The seconds that are kept back from training, as measured on two cores.
 _TO_DELIVER_S = 35
 _TO_TUNE_S = 90
-_TUNING_SHARE = 0.12  # of the whole time, at most
+_TUNING_SHARE = 1 / 8  # of the whole time, at most
 _FOR_INT8_S = 25
 _FOR_A_TRANSFORMER_S = 75
 _FOR_A_REMOTE_TRIAL_S = 150  # it goes on until the device is hot
