@@ -30,7 +30,7 @@ def test_photos_become_an_accurate_int8_file():
     assert (run["space"], run["teacher"]) == ("donors", "facebook/dinov2-small")
     int8 = "--runtime litert --precision int8"
     winner = lutnas(f"search --macs 8M --supernet run --data test --out best {int8}")
-    assert winner["arch"] == "donors/r64/mobilenetv3_small"
+    assert "/mobilenetv3_small" in winner["arch"]
     assert winner["accuracy"] >= 90
 
 

@@ -96,8 +96,9 @@ def test_under_two_limits_the_bonus_ranks_as_the_same_score_would(seed):
     chain = load_space("donors").chain("mobilenetv3_small", 64)
     rng = Random(seed)
     worth, *costs = ({block: rng.random() for block in chain.blocks} for _ in range(3))
-    cuttable = {block for offer in chain.options for block in offer.values()}
-    offers = {link.position: offer for link, offer in zip(chain.links, chain.options, strict=True)}
+    triples = zip(chain.links, chain.options, chain.ends, strict=True)
+    offers = {link.position: options | ends for link, options, ends in triples}
+    cuttable = {block for offer in offers.values() for block in offer.values()}
     whole = chain.place(chain.whole).values()
     limits = [Limit(cost.get, 0.7 * sum(map(cost.get, whole))) for cost in costs]
 
@@ -105,7 +106,7 @@ def test_under_two_limits_the_bonus_ranks_as_the_same_score_would(seed):
         return worth[block] if block in cuttable else 0
 
     def bonus(link, choice):
-        return worth.get(offers[link.position][choice], 0)
+        return worth.get(offers[link.position].get(choice), 0)
 
     def total(arch):
         return sum(map(score, chain.place(arch).values()))

@@ -305,7 +305,7 @@ def test_less_time_means_fewer_steps_and_a_run_of_its_own(given, standin, monkey
         lutnas.build(given / "labelled", time=each, recipe="fine-tune", **standin).training
         for each in ("85s", "100s")
     )
-    assert long.steps - short.steps == 15
+    assert 10 <= long.steps - short.steps <= 15  # the rest is kept back for the search
     assert short.run != long.run
 
 

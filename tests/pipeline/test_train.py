@@ -285,7 +285,7 @@ def test_two_processes_make_the_mean_of_their_halves_gradients(photos, monkeypat
         ("--narrow 10", "the smallest has"),
         ("--narrow soon", "not a number of MACs"),
         ("--init gone.pth", "There is no file gone.pth"),
-        ("--init resnet.onnx", "no part of a MobileNetV3"),
+        ("--init resnet.onnx", "holds no plain weights"),
         ("--init flat/0.png", "is really a .png file"),
         ("--out flat/0.png", "is a file"),
         ("--out theirs", "metrics.csv would be overwritten"),

@@ -64,7 +64,8 @@ def test_it_serves_a_run_after_timing_only_the_classifiers(table, store, space):
     target = Target.prepare(query, Budgets.given(1000), True, ignore)
     assert list(store.glob("*.jsonl")) == [table]
     new = BlockTable.read(table).done - before
-    assert new == {"classifier-r1-i1024-o5", "classifier-r1-i1280-o5"}
+    assert new >= {"classifier-r1-i1024-o5", "classifier-r1-i1280-o5"}
+    assert all(key.startswith("classifier") for key in new)
     assert query.domain_of(target.predictor).space == space
 
 

@@ -149,9 +149,8 @@ def test_convert_ignores_no_option(best, cli, options):
     assert (ran.status, any(word in ran.err for word in options.split()[::2])) == (2, True), ran.err
 
 
-@pytest.mark.parametrize("line", ["evaluate FILE --data .", "convert FILE --runtime litert"])
 @pytest.mark.parametrize("place", ["mine.onnx", "best/mine.onnx"])
-def test_a_users_own_model_is_refused_with_the_true_cause(best, cli, line, place):
+def test_a_users_own_model_is_not_converted(best, cli, place):
     shutil.copy(f"{best}/model.onnx", place)
-    ran = cli(*line.replace("FILE", place).split())
-    assert (ran.status, "A model of your own can be timed" in ran.err) == (2, True), ran.err
+    ran = cli("convert", place, "--runtime", "litert")
+    assert (ran.status, f"build PHOTOS --from {place}" in ran.err) == (2, True), ran.err

@@ -151,10 +151,9 @@ def worth_measuring(blocks: Sequence[Block], count: int) -> list[Block]:
     The stem and the last layers come first. Each further block is the one least like those chosen.
     """
     chosen = [i for i, block in enumerate(blocks) if i == 0 or block.kind in FLAT]
-    # Donors have a pooling block for each resolution, which would use up the count.
+    # Donors have a pooling block and a classifier for each end, which would use up the count.
     if len(chosen) > count / 2:
-        _, *other_pools = (i for i in chosen if blocks[i].kind == "pool")
-        chosen = [i for i in chosen if i not in other_pools]
+        chosen = list({blocks[i].kind: i for i in reversed(chosen)}.values())
     shapes = features.shapes(blocks)
     has_middle = [2 if block.mid_channels else 0 for block in blocks]
     points = np.c_[shapes, has_middle]

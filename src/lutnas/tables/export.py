@@ -35,7 +35,7 @@ _WHY_NONE = {
 }
 Cells = dict[str, object]
 
-_BLOCK = [field.name for field in fields(Block)]
+_BLOCK = [field.name for field in fields(Block) if field.name != "layers"]  # its key has those
 _CANDIDATE = [field.name for field in fields(Candidate)]
 _HEALTH = ["thermal_status", "hottest_c", "battery_c", "battery_percent"]
 _CONDITIONS = [

@@ -11,7 +11,7 @@ from statistics import mean
 
 from lutnas.nas.rewriting.damage import Damage, least_damaged, measure_damage, total_damage
 from lutnas.nas.rewriting.int8_damage import int8_damage
-from lutnas.nas.rewriting.rewriter import Rewriter
+from lutnas.nas.rewriting.rewriter import FEWEST_STEPS, Rewriter
 from lutnas.progress import OnProgress, counter
 from lutnas.spaces import Architecture, Limit
 from lutnas.spaces.donor_chain import DonorChain
@@ -34,7 +34,7 @@ class Chooser:
         self.may_rewrite = True
         self._rewriter = rewriter
         self._run = rewriter.run
-        self._will_tune = will_tune
+        self._will_tune = will_tune and self._run.settings.total_steps >= FEWEST_STEPS
         self._on_progress = on_progress
         self._damage = cache(self._measure_damage)
         self._rounding = cache(self._measure_rounding)

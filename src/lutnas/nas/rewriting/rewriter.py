@@ -24,8 +24,8 @@ from lutnas.nas.training.settings import ramped_cosine
 from lutnas.progress import OnProgress, counter
 from lutnas.spaces import Architecture
 
-TUNING_STEPS = 300
-_FEWEST_STEPS = 100
+_STEPS = 300
+FEWEST_STEPS = 100
 _TUNING_MACS = 2e10  # steps times the network's MACs, which keeps it near a minute on a CPU
 _RATE = 1e-3
 _FROZEN_RATE = 5e-4
@@ -83,10 +83,10 @@ class Rewriter:
         return supernet
 
     def _steps(self, arch: Architecture) -> int:
-        steps = TUNING_STEPS
+        steps = _STEPS
         if self._trained.supernet.device.type == "cpu":
             affordable = int(_TUNING_MACS / arch.macs(self.run.domain.classes))
-            steps = min(steps, max(affordable, _FEWEST_STEPS))
+            steps = min(steps, max(affordable, FEWEST_STEPS))
         return min(steps, self.run.settings.total_steps)  # a run that was asked to be short
 
     def _repaired(self, arch: Architecture) -> Supernet:

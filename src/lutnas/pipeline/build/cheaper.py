@@ -1,6 +1,7 @@
 """Looking for a network that is as accurate as the winner in half its time."""
 
 from collections.abc import Collection
+from decimal import ROUND_DOWN, Context
 
 import numpy as np
 
@@ -8,10 +9,8 @@ from lutnas._util.shell import command
 from lutnas.pipeline.build.ranking import Entrant
 from lutnas.pipeline.search.delivery import Delivery
 from lutnas.results import Cheaper, SearchResult
-from lutnas.spaces import Limit
 
 _FEWEST_IMAGES = 50  # with fewer, the interval is so wide that any network lies in it
-_ROOM = 1.05  # so that the command's budget is sure to admit the network
 
 
 def cheaper_equal(
@@ -28,10 +27,14 @@ def cheaper_equal(
     if (result.accuracy_groups or 0) < _FEWEST_IMAGES:
         return None
     winner = delivery.winner.network.arch
-    halves = [
-        Limit(target.predictor.block_ms, own.predicted_ms(winner) / 2)
-        for target, own in zip(targets, delivery.targets, strict=True)
-    ]
+    budgets_ms = []
+    halves = []
+    for target, own in zip(targets, delivery.targets, strict=True):
+        assert target.budget_ms
+        [limit] = target.limits()
+        budget_ms = _rounded_down(target.budget_ms * own.predicted_ms(winner) / 2 / limit.most)
+        budgets_ms.append(budget_ms)
+        halves.append(limit.scaled(budget_ms / target.budget_ms))
     arch = entrant.search.likely_winner(halves)
     if not arch:
         return None
@@ -40,13 +43,8 @@ def cheaper_equal(
     if accuracy < result.accuracy_low:
         return None
     options: list[tuple[str, object]] = [("supernet", entrant.search.request.run)]
-    for target, (query, _) in zip(targets, entrant.track.goals, strict=True):
-        assert target.budget_ms
-        share = target.predictor.latency_ms(arch) / target.limits()[0].most
-        options += [
-            ("device", query.unit),
-            ("latency", f"{_ROOM * share * target.budget_ms:.3g}ms"),
-        ]
+    for budget_ms, (query, _) in zip(budgets_ms, entrant.track.goals, strict=True):
+        options += [("device", query.unit), ("latency", f"{budget_ms:g}ms")]
     conditions = [goal.query.conditions.items() for goal in entrant.track.goals]
     shared = [each for each in conditions[0] if all(each in own for own in conditions)]
     options += [(name, value) for name, value in shared if name in (*given, "precision")]
@@ -57,3 +55,8 @@ def cheaper_equal(
         latency_ms=targets[0].predictor.latency_ms(arch),
         command=command("search", options),
     )
+
+
+def _rounded_down(value: float) -> float:
+    """Return the value with three significant digits."""
+    return float(Context(prec=3, rounding=ROUND_DOWN).create_decimal(value))
