@@ -7,6 +7,7 @@ with their unlabelled photos, and any other set is fine-tuned on its labels. The
 whole MobileNetV3-Small at 128 px. Every file of a run is timed side by side: use an idle machine.
 """
 
+import math
 from argparse import ArgumentParser
 from collections import defaultdict
 from functools import partial
@@ -24,7 +25,8 @@ from lutnas.spaces import Limit
 STORE = "rewrites-tables"
 DONOR = "mobilenetv3_small"
 REFERENCE = 128
-WHOLE = (80, 96, 112, REFERENCE)
+WHOLE = (96, 112, REFERENCE)
+CONTROL = "the reference, tuned as long"
 CONDITIONS = {
     "ONNX Runtime": {"runtime": "onnxruntime", "precision": "fp32"},
     "LiteRT int8": {"runtime": "litert", "precision": "int8"},
@@ -87,6 +89,8 @@ def networks(name, searches):
     budget_ms = reference_ms / SPEEDUPS[name][0]
     found["by MACs"] = chosen(search, lambda block: block.graph.macs, budget_ms)
     found["by the other table"] = chosen(search, other.targets[0].predictor.block_ms, budget_ms)
+    if name == "ONNX Runtime":
+        found[CONTROL] = chain(REFERENCE).whole
     return found
 
 
@@ -97,7 +101,9 @@ def measured(folder, seed, on):
     for name, search in searches.items():
         own = []
         for number, (label, arch) in enumerate(networks(name, searches).items()):
-            search.source.lives_up(arch, list)  # this tunes it
+            source = search.source
+            if not label.startswith("whole") and arch not in source._tuned:
+                source._tuned[arch] = source._rewriter.tuned(arch, math.inf, ignore)
             [file] = search._exported(arch).files.values()
             path = RESULTS / f"{run.name}-{number}-{file.name}"
             path.write_bytes(file.content)

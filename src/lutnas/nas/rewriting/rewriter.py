@@ -57,7 +57,7 @@ class Rewriter:
 
     def tuned(self, arch: Architecture, seconds: float, on_progress: OnProgress) -> Supernet:
         """Return the network repaired and then distilled, in no more than about `seconds`."""
-        supernet = self._repaired(arch)  # a new one, since tuning changes it
+        supernet = self._rebuilt(arch)
         batch = {key: distil.RECIPE.defaults[key] for key in ("batch", "mu")}
         settings = replace(self.run.settings, warmup_steps=0, **batch)
         images = self.examination.training_set
@@ -101,8 +101,11 @@ class Rewriter:
         )
         if self.is_whole(arch) and not has_shifted:
             return shared
+        return self._rebuilt(arch)
+
+    def _rebuilt(self, arch: Architecture) -> Supernet:
         whole = self.whole(arch.donor, arch.resolution)
-        supernet = shared.holding(unfolded(whole.rewritten(arch), whole.images))
+        supernet = self._trained.supernet.holding(unfolded(whole.rewritten(arch), whole.images))
         self._refit_classifier(supernet, arch)
         return supernet
 
