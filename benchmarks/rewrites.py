@@ -31,7 +31,8 @@ CONDITIONS = {
     "ONNX Runtime": {"runtime": "onnxruntime", "precision": "fp32"},
     "LiteRT int8": {"runtime": "litert", "precision": "int8"},
 }
-SPEEDUPS = {"ONNX Runtime": (1.7, 2.1), "LiteRT int8": (1.25, 1.6)}  # the first is the target
+# The first is the target. The costs are compared at the last, since at the first all do alike.
+SPEEDUPS = {"ONNX Runtime": (1.7, 3), "LiteRT int8": (1.25, 2.2)}
 
 
 def trained(folder, seed):
@@ -86,7 +87,7 @@ def networks(name, searches):
         found[f"rewritten for {speedup}"] = chosen(
             search, predictor.block_ms, reference_ms / speedup
         )
-    budget_ms = reference_ms / SPEEDUPS[name][0]
+    budget_ms = reference_ms / SPEEDUPS[name][-1]
     found["by MACs"] = chosen(search, lambda block: block.graph.macs, budget_ms)
     found["by the other table"] = chosen(search, other.targets[0].predictor.block_ms, budget_ms)
     if name == "ONNX Runtime":
