@@ -107,6 +107,16 @@ def test_a_finished_fleet_keeps_its_image_size_when_the_default_changes(fleet, m
     assert lutnas.customize(file, out="fleet")[0].arch == before[0].arch
 
 
+def test_a_finished_fleet_does_not_read_its_donor_again(fleet, given):
+    file, _ = fleet
+    shutil.copy(given / "tiny.onnx", "tiny.onnx")
+    text = file.read_text().replace(f"{given}/tiny.onnx", "tiny.onnx")
+    file.write_text(text.replace("finetune_steps = 40", "finetune_steps = 1"))
+    before = lutnas.customize(file, out="fleet")
+    Path("tiny.onnx").write_bytes(b"no longer a model")
+    assert lutnas.customize(file, out="fleet")[0].arch == before[0].arch
+
+
 def test_a_run_that_is_interrupted_at_any_stage_ends_as_one_that_is_not(fleet, monkeypatch):
     monkeypatch.setattr(loop, "CHECKPOINT_STEPS", 4)
     fleet[0].write_text(fleet[0].read_text().replace("finetune_steps = 40", "finetune_steps = 8"))

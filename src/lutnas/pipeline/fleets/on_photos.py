@@ -24,6 +24,7 @@ from lutnas.pipeline.train.donors import DonorRequest
 from lutnas.pipeline.train.request import Request, typical_side
 from lutnas.progress import OnProgress, Progress
 from lutnas.spaces import Architecture
+from lutnas.spaces.donors import Donor
 from lutnas.winner.folder import DIGESTS_FILE
 
 
@@ -42,14 +43,21 @@ def with_donors(
         init = fleet.given.get("init", "auto")
         if earlier_run(init) or init == "none":
             raise InputError(f"init is {init!r}. Give a timm network, or 'auto'.")
-        donors = DonorRequest.of(Request(fleet.given), side, on_progress)
+        folder = out / fleet.sites[processes.rank % len(fleet.sites)].folder_name
+        start = Start.read(folder)[0] if (folder / START_FILE).exists() else None
+        known = _first_donor(start) if start else None
+        donors = DonorRequest.of(Request(fleet.given), side, on_progress, known)
         if not donors:
             raise InputError("A fleet on photos needs its donors. Give one's folder as `init`.")
-        folder = out / fleet.sites[processes.rank % len(fleet.sites)].folder_name
-        if (folder / START_FILE).exists():
-            donors = _as_begun(donors, Start.read(folder)[0])
+        if start:
+            donors = _as_begun(donors, start)
     given = fleet.given | {"teacher": donors.teacher or "none"}
     return replace(fleet, space=donors.space, resolution=donors.image_side, given=given), donors
+
+
+def _first_donor(start: Start) -> Donor:
+    """Return the stored shape of a begun fleet's donor, whose checkpoint is no longer needed."""
+    return next(each for each in start.space.donors if each.name == start.plan.students[0].donor)
 
 
 def _as_begun(donors: DonorRequest, start: Start) -> DonorRequest:

@@ -56,10 +56,12 @@ class DonorRequest:
     budgets: Sequence[Fits] = ()
 
     @classmethod
-    def of(cls, request: Request, side: float, on_progress: OnProgress) -> "DonorRequest | None":
+    def of(
+        cls, request: Request, side: float, on_progress: OnProgress, known: Donor | None = None
+    ) -> "DonorRequest | None":
         """Return the request, or None if the options or images call for another kind of run.
 
-        `side` is that of a typical image.
+        `side` is that of a typical image. `known` is the shape of `--init`, if it was read before.
         """
         given = request.given
         space = _donor_space(given, side)
@@ -67,7 +69,7 @@ class DonorRequest:
             return None
         recipe, teacher = _recipe_and_teacher(given)
         _announce_downloads(given, space, teacher, on_progress)
-        space, sources = _donors(space, given.get("init", "auto"))
+        space, sources = _donors(space, given.get("init", "auto"), known)
         if "original" in given:
             space, sources = _with_original(space, sources, given["original"], on_progress)
         if teacher and "teacher" not in given:
@@ -225,13 +227,13 @@ def _recipe_and_teacher(given: dict[str, Any]) -> tuple[str, str | None]:
     return recipe, given.get("teacher", TEACHER)
 
 
-def _donors(space: DonorSpace, init: str) -> tuple[DonorSpace, dict[str, str]]:
+def _donors(space: DonorSpace, init: str, known: Donor | None) -> tuple[DonorSpace, dict[str, str]]:
     """Return the space that has the donors of `--init`, and their sources."""
     earlier = earlier_run(init)
     if isinstance(earlier, DonorRun):
         return earlier.space, {each.donor: init for each in earlier.plan.students}
     if init != "auto":
-        donor = read_donor(init).donor
+        donor = known or read_donor(init).donor
         for twin in space.donors:
             if twin.blocks == donor.blocks:  # then the same table serves
                 return space, {twin.name: init}
