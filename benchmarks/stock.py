@@ -1,9 +1,9 @@
 """What a user makes alone: a stock timm network, fine-tuned and exported with none of our training.
 
-    python benchmarks/stock.py FOLDER MODEL SIDE SEED OUT.onnx [RUN | untrained]
+    python benchmarks/stock.py FOLDER MODEL SIDE SEED OUT.onnx
 
 A linear head is fitted first. Then come 200 steps of AdamW at 1e-4 on the labels, with batch norm's
-own statistics. With RUN, it is 700 steps at 2e-4 on the soft labels of that run's teacher.
+own statistics.
 """
 
 import json
@@ -18,13 +18,14 @@ from torch.nn import functional
 from lutnas.images import views
 from lutnas.images.layouts import read_catalogue
 from lutnas.images.reader import ImageReader
-from lutnas.nas.runs.trained import CachedData
 from lutnas.progress import ignore
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from real_timm import import_timm
 
 BATCH = 24
+STEPS = 200
+RATE = 1e-4
 
 
 def linear_head(features, labels):
@@ -37,7 +38,7 @@ def linear_head(features, labels):
     return head
 
 
-def main(folder, model, side, seed, out, run=None):
+def main(folder, model, side, seed, out):
     side, rng, labelled = int(side), np.random.default_rng(int(seed)), Path(folder, "labelled.zip")
     images, classes = ImageReader(192, ignore).for_training(
         labelled, read_catalogue(labelled, "train")
@@ -51,15 +52,9 @@ def main(folder, model, side, seed, out, run=None):
         return torch.cat([net(views.plain(b.pixels(), side=side)) for b in images.batches(32)])
 
     net = torch.nn.Sequential(net, linear_head(outputs(images), images.labels)).eval()
-    steps, rate = (700, 2e-4) if run else (200, 1e-4)
-    if run == "untrained":  # only to be timed
-        steps = 0
-    elif run:
-        cached = CachedData.read(Path(run, "images.safetensors"))
-        images, targets = cached.training, cached.targets["training"][cached.rows, : len(classes)]
-    optimiser = torch.optim.AdamW(net.parameters(), rate, fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, rate, total_steps=max(steps, 2))
-    for _ in range(steps):
+    optimiser = torch.optim.AdamW(net.parameters(), RATE, fused=True)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, RATE, total_steps=STEPS)
+    for _ in range(STEPS):
         rows = rng.choice(len(images), BATCH, replace=False)
         crops = views.to_tensor(views.cropped(images[rows].pixels(), rng, side, 0.62))
         logits = net(views.normalised(views.weak(crops, rng, flip=True, shift=0)))

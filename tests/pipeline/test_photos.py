@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -120,6 +121,18 @@ def test_a_whole_donor_wins_if_tuning_spoils_the_rewritten_one(for_a_rewrite, sp
     result = lutnas.search(**for_a_rewrite)
     assert result.arch == f"{space.name}/r64/tiny"
     assert result.accuracy > 90
+
+
+def test_a_donor_that_is_its_own_teacher_gets_no_credit_for_that(run, space):
+    trained = Trained.read(Run.read(run[0].run))
+    settings = replace(trained.run.settings, teacher=trained.run.plan.students[0].source)
+    self_taught = replace(trained, run=replace(trained.run, settings=settings))
+    arch = space.chain("tiny", 96).whole
+    usual, own = (
+        chooser.Chooser(Rewriter(each), True, ignore).agreement(arch)
+        for each in (trained, self_taught)
+    )
+    assert usual - own == pytest.approx(2)
 
 
 def test_a_whole_winner_is_not_tuned_and_an_unused_budget_is_told(run, space, cli):

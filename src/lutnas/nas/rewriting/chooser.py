@@ -22,6 +22,7 @@ _UNTUNED = 3  # times as much, where it is only repaired
 _DETAIL = 39  # px. A resolution loses as much as a damage of (this / resolution) squared
 _NATIVE = 224  # px, above which a donor gains nothing unless it was trained there
 _LEAST_GAIN = 0.005  # as damage, for which a rewrite is worth its tuning
+_KINSHIP = 2  # points, that the teacher itself gains as a donor by sharing its own mistakes
 _DAMAGE_RESOLUTION = 128
 _TIGHTER = (0.95, 0.9)  # for when the first candidate is too slow on the device
 
@@ -125,8 +126,9 @@ class Chooser:
         student = self._run.plan.student(donor)
         sides = {self._typical_resolution(donor), student.highest}
         wholes = [self._run.space.chain(donor, side).whole for side in sides]
-        return mean(
+        measured = mean(
             rewriter.examination.agreement(arch, rewriter.repaired(arch))
             + _POINTS * self._blur(arch)
             for arch in wholes
         )
+        return measured - (_KINSHIP if student.source == self._run.settings.teacher else 0)
