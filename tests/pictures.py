@@ -175,6 +175,17 @@ def write_donor_and_teacher(folder):
     return folder
 
 
+def write_stock_space(folder):
+    """stock.toml, in which the folder's tiny.onnx stands in for the smallest built-in donor."""
+    from lutnas.nas.pretrained.donors import read_donor
+
+    donor = read_donor(str(folder / "tiny.onnx"), "mobilenetv3_small").donor
+    (folder / "stock.toml").write_text(
+        'kind = "donors"\nresolutions = [32, 48, 64]\n[[donors]]\nname = "mobilenetv3_small"\n'
+        f"blocks = {[block.key for block in donor.blocks]}\n"
+    )
+
+
 def write_transformer(folder, layers=3):
     """A tiny random DINOv2 in vit/, with its space in vit.toml. Returns the model."""
     from transformers import Dinov2Config, Dinov2Model

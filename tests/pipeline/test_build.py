@@ -10,7 +10,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from pictures import write_classes, write_donor_and_teacher, write_siglip, write_transformer
+from pictures import (
+    write_classes,
+    write_donor_and_teacher,
+    write_siglip,
+    write_stock_space,
+    write_transformer,
+)
 from PIL import Image
 from safetensors.torch import load_file
 from scenes import write_shapes
@@ -21,7 +27,6 @@ from lutnas._util.deadline import Deadline
 from lutnas.nas.frozen.linear_head import LinearHeads
 from lutnas.nas.pretrained import stock
 from lutnas.nas.pretrained.backbone import Backbone
-from lutnas.nas.pretrained.donors import read_donor
 from lutnas.nas.recipes import RECIPES, fine_tune
 from lutnas.nas.rewriting.chooser import Chooser
 from lutnas.nas.runs import trainer
@@ -43,11 +48,7 @@ def given(tmp_path_factory):
     write_donor_and_teacher(folder)
     write_transformer(folder)
     write_siglip(folder / "siglip")
-    donor = read_donor(str(folder / "tiny.onnx"), "mobilenetv3_small").donor
-    (folder / "stock.toml").write_text(
-        'kind = "donors"\nresolutions = [32, 48, 64]\n[[donors]]\nname = "mobilenetv3_small"\n'
-        f"blocks = {[block.key for block in donor.blocks]}\n"
-    )
+    write_stock_space(folder)
     return folder
 
 

@@ -6,7 +6,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from pictures import COLOURS, as_onnx, conv, write_classes, write_donor_and_teacher
+from pictures import (
+    COLOURS,
+    as_onnx,
+    conv,
+    write_classes,
+    write_donor_and_teacher,
+    write_stock_space,
+)
 from PIL import Image
 from torch import nn
 
@@ -55,11 +62,7 @@ def given(tmp_path_factory):
     for number, file in enumerate((folder / "rest").glob("*/*")):
         (folder / "flat" / f"{number}.png").write_bytes(file.read_bytes())
     write(trained_net(), folder / "mine.onnx", labels=NAMES)
-    donor = read_donor(str(folder / "tiny.onnx"), "mobilenetv3_small").donor
-    (folder / "stock.toml").write_text(
-        'kind = "donors"\nresolutions = [32, 48, 64]\n[[donors]]\nname = "mobilenetv3_small"\n'
-        f"blocks = {[block.key for block in donor.blocks]}\n"
-    )
+    write_stock_space(folder)
     return folder
 
 

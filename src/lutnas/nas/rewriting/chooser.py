@@ -37,7 +37,7 @@ class Chooser:
         self._run = rewriter.run
         self._will_tune = will_tune and self._run.settings.total_steps >= FEWEST_STEPS
         self._on_progress = on_progress
-        self._damage = cache(self._measure_damage)
+        self._weighted_damage = cache(self._measure_damage)
         self._rounding = cache(self._measure_rounding)
         self._ceiling = cache(self._measure_ceiling)
 
@@ -99,17 +99,15 @@ class Chooser:
     def _sharpest(self, donor: str) -> int:
         return max(_NATIVE, self._run.plan.student(donor).highest)
 
-    def _weighted_damage(self, donor: str) -> Damage:
+    def _measure_damage(self, donor: str) -> Damage:
+        """Return each rewrite's damage as the winner will keep it, with any loss in int8."""
+        whole = self._rewriter.whole(donor, self._typical_resolution(donor))
+        label = f"Measuring the damage of each rewrite of {donor}"
+        damage = measure_damage(whole, counter(self._on_progress, label, len(whole.chain.links)))
         factor = 1 if self._will_tune else _UNTUNED
-        damage = self._damage(donor)
         rounding = self._rounding(donor)
         keys = damage.keys() | rounding.keys()
         return {key: factor * damage.get(key, 0) + rounding.get(key, 0) for key in keys}
-
-    def _measure_damage(self, donor: str) -> Damage:
-        whole = self._rewriter.whole(donor, self._typical_resolution(donor))
-        label = f"Measuring the damage of each rewrite of {donor}"
-        return measure_damage(whole, counter(self._on_progress, label, len(whole.chain.links)))
 
     def _measure_rounding(self, donor: str) -> Damage:
         if not self.in_int8:

@@ -26,8 +26,7 @@ def measure_damage(whole: Whole, advance: Callable[[], None]) -> Damage:
     """Make each rewrite alone, and measure how far it moves the outputs."""
     chain = whole.chain
     blocks = whole.blocks
-    outputs = _contrasts(output_of(whole.model(blocks), whole.images))
-    variance = float(outputs.var(0).sum()) + 1e-12
+    outputs, variance = outputs_and_variance(whole)
     tested = slice(-_TESTED, None)
     source = whole.images
     damage = {}
@@ -60,9 +59,10 @@ def measure_damage(whole: Whole, advance: Callable[[], None]) -> Damage:
 
 
 @torch.no_grad()
-def output_variance(whole: Whole) -> float:
+def outputs_and_variance(whole: Whole) -> tuple[Tensor, float]:
+    """Return the whole donor's centred outputs, and the variance that damage is a share of."""
     outputs = _contrasts(output_of(whole.model(whole.blocks), whole.images))
-    return float(outputs.var(0).sum()) + 1e-12
+    return outputs, float(outputs.var(0).sum()) + 1e-12
 
 
 def least_damaged(

@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from lutnas.nas.int8 import clipped
-from lutnas.nas.rewriting.damage import Damage, output_variance
+from lutnas.nas.rewriting.damage import Damage, outputs_and_variance
 from lutnas.nas.rewriting.whole import Whole
 from lutnas.runtimes.model import Model, before_activation
 from lutnas.runtimes.quantise import calibrated
@@ -22,7 +22,7 @@ def int8_damage(whole: Whole) -> Damage:
     noise = {False: _noise_by_block(whole.model(whole.blocks), whole)}
     if any(choice.relu for choice in with_relu):
         noise[True] = _noise_by_block(whole.rewritten(chain.architecture(with_relu)), whole)
-    variance = output_variance(whole)
+    _, variance = outputs_and_variance(whole)
     return {
         (link.position, choice): noise[choice.relu][link.position] / variance
         for link, options, ends in zip(chain.links, chain.options, chain.ends, strict=True)
