@@ -2,9 +2,11 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/installed
-# A real lite interpreter with XNNPACK, a browser for the report, MediaPipe's GL, and what the rig needs.
+# A real lite interpreter with XNNPACK, a browser and its software GPU, MediaPipe's GL, and what the rig needs.
 DEBIAN_PACKAGES := python3-torch python3-pil chromium gcc libc6-dev mksh toybox iproute2 openssh-client \
-	libegl1 libgles2 qemu-user libc6-arm64-cross libstdc++6-arm64-cross
+	libegl1 libgles2 libvulkan1 qemu-user libc6-arm64-cross libstdc++6-arm64-cross \
+	$(if $(shell command -v npm),,npm)
+WEB_RUNTIME := $(VENV)/node_modules/onnxruntime-web
 RIG := PATH="$(abspath $(BIN)):$$PATH" tests/android/rig/run
 
 .PHONY: install system-packages test test-android phone-rig lint demo
@@ -28,7 +30,11 @@ system-packages:
 		apt-get install -qq --no-install-recommends $(DEBIAN_PACKAGES) >/dev/null; \
 	else echo "Some tests need these Debian packages: $(DEBIAN_PACKAGES)" >&2; fi
 
-test: install system-packages
+# It runs the web page in a winner's README.
+$(WEB_RUNTIME): | install system-packages
+	npm install --silent --no-save --ignore-scripts --prefix $(VENV) onnxruntime-web@1.31.1
+
+test: install system-packages $(WEB_RUNTIME)
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 
 # The first run fills the rig's cache. Each worker then has a rig of its own, and there are more

@@ -15,7 +15,14 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 from harness import RESULTS, lutnas, print_table, step
+
+from lutnas.images.reader import ImageReader
+from lutnas.nas.pretrained.own_model import OwnModel
+from lutnas.progress import ignore
+from lutnas.winner.folder import WinnerFolder
+from lutnas.winner.own_file import own_logits
 
 SMALL = ("mobilenetv3_small_100.lamb_in1k", 128)
 LARGE = ("mobilenetv3_large_100.ra_in1k", 224)
@@ -40,13 +47,22 @@ ROWS = {
 
 
 def fine_tuned_stock(folder, model, side):
-    """Return the stock network's accuracy, and its file."""
-    name = f"build-{folder.name}-{model}"
-    file = RESULTS / f"{name}.onnx"
-    script = Path(__file__).with_name("stock.py")
-    command = [sys.executable, *map(str, [script, folder, model, side, 0, file])]
-    RESULTS.mkdir(parents=True, exist_ok=True)
-    return step(name, lambda: float(subprocess.check_output(command).split()[-1])), file
+    file = RESULTS / f"build-{folder.name}-{model}.onnx"
+    if not file.exists():
+        RESULTS.mkdir(parents=True, exist_ok=True)
+        script = Path(__file__).with_name("stock.py")
+        subprocess.run(
+            [sys.executable, *map(str, [script, folder, model, side, 0, file])], check=True
+        )
+    return file
+
+
+def stock_accuracy(file, test, winner):
+    """Test it on the winner's own test images, which leave out near copies of the training ones."""
+    folder = WinnerFolder.read(winner)
+    model = OwnModel.read(file)
+    images, _ = ImageReader(max(model.sides), ignore).unseen(test, folder.classes, folder.seen)
+    return 100 * float(np.mean(own_logits(model, images, ignore).argmax(1) == images.labels))
 
 
 def built(name, folder, row, seed, stock_file):
@@ -65,14 +81,15 @@ def built(name, folder, row, seed, stock_file):
 def measured(folder, row_name, seed):
     row = ROWS[row_name]
     name = f"build-{folder.name}-{row_name}"
-    stock_accuracy, stock_file = fine_tuned_stock(folder, *row.stock)
+    stock_file = fine_tuned_stock(folder, *row.stock)
     found = step(f"{name}-{seed}", partial(built, name, folder, row, seed, stock_file))
     result = found["output"]
+    tested = partial(stock_accuracy, stock_file, folder / "test.zip", RESULTS / f"{name}-{seed}")
     return {
         "photos": folder.name,
         "row": row_name,
         "seed": seed,
-        "stock": stock_accuracy,
+        "stock": step(f"{name}-{seed}-stock", tested),
         "stock in ONNX Runtime, ms": found["stock_ms"],
         "ours": result["accuracy"],
         "ms": result["devices"][0]["held_ms"],

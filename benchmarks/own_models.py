@@ -26,7 +26,7 @@ def built(name, folder, file, speedup, seed, time):
 
 
 def measured(folder, model, seed, time):
-    _, file = fine_tuned_stock(folder, model, 224)
+    file = fine_tuned_stock(folder, model, 224)
     name = f"own-{folder.name}-{model}-{time}-{seed}"
     found = step(name, partial(built, name, folder, file, TARGETS[model], seed, time))
     result = found["output"]

@@ -6,7 +6,6 @@ A linear head is fitted first. Then come 200 steps of AdamW at 1e-4 on the label
 own statistics.
 """
 
-import json
 import sys
 from pathlib import Path
 
@@ -40,9 +39,7 @@ def linear_head(features, labels):
 
 def main(folder, model, side, seed, out):
     side, rng, labelled = int(side), np.random.default_rng(int(seed)), Path(folder, "labelled.zip")
-    images, classes = ImageReader(192, ignore).for_training(
-        labelled, read_catalogue(labelled, "train")
-    )
+    images, _ = ImageReader(192, ignore).for_training(labelled, read_catalogue(labelled, "train"))
     targets = functional.one_hot(torch.as_tensor(images.labels)).float()
     net = import_timm().create_model(model, pretrained=True, num_classes=0).eval()
     net = net.to(memory_format=torch.channels_last)
@@ -62,13 +59,10 @@ def main(folder, model, side, seed, out):
         functional.cross_entropy(logits, targets[rows]).backward()
         optimiser.step()
         schedule.step()
-    test = ImageReader(side, ignore).for_testing(Path(folder, "test.zip"), classes)
-    accuracy = 100 * float(np.mean(outputs(test).argmax(1).numpy() == test.labels))
     net = net.to(memory_format=torch.contiguous_format)
     torch.onnx.export(
         net, (torch.zeros(1, 3, side, side),), out, external_data=False, verbose=False
     )
-    print(json.dumps(accuracy))
 
 
 if __name__ == "__main__":

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 import pytest
 from pictures import QUICK, write_classes
-from standins import TINY
+from playwright.sync_api import sync_playwright
+from standins import SOFTWARE_GPU, TINY
 
 import lutnas
 from lutnas.cli import main
@@ -26,6 +27,7 @@ def private_environment(tmp_path_factory):
         patch.setenv("LUTNAS_HOME", str(home))
         patch.setenv("HF_HOME", str(home))
         patch.setenv("HF_HUB_OFFLINE", "1")
+        patch.setenv("VK_ICD_FILENAMES", SOFTWARE_GPU)
         patch.setenv("TMPDIR", str(home))
         # Started as a shell's background job, we and our children would ignore Ctrl-C.
         signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -74,6 +76,14 @@ def trained(photos, tmp_path_factory):
     options = QUICK | {"steps": 60, "warmup_steps": 20, "batch": 8, "threshold": 0.8}
     options |= {"unlabelled": photos / "rest", "out": tmp_path_factory.mktemp("run")}
     return lutnas.train(photos / "labelled", on_progress=progress.append, **options), progress
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = os.environ.get("LUTNAS_TEST_BROWSER") or shutil.which("chromium")
+    assert program, "Install Chromium, or name a Chrome as LUTNAS_TEST_BROWSER."
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program)
 
 
 @dataclass

@@ -61,3 +61,15 @@ def conv_tflite(path, signature, with_argmax=False):
         )
     Path(path).write_bytes(file.finish([source], [result], {}))
     return Path(path)
+
+
+def lrn_tflite(path, layers_before):
+    """So many layers that a GPU takes, and then two that it lacks."""
+    file, shape = File(4096), [1, 16, 16, 8]
+    source = result = file.tensor("image", shape, "float32")
+    window = [("Int32", 2), *[("Float32", 0.75)] * 3]
+    layers = [(Code.TANH, ())] * layers_before + [(Code.LOCAL_RESPONSE_NORMALIZATION, window)] * 2
+    for number, (code, options) in enumerate(layers):
+        result = file.operator(code, [result], file.tensor(str(number), shape, "float32"), options)
+    Path(path).write_bytes(file.finish([source], [result], {}))
+    return Path(path)

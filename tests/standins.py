@@ -18,6 +18,7 @@ from lutnas.spaces import Architecture, Space, load_space
 
 DATA = Path(__file__).parent / "data"
 LITE_PYTHON = os.environ.get("LUTNAS_TEST_RUNNER", "/usr/bin/python3")  # Debian's python3-torch
+SOFTWARE_GPU = "/usr/lib/chromium/vk_swiftshader_icd.json"  # It stands in for a real one.
 TINY = DATA / "tiny.toml"
 FEW = DATA / "few.toml"
 CHAIN = DATA / "chain.toml"

@@ -3,7 +3,9 @@
 A row is plain data, so any part may ask it what a back end can do without importing a runtime.
 """
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
 
 from lutnas.conditions import Conditions, Hardware, defaults_on
 from lutnas.errors import InputError
@@ -16,20 +18,25 @@ class Backend:
     runtime: str  # whose writer makes the model files
     accelerator: str
     kinds: list[str]  # the values of `Hardware.kind` that have it
-    precisions: list[str]
+    precisions: list[str]  # the first is the default
     engine: str  # the class that starts its timers, as MODULE:NAME under `lutnas.profiler`
     session: str = "session.py"  # the file of the runtime's folder that a local worker loads
     runner: str = ""  # the maker's benchmark program, if each visit launches one
     adds_up: bool = True  # a model's time is the sum of its parts' times
     has_profiler: bool = False  # it can time each operator of a model
-    tells_calls: bool = True  # it reports each call's time, and not only their median
     paces: bool = True  # it can start calls at a fixed rate
     takes_transformers: bool = True
+
+    @property
+    def is_gpu_delegate(self) -> bool:
+        """Whether it takes the CPU's own files, and computes them in a precision of its own."""
+        return (self.runtime, self.accelerator) == ("litert", "gpu")
 
 
 _LOCAL = "local:LocalEngine"
 _AGENT = "remote.agents:AgentEngine"
 _REMOTE_KINDS = ["android", "linux"]
+_LITERT_PRECISIONS = ["fp32", "int8", "fp16"]  # A CPU computes an fp16 file in fp32.
 
 BACKENDS = [
     Backend("onnxruntime", "cpu", ["cpu"], ["fp32", "int8"], _LOCAL, has_profiler=True),
@@ -44,17 +51,25 @@ BACKENDS = [
         adds_up=False,
         has_profiler=True,
     ),
-    Backend("litert", "cpu", ["cpu"], ["fp32", "int8"], _LOCAL, has_profiler=True),
-    Backend("litert", "cpu", _REMOTE_KINDS, ["fp32", "int8"], _AGENT, has_profiler=True),
+    Backend("litert", "cpu", ["cpu"], _LITERT_PRECISIONS, _LOCAL, has_profiler=True),
+    Backend("litert", "cpu", _REMOTE_KINDS, _LITERT_PRECISIONS, _AGENT, has_profiler=True),
     Backend(
         "litert",
         "gpu",
-        ["android"],
-        ["fp32"],
-        "remote.benchmark_model:BenchmarkModel",
-        runner="benchmark_model",
+        ["cpu"],
+        ["fp16", "fp32"],
+        "local:LiteRtGpuEngine",
+        session="gpu_session.py",
         adds_up=False,
-        tells_calls=False,
+        takes_transformers=False,
+    ),
+    Backend(
+        "litert",
+        "gpu",
+        _REMOTE_KINDS,
+        ["fp16", "fp32"],
+        _AGENT,
+        adds_up=False,
         takes_transformers=False,
     ),
     Backend("torch", "cpu", ["cpu"], ["fp32"], _LOCAL, has_profiler=True),
@@ -114,6 +129,18 @@ def backend_of(conditions: Conditions) -> Backend | None:
         if (row.runtime, row.accelerator) == wanted and conditions.hardware.kind in row.kinds:
             return row
     return None
+
+
+def usual_conditions(hardware: Hardware, given: Mapping[str, Any]) -> Conditions:
+    """Return the default conditions for the given accelerator and runtime, if any are given."""
+    defaults = defaults_on(hardware)
+    accelerator = given.get("accelerator", defaults["accelerator"])
+    runtimes = [row.runtime for row in _on(hardware, accelerator)]
+    usual = DEFAULT_RUNTIME[hardware.kind]
+    runtime = given.get("runtime", usual if usual in runtimes else runtimes[0])
+    conditions = replace(Conditions(hardware, **defaults), accelerator=accelerator, runtime=runtime)
+    backend = backend_of(conditions)
+    return replace(conditions, precision=backend.precisions[0]) if backend else conditions
 
 
 def require_backend(conditions: Conditions) -> Backend:

@@ -1,11 +1,12 @@
 """The conditions under which a latency is measured. Timings from different ones never mix."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, TypedDict
 
 IMPORTED = "imported"  # the kind of hardware, when an imported file names none
 UNKNOWN = "unknown"  # the runtime, when an imported file names none
+_WITH_GPU = "; GPU "
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,18 @@ class Hardware:
     def abi(self) -> str:
         """A phone's or a board's binary interface, which follows the system's name."""
         return self.platform.partition(" ")[2]
+
+    @property
+    def is_x86(self) -> bool:
+        return any(word in self.platform.lower() for word in ("x86", "amd64"))
+
+    @property
+    def host(self) -> "Hardware":
+        """The hardware as a device describes itself, which names no GPU."""
+        return replace(self, model=self.model.partition(_WITH_GPU)[0])
+
+    def with_gpu(self, name: str) -> "Hardware":
+        return replace(self, model=f"{self.host.model}{_WITH_GPU}{name}") if name else self.host
 
     def __str__(self) -> str:
         return f"{self.model}, {self.platform}"

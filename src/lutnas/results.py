@@ -193,6 +193,7 @@ class ModelInput:
     The fields from `resize` on describe the preparation, and need trained weights.
     The steps are: turn it upright as `orientation` says; scale one of over 8 bits so that
     `white_level` is 255; lay it on `background_rgb`; `resize` it; divide by 255; and normalise.
+    With integer ends, a logit is `logit_scale * (output - logit_zero)`.
     """
 
     resolution: int
@@ -207,6 +208,8 @@ class ModelInput:
     background_rgb: list[int] | None = None
     orientation: str | None = None
     interpolation: str | None = None
+    logit_scale: float | None = None
+    logit_zero: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,6 +6,7 @@ import subprocess
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import Mock
 
 import psutil
 import pytest
@@ -14,6 +15,9 @@ from standins import CONDITIONS, FEW, TINY, wait_until
 from steered import gated_tflite, signed_tflite
 
 import lutnas
+from lutnas import devices
+from lutnas.devices.base import LostError
+from lutnas.devices.board import Board
 from lutnas.devices.link import Pipe
 from lutnas.lut_data.records import Reading
 from lutnas.lut_data.table import BlockTable
@@ -27,8 +31,15 @@ RIG = Path(os.environ["RIG"])
 ADDRESS = "ssh://pi@127.0.0.1:2222"
 SMALL = ("--space", FEW, "--resolution", 16, "--classes", 4)
 PROFILE = ("profile", "--device", ADDRESS, "--space", TINY, "--resolution", 16, "--classes", 4)
-A76 = "processor\t: {}\nCPU implementer\t: 0x41\nCPU architecture: 8\nCPU variant\t: 0x4\n"
-A76 += "CPU part\t: 0xd0b\nCPU revision\t: 1\n\n"
+CPUINFO = (
+    "processor\t: {number}\nFeatures\t: {features}\nCPU implementer\t: 0x41\nCPU architecture: 8\n"
+    "CPU variant\t: 0x0\nCPU part\t: {part}\nCPU revision\t: 1\n\n"
+)
+ARM_CORES = {  # those of a Raspberry Pi 3, 4 and 5
+    "cortex-a53": {"part": "0xd03", "features": "fp asimd evtstrm crc32 cpuid"},
+    "cortex-a72": {"part": "0xd08", "features": "fp asimd evtstrm crc32 cpuid"},
+    "cortex-a76": {"part": "0xd0b", "features": "fp asimd crc32 atomics fphp asimdhp asimddp"},
+}
 
 
 class RigBoard:
@@ -136,19 +147,44 @@ def test_a_full_board(board, run):
     assert board.is_clean()
 
 
-@pytest.mark.parametrize("runtime", ["onnxruntime", "litert"])
-@pytest.mark.parametrize("precision", ["fp32", "int8"])
-def test_the_aarch64_agent_computes_under_qemu(board, runtime, precision):
+def emulated_agent(runtime, core):
     Path("agent").write_bytes(agent_binary("aarch64"))
     Path("agent").chmod(0o700)
     Path("runtime.so").write_bytes(LIBRARIES["linux", runtime].contents(None, "aarch64"))
     Path("lib").symlink_to("/usr/aarch64-linux-gnu/lib")
     Path("proc").mkdir()  # a stand-in, since the libraries crash on this computer's own cpuinfo
-    Path("proc/cpuinfo").write_text("".join(map(A76.format, range(os.cpu_count()))))
-    qemu = ["qemu-aarch64", "-cpu", "cortex-a76", "-L", os.getcwd()]
+    cores = [CPUINFO.format(number=n, **ARM_CORES[core]) for n in range(os.cpu_count())]
+    Path("proc/cpuinfo").write_text("".join(cores))
+    qemu = ["qemu-aarch64", "-cpu", core, "-L", os.getcwd()]
     pipe = Pipe([*qemu, "agent", runtime, "./runtime.so", "1", "0"])
-    with closing(Worker(pipe, local._Folder(), "")) as agent:
+    return closing(Worker(pipe, local._Folder(), ""))
+
+
+@pytest.mark.parametrize(
+    ("runtime", "core"), [*(("onnxruntime", core) for core in ARM_CORES), ("litert", "cortex-a76")]
+)
+@pytest.mark.parametrize("precision", ["fp32", "int8"])
+def test_the_aarch64_agent_computes_under_qemu(board, runtime, core, precision):
+    with emulated_agent(runtime, core) as agent:
         self_test(agent, replace(CONDITIONS, runtime=runtime, precision=precision), "qemu")
+
+
+@pytest.mark.parametrize("core", ["cortex-a53", "cortex-a72"])
+def test_litert_dies_on_older_cores_and_so_is_refused_there(board, core, monkeypatch):
+    with pytest.raises(LostError, match="status -4"), emulated_agent("litert", core) as agent:
+        self_test(agent, replace(CONDITIONS, runtime="litert"), "qemu")
+    answers = ["Linux 6.1", "aarch64", "64", "ld-linux", "pi", "", Path("proc/cpuinfo").read_text()]
+    pi = Board.describe(Mock(ask=lambda *questions: [*answers, "", "", ""]))
+    monkeypatch.setattr(devices, "find", lambda name: pi)
+    with pytest.raises(lutnas.InputError, match=r"ARMv8\.2.* Use --runtime onnxruntime"):
+        lutnas.profile(ADDRESS, runtime="litert")
+
+
+def test_doctor_tries_the_boards_gpu(board, doctor):
+    checks, _ = doctor("--device", ADDRESS, "--accelerator", "gpu")
+    assert "a software adapter" in checks["gpu"]["detail"]
+    assert checks["timing"]["detail"] == "on GPU"
+    assert board.is_clean()
 
 
 def test_anyones_files_are_fed_and_broken_down(cli, board):

@@ -3,6 +3,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from graphs import lrn_tflite
 from standins import FEW, TINY, TINY_ARCH
 
 from lutnas.lut_data.records import Reading
@@ -43,12 +44,8 @@ def test_the_agent_paces_its_calls_and_tells_the_costs_of_starting(phone, run):
     assert phone.is_clean()
 
 
-def test_a_runner_paces_its_calls_or_says_that_it_cannot(phone, run):
+def test_a_runner_says_that_it_cannot_pace_its_calls(phone, run):
     options = ("--device", "s23", TINY_ARCH, "--space", TINY, "--fps", 10, "--duration", "2s")
-    runner = ("--accelerator", "gpu", "--runner", RUNNERS / "benchmark_model")
-    [found] = run("measure", *options, *runner)
-    assert len(found["timeline"]) <= 2  # launches of ten calls each
-    assert found["peak_memory_mb"] is None
     runner = ("--runtime", "executorch", "--runner", RUNNERS / "executor_runner")
     assert "cannot pace" in run("measure", *options, *runner, status=2)
 
@@ -93,10 +90,11 @@ def test_each_problem_has_its_advice(phone, transport, second_phone, run, monkey
     assert "--agent and --runtime-lib" in refusal(phone.address, status=2)
 
 
-def test_no_phone_at_all(phone, transport, run, monkeypatch):
+def test_no_phone_at_all(phone, transport, run, doctor, monkeypatch):
     phone.stop()
     monkeypatch.delenv("LUTNAS_PHONES")
-    assert "USB debugging" in run("profile", "--device", "s23", status=1)
+    assert "Auto Blocker" in run("profile", "--device", "s23", status=1)
+    assert "Auto Blocker" in doctor("--device", "s23", status=1)[0]["device"]["fix"]
 
 
 def test_phones_side_by_side(phone, transport, second_phone, run):
@@ -124,7 +122,6 @@ def test_names_never_reach_a_shell_or_a_path(phone, transport, run, store):
     [
         ("speed_benchmark_torch", ["--runtime", "pytorch-mobile"], ".ptl"),
         pytest.param("executor_runner", ["--runtime", "executorch"], ".pte", marks=SHARES_EXPORTS),
-        ("benchmark_model", ["--accelerator", "gpu"], ".tflite"),
     ],
 )
 def test_the_makers_runners(phone, transport, run, program, options, suffix):
@@ -136,10 +133,20 @@ def test_the_makers_runners(phone, transport, run, program, options, suffix):
     assert phone.is_clean()
 
 
-def test_a_gpu_that_leaves_work_to_the_cpu_is_an_error(phone, run):
-    (phone.files / "weak-gpu").touch()
-    options = ("--accelerator", "gpu", "--runner", RUNNERS / "benchmark_model")
-    assert "CPU would be timed" in run("profile", "--device", "s23", *SMALL, *options, status=1)
+def test_the_agent_runs_a_search_on_a_software_gpu(phone, run):
+    table = run("profile", "--device", "s23", *SMALL, "--accelerator", "gpu")
+    conditions = BlockTable.read(Path(table["path"])).header.conditions
+    assert (table["backend"], conditions.precision) == ("GPU", "fp16")
+    assert "a software adapter" in conditions.hardware.model
+    winner = run("search", "--device", "s23", "--latency", "1s", "--statistic", "p90")
+    assert winner["devices"][0]["verified"]
+    assert any("off the CPU's" in note for note in winner["notes"])
+    assert phone.is_clean()
+
+
+def test_the_agent_names_what_a_gpu_leaves_to_the_cpu(phone, run):
+    [found] = run("measure", "--device", "s23", "--accelerator", "gpu", lrn_tflite("a.tflite", 2))
+    assert found["backend"].endswith("(50%), refusing LOCAL_RESPONSE_NORMALIZATION")
 
 
 def test_a_wrong_answer_fails_the_self_test(phone, run):
@@ -205,10 +212,3 @@ def test_a_runner_that_is_moved_off_its_cores_gives_no_time(phone, run):
     options = ("--runtime", "pytorch-mobile", "--runner", RUNNERS / "speed_benchmark_torch")
     message = run("profile", "--device", "s23", *SMALL, *options, "--cores", 1, status=1)
     assert "keeps moving us off those cores" in message
-
-
-def test_googles_other_benchmark_model_is_named(phone, run):
-    Path("runner").write_text("#!/bin/sh\necho 'INFO: [benchmark_litert_model.cc:9] x'; exit 1\n")
-    options = ("--accelerator", "gpu", "--runner", "runner")
-    message = run("profile", "--device", "s23", *SMALL, *options, status=2)
-    assert "android_aarch64_benchmark_model" in message

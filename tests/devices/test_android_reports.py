@@ -15,13 +15,12 @@ from lutnas.devices.adb_direct import Usb, explain
 from lutnas.devices.base import Health, LostError
 from lutnas.devices.phone import Phone, Survey, names_model, pick, read_health, short_name
 from lutnas.devices.remote import read_clusters
-from lutnas.profiler.remote import benchmark_model, runners, torch_runners
+from lutnas.profiler.remote import runners, torch_runners
 
 JOB = runners.Job("program", "model", (1, 3, 8, 8), warmup=1, calls=2, conditions=CONDITIONS)
 READERS = [
     torch_runners.SpeedBenchmarkTorch.read_ms,
     torch_runners.ExecutorRunner.read_ms,
-    benchmark_model.read_benchmark_model,
 ]
 
 
@@ -165,9 +164,6 @@ def observer(value):
         ),
         (1, "".join(f"I x: Iteration {i} of 3: {i}.5 ms\n" for i in (1, 2, 3)) * 2, [2.5, 3.5]),
         (1, "I x] Model executed successfully 3 time(s) in 6.000000 ms.", [2]),
-        (2, "INFO: count=1 curr=9000\nINFO: count=2 min=1 avg=2500.5 median=2000 p95=3", [2]),
-        (2, "count=1 curr=9000\ncount=2 first=1 curr=2 avg=2500 std=4", [2.5]),
-        (2, "count=1 curr=9000\ncount=2 curr=700(all same)", [0.7]),
     ],
 )
 def test_runner_output(reader, text, ms):
@@ -183,7 +179,6 @@ def test_runner_output(reader, text, ms):
         observer("1e999") * 2,
         "Iteration 1 of 3: 1.0 ms",
         "Model executed successfully 1 time(s) in 6.0 ms.",
-        "count=5 avg=100 median=100",
     ],
 )
 def test_incomplete_output_is_never_a_time(reader, text):

@@ -31,12 +31,26 @@ def zone(number, **files):
     return "".join(f"/sys/class/thermal/thermal_zone{number}/{k}:{v}\n" for k, v in files.items())
 
 
+ORIN = {
+    "type": "cpu-thermal",
+    "trip_point_0_type": "passive",
+    "trip_point_0_temp": 99000,
+    "trip_point_2_type": "passive",
+    "trip_point_2_temp": 70000,
+    "cdev0_trip_point": 2,
+    "cdev0/type": "hot-surface-alert",
+    "cdev1_trip_point": 0,
+    "cdev1/type": "cpufreq-cpu0",
+}
+
+
 @pytest.mark.parametrize(
     ("listing", "status", "degrees"),
     [
         (zone(0, type="cpu-thermal", temp=81000), 2, 81),
         (zone(0, type="x", temp=81000, trip_point_0_type="active", trip_point_0_temp=50000), 0, 81),
-        (zone(0, temp=71000, trip_point_1_type="passive", trip_point_1_temp=70000), 2, 71),
+        (zone(0, temp=71000, **ORIN), 0, 71),
+        (zone(0, temp=99500, **ORIN), 2, 99.5),
         (zone(0, type="PMIC-Die", temp=100000) + zone(1, type="CPU-therm", temp=41500), 0, 41.5),
         (zone(0, type="x", temp=-273000), None, None),
     ],

@@ -81,14 +81,30 @@ def test_a_slow_device_gets_the_good_donor_at_a_lower_resolution_and_not_the_poo
     small = DONORS.chain("mobilenetv3_small", 224).whole
     large, lower_large = (DONORS.chain("mobilenetv3_large", side).whole for side in (192, 144))
     rounds = iter([[large, small], [lower_large, small]])
-    slow_device = Mock(limits=lambda _: [], accepts=lambda arch, with_margin=True: arch != large)
+    slow_device = Mock(
+        doubt=0, limits=lambda _: [], accepts=lambda arch, with_margin=True: arch != large
+    )
     score = Score({small: 85, large: 90, lower_large: 89}.get, macs)
     assert find_winner([slow_device], lambda _: next(rounds), score, ignore, 1) == lower_large
 
 
+@pytest.mark.parametrize(("doubt", "side"), [(0, 128), (0.3, 144)])
+def test_a_table_in_doubt_has_candidates_over_its_limit_measured(doubt, side):
+    archs = [DONORS.chain("mobilenetv3_small", each).whole for each in (112, 128, 144, 160)]
+    limit = Limit(macs, 1.01 * archs[1].macs(5))
+    gpu = Mock(doubt=doubt, limits=lambda _=True: [limit])
+    gpu.accepts = lambda arch, with_margin=True: arch.resolution <= 144
+
+    def propose(limits):
+        return [arch for arch in archs if arch.macs(5) <= limits[0].most]
+
+    score = Score(lambda arch: arch.resolution, macs)
+    assert find_winner([gpu], propose, score, ignore).resolution == side
+
+
 def test_a_passing_slowdown_does_not_cost_the_winner_its_resolution():
     good, far_lower = (DONORS.chain("mobilenetv3_large", side).whole for side in (192, 112))
-    rounds, device = iter([[good], [far_lower], [good]]), Mock(limits=lambda _: [])
+    rounds, device = iter([[good], [far_lower], [good]]), Mock(doubt=0, limits=lambda _: [])
     device.accepts = lambda *_: device.screen.call_count > 1
     score = Score({good: 90, far_lower: 86}.get, macs)
     assert find_winner([device], lambda _: next(rounds), score, ignore, 1) == good

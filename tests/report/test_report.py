@@ -1,6 +1,5 @@
 """The report, in a real browser with no network."""
 
-import os
 import re
 import shutil
 from dataclasses import replace
@@ -10,7 +9,6 @@ from xml.etree import ElementTree
 import pandas as pd
 import pytest
 from PIL import Image
-from playwright.sync_api import sync_playwright
 from standins import (
     CHAIN,
     CONDITIONS,
@@ -64,14 +62,6 @@ def written(tmp_path_factory, trained):
     options = {"supernet": trained[0].run, "score": "macs", "store": store}
     winner = lutnas.search(["plain", HOSTILE], [0.03, 0.05], out=folder / "<b>best", **options)
     return lutnas.write_report(out=folder / "report.html", store=store), winner
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = os.environ.get("LUTNAS_TEST_BROWSER") or shutil.which("chromium")
-    assert program, "Install Chromium, or name a Chrome as LUTNAS_TEST_BROWSER."
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
 
 
 @pytest.fixture

@@ -36,7 +36,8 @@ from lutnas.spaces.blocks import lower
 from lutnas.tables.attach import new_setup
 from lutnas.tables.query import TableQuery
 
-PAIRS = [(row.runtime, each) for row in BACKENDS if "cpu" in row.kinds for each in row.precisions]
+CPUS = [row for row in BACKENDS if "cpu" in row.kinds and row.accelerator == "cpu"]
+PAIRS = [(row.runtime, each) for row in CPUS for each in row.precisions]
 NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")
 # The error's length over the output's. Rounding errors in int8 add up with depth.
 TOLERANCE = {"fp32": 1e-4, "fp16": 0.01, "int8": 0.08}
@@ -140,6 +141,21 @@ def test_blocks_and_networks_give_pytorchs_output(device, runtime, precision):
     assert len(calls.ms) == 3
     if precision == "int8":
         assert min(errors.values()) > 1e-4, "it ran in floating point"
+
+
+@pytest.mark.parametrize("precision", ["fp16", "fp32"])
+def test_a_software_gpu_takes_every_block_whole(precision):
+    query = TableQuery.of("cpu", {"accelerator": "gpu", "precision": precision})
+    with open_bench(new_setup(query), ignore) as bench:
+        errors = {key: output_error(bench, {"block": Block.from_key(key)}) for key in BLOCKS}
+    assert {key: e for key, e in errors.items() if not e < TOLERANCE[precision]} == {}
+
+
+def test_the_onnx_files_for_arm_give_pytorchs_output():
+    device, engine, conditions = new_setup(TableQuery.of("cpu", {}))
+    on_arm = replace(conditions, hardware=replace(device.hardware, platform="Linux aarch64"))
+    with open_bench(Setup(device, engine, on_arm), ignore) as bench:
+        assert output_error(bench, NETWORKS[1].blocks(10)) < TOLERANCE["fp32"]
 
 
 @pytest.mark.parametrize(("runtime", "precision"), PAIRS)
@@ -343,7 +359,7 @@ def test_calibration_separates_launches_from_kernel_time(store):
 def test_bundled_tables_predict_at_once():
     entries = Store.at(None).listing.entries
     assert {(e.header.conditions.runtime, e.header.conditions.precision) for e in entries} == {
-        *PAIRS
+        pair for pair in PAIRS if "fp16" not in pair
     }
     for entry in entries:
         header, conditions = entry.header, entry.header.conditions

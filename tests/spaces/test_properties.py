@@ -15,7 +15,7 @@ from lutnas.devices.phone import read_health
 from lutnas.errors import InputError
 from lutnas.graph import Shape
 from lutnas.nas.search.solver import best_within
-from lutnas.profiler.remote import benchmark_model, runners, torch_runners
+from lutnas.profiler.remote import runners, torch_runners
 from lutnas.profiler.worker import parse_times
 from lutnas.spaces import Architecture, Block, Domain, Limit, builtin_names, load_space
 from lutnas.spaces.definition import space_from_dict
@@ -113,17 +113,10 @@ RUNNER_OUTPUT = [
         torch_runners.ExecutorRunner.read_ms,
         "".join(f"I x: Iteration {n} of 3: {ms} ms\n" for n, ms in enumerate([9, 1.25, 2.375], 1)),
     ),
-    (
-        benchmark_model.read_benchmark_model,
-        "count=1 curr=9000\ncount=2 min=1 avg=2375 median=1250 p95=3\n",
-    ),
-    (benchmark_model.read_benchmark_model, "count=1 curr=9000\ncount=2 first=1 avg=2375 std=4\n"),
 ]
 
 
-@pytest.mark.parametrize(
-    ("reader", "whole"), RUNNER_OUTPUT, ids=["torch", "executorch", "median", "mean"]
-)
+@pytest.mark.parametrize(("reader", "whole"), RUNNER_OUTPUT, ids=["torch", "executorch"])
 @seeded(300)
 @given(data=st.data())
 def test_a_runners_damaged_output_gives_its_true_times_or_an_error(reader, whole, data):

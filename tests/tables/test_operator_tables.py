@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -210,3 +211,9 @@ def test_what_no_table_of_operators_can_be_is_refused(options, store):
     with pytest.raises(InputError):
         lutnas.profile("cpu", operators=True, **options)
     assert not store.exists()
+
+
+def test_xgboost_is_checked_before_anything_is_timed(cli, monkeypatch, store):
+    monkeypatch.setitem(sys.modules, "xgboost", None)
+    ran = cli("profile", "--device", "cpu", "--operators")
+    assert (ran.status, "needs XGBoost" in ran.err, store.exists()) == (2, True, False)

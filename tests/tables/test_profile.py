@@ -6,6 +6,7 @@ from standins import CONDITIONS, TINY, TINY_ARCH, rewrite, scale_times, visits_o
 
 import lutnas
 from lutnas import devices
+from lutnas.backends import BACKENDS
 from lutnas.devices.phone import Phone
 from lutnas.lut_data.table import BlockTable
 from lutnas.profiler.bench import Subject
@@ -108,7 +109,7 @@ class StandInBench:
     backend, on_progress = "stand-in", staticmethod(ignore)
 
     device = devices.find("cpu")
-    engine = SimpleNamespace(launches_each_visit=False)
+    engine = SimpleNamespace(launches_each_visit=False, backend=BACKENDS[0])
 
     def __init__(self, call_ms, conditions=CONDITIONS):
         self.call_ms, self.conditions, self.rounds = call_ms, conditions, 0

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from functools import cache
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import numpy as np
 import onnxruntime
@@ -15,12 +16,14 @@ import pytest
 import torch
 from ai_edge_litert.interpreter import Interpreter
 from PIL import Image
+from playwright.sync_api import expect
 from standins import LITE_PYTHON, TINY
 
 import lutnas
 from lutnas._util.units import with_interval
 
 CLASSES = ["blue", "grün", "red one"]
+INTEGER_IO = {"precision": "int8", "integer_io": True}
 UNTRAINED = {"macs": "1G", "space": TINY, "resolution": 16, "classes": 3, "score": "macs"}
 
 
@@ -40,12 +43,14 @@ def best(searched):
 
 
 @pytest.fixture(scope="module")
-def converted(searched, tmp_path_factory):
+def converted(searched, trained, tmp_path_factory):
     """Copies the winner to a folder, in the options' format. Each format is converted only once."""
 
     @cache
     def convert(**options):
         folder = tmp_path_factory.mktemp("converted")
+        if options.get("precision", "fp32") != "fp32":
+            options["supernet"] = trained[0].run
         lutnas.convert(searched, out=folder, **options)
         return folder
 
@@ -170,6 +175,9 @@ def test_converting_to_int8_gives_the_file_of_a_search(converted, trained):
         {"runtime": "onnxruntime", "batch": 2},
         {"runtime": "litert"},
         {"runtime": "litert", "precision": "int8"},
+        {"runtime": "litert", "precision": "fp16"},
+        {"runtime": "litert", **INTEGER_IO},
+        {"runtime": "onnxruntime", **INTEGER_IO},
         {"runtime": "torch"},
         {"runtime": "pytorch-mobile"},
         {"runtime": "executorch"},
@@ -186,6 +194,67 @@ def test_the_python_in_its_readme_runs(converted, photos, options):
         command = [python, "-X", "utf8", "-c", program]
         assert subprocess.check_output(command, cwd="app", encoding="utf-8").strip() == "grün"
     assert ("```kotlin" in text) == ("has not been run" in text)
+
+
+@pytest.mark.parametrize("options", [{}, INTEGER_IO])
+def test_the_web_page_in_its_readme_runs(converted, photos, browser, options):
+    converted("app", runtime="onnxruntime", **options)
+    [html] = re.findall(r"```html\n(.*?)```", Path("app/README.md").read_text("utf-8"), re.DOTALL)
+    Path("app/index.html").write_text(html, "utf-8")
+    Path("app/node_modules").symlink_to(Path(sys.prefix, "node_modules"))  # from `make test`
+    page = browser.new_page()
+    page.route("**", lambda route: route.fulfill(path="app" + urlsplit(route.request.url).path))
+    page.goto("http://127.0.0.1/index.html")
+    expect(page.locator("input")).to_be_enabled(timeout=60_000)
+    for label in CLASSES:
+        page.set_input_files("input", photos / "test" / label / "0.png")
+        expect(page.locator("output")).to_have_text(label)
+
+
+@pytest.mark.parametrize("runtime", ["onnxruntime", "litert"])
+def test_integer_ends_give_the_probabilities_of_float_ones(cli, converted, photos, runtime):
+    converted("floats", runtime=runtime, precision="int8")
+    converted("bytes", runtime=runtime, **INTEGER_IO)
+    wanted, found = (lutnas.classify(each, photos / "test") for each in ("floats", "bytes"))
+    assert [each.label for each in found] == [each.label for each in wanted]
+    assert [e.probability for e in found] == pytest.approx(
+        [e.probability for e in wanted], abs=0.05
+    )
+    [file] = Path("bytes").glob("model.*")
+    [timed] = lutnas.measure("cpu", [file])
+    assert timed.inputs[0].dtype == "uint8"
+    assert "--precision int8" in cli("convert", "floats", "--runtime", runtime, "--integer-io").err
+
+
+def test_fp16_halves_a_litert_files_weights():
+    sizes = {
+        precision: lutnas.search(
+            macs="1G",
+            space="mbv3-small",
+            runtime="litert",
+            precision=precision,
+            score="macs",
+            out=precision,
+        ).file_mb
+        for precision in ("fp32", "fp16")
+    }
+    assert sizes["fp16"] / sizes["fp32"] == pytest.approx(0.5, abs=0.01)
+
+
+def test_a_core_ml_file_is_converted_and_says_that_it_was_not_run(cli, best, photos):
+    import coremltools
+
+    result = cli("convert", best, "--runtime", "coreml", "--json").json
+    assert "not run" in result["notes"][-1]
+    network = coremltools.utils.load_spec("best-coreml/model.mlmodel").neuralNetworkClassifier
+    assert list(network.stringClassLabels.vector) == CLASSES
+    scaler, told = network.preprocessing[0].scaler, json.loads((best / "result.json").read_text())
+    white = (1 - told["input"]["mean"][0]) / told["input"]["std"][0]
+    assert 255 * scaler.channelScale + scaler.redBias == pytest.approx(white)
+    text = Path("best-coreml/README.md").read_text("utf-8")
+    assert ("```swift" in text, "```python" in text) == (True, False)
+    assert "cannot run them" in cli("classify", "best-coreml", photos / "test").err
+    assert "cannot run them" in cli("measure", "--device", "cpu", "best-coreml/model.mlmodel").err
 
 
 @pytest.mark.parametrize("precision", ["fp32", "int8"])

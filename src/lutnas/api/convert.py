@@ -16,6 +16,7 @@ def convert(
     out: StrPath,
     device: StrPath | None = None,
     data: StrPath | None = None,
+    integer_io: bool = False,
     on_progress: OnProgress = ignore,
     **options: Unpack[Options],
 ) -> SearchResult:
@@ -23,6 +24,8 @@ def convert(
 
     It is timed on `device` as the search's winner was, and tested on the labelled images at `data`.
     Reduced precision needs images: those of the winner's run, or else some of `data`.
+    With `integer_io`, an int8 file takes pixels as bytes, and gives bytes.
     """
     source = WinnerFolder.read(Path(winner))
-    return convert_winner(source, Path(out), device, optional_path(data), options, on_progress)
+    images = optional_path(data)
+    return convert_winner(source, Path(out), device, images, integer_io, options, on_progress)

@@ -58,7 +58,7 @@ def doctor(
 
 def _runtimes(hardware: Hardware) -> Iterator[Finding]:
     """Yield each runtime's version on this computer. The wanted runtime is checked later."""
-    for name in RUNTIMES:
+    for name in (each.name for each in RUNTIMES.values() if each.is_runnable):
         try:
             yield Finding(name, find_engine(Conditions(hardware, name), Tools()).version)
         except InputError:
@@ -90,6 +90,8 @@ def _device(name: str, options: Options, on_progress: OnProgress) -> Iterator[Fi
     except LutnasError as error:
         yield Finding(step, "not ready", str(error))
     else:
+        if setup.conditions.hardware != device.hardware:
+            yield Finding("gpu", setup.conditions.hardware.model)
         yield from check_up(setup, on_progress)
 
 

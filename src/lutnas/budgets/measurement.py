@@ -150,7 +150,8 @@ def _files(
     paths = [(name, runtime) for name in names]
     files = fed_files(paths, request.shapes, setup.conditions.batch, request.signature)
     if all(map(is_model_file, request.models)):  # then refuse the options of architectures
-        check_unconverted(files, options.get("precision"), options.get("resolution"))
+        precision = None if setup.engine.backend.is_gpu_delegate else options.get("precision")
+        check_unconverted(files, precision, options.get("resolution"))
         refuse_options(options, ["classes"], "A model file has its own classes.")
         if not entry:
             cause = "For a model file, a space only chooses a stored table, and none fits."
@@ -199,7 +200,7 @@ def _measure(
             measured[subject] = Measurement(
                 latency_ms=latency_ms,
                 calls=len(trial.calls_ms),
-                backend=spot.backend,
+                backend=bench.backend,
                 file_mb=bench.file_bytes[subject.key] / 1e6,
                 **_what_ran(subject, setup.conditions),
                 **trial_fields(trial, trial.startup),

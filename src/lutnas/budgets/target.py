@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from statistics import median
 from typing import NamedTuple
 
-from lutnas.backends import backend_of
 from lutnas.budgets.budgets import Budgets
 from lutnas.conditions import UNKNOWN
 from lutnas.errors import InputError, LutnasError, RunError
@@ -27,6 +26,7 @@ from lutnas.tables.query import TableQuery
 NOTABLE_DRIFT = 0.08
 _LEAST_MARGIN = 0.03  # for the error of one timing
 _BRIEF_S = 120
+_TRUSTED_ERROR = 0.08
 _FLOAT_SLOWDOWN = 4  # the most that a block should gain from int8
 
 
@@ -153,6 +153,13 @@ class Target:
     @property
     def format(self) -> ModelFormat:
         return ModelFormat.of(self.predictor.table.header.conditions)
+
+    @property
+    def doubt(self) -> float:
+        """The table's error on networks left out of its fit, if a GPU's blocks do not add up."""
+        error = self.predictor.half_width or 0
+        is_measured_whole = self.setup and not self.setup.engine.backend.adds_up
+        return error if is_measured_whole and error > _TRUSTED_ERROR else 0
 
     def predicted_ms(self, arch: Architecture) -> float:
         """Return the predicted latency, allowing for the blocks that an int8 file keeps in float.
@@ -340,13 +347,7 @@ def _check_unverified(workload: Workload, table: BlockTable, because: str | None
             f"--fps and --duration are measured on {table.header.name}, but {because}. "
             "Attach it and let it be measured, or leave them out."
         )
-    if workload.statistic == "median":
-        return
-    backend = backend_of(table.header.conditions)
-    whose = backend.runner if backend and not backend.tells_calls else None
-    if table.header.imported:
-        whose = "An imported table"
-    if whose:
+    if workload.statistic != "median" and table.header.imported:
         raise InputError(
-            f"{whose} tells no single calls. Leave out --statistic {workload.statistic}."
+            f"An imported table tells no single calls. Leave out --statistic {workload.statistic}."
         )

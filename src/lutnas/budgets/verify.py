@@ -19,6 +19,7 @@ from lutnas.spaces import Architecture, Block, Domain, Limit, PerBlock
 
 FINALISTS = 7
 ATTEMPTS = 4
+_REACHES = (-1.5, -1, -0.5, 0, 0.5, 1, 1.5)  # in units of a verifier's doubt; one for each finalist
 _CONFIRMED_EACH = 2  # the most confirmations in an attempt, since each may take minutes
 _ROOM = 1.08  # If measuring loosens a limit by more than this factor, the search tries again.
 _NODE_WEIGHTS = 100  # an operator's description takes about as much room as this many weights
@@ -28,6 +29,10 @@ _MEMORY_MARGIN = 0.03
 
 class Verifier(Protocol):
     """Holds networks to one budget by measuring them: a `Target` or a `Footprint`."""
+
+    @property
+    def doubt(self) -> float:
+        """How far off its limits may be, as a share, if too far to choose the finalists by."""
 
     def limits(self, with_margin: bool = True) -> list[Limit]:
         """Return the limits to search within, corrected by all measurements so far."""
@@ -72,7 +77,8 @@ def find_winner(
     passed: list[Architecture] = []
     for _ in range(ATTEMPTS):
         aim = limits()
-        proposed = propose(aim) or propose(limits(with_margin=False))
+        proposed = _best_at_each_reach(verifiers, propose, score, on_progress)
+        proposed = proposed or propose(aim) or propose(limits(with_margin=False))
         finalists = score.ranked(proposed, on_progress)[:FINALISTS]
         if set(finalists) <= set(latest):
             break
@@ -102,6 +108,23 @@ def find_winner(
     return screened[-1]
 
 
+def _best_at_each_reach(
+    verifiers: Sequence[Verifier], propose: Propose, score: Score, on_progress: OnProgress
+) -> list[Architecture]:
+    """If a table is in doubt, return candidates from under its limit to over it, to be measured."""
+    if not any(verifier.doubt for verifier in verifiers):
+        return []
+    bests = []
+    for reach in _REACHES:
+        limits = [
+            limit.scaled((1 + verifier.doubt) ** reach)
+            for verifier in verifiers
+            for limit in verifier.limits()
+        ]
+        bests += score.ranked(propose(limits), on_progress)[:1]
+    return list(dict.fromkeys(bests))
+
+
 def _holds(verifier: Verifier, arch: Architecture, with_margin: bool) -> bool:
     """Measure the architecture thoroughly, and return whether the verifier accepts it."""
     verifier.confirm(arch)
@@ -124,6 +147,7 @@ class Footprint:
     proxy: PerBlock
     measure_mb: Callable[[Architecture], float]
     known_mb: dict[Architecture, float] = field(default_factory=dict)
+    doubt: float = 0.0
 
     def __post_init__(self) -> None:
         self._least = self.domain.least(self.proxy)
@@ -181,7 +205,7 @@ def size_verifier(
 
     def file_mb(arch: Architecture) -> float:
         graph = arch.graph(domain.classes).with_float_blocks(float_blocks)
-        model = Model.untrained(graph, format.precision, format.batch)
+        model = format.applied_to(Model.untrained(graph))
         model = replace(model, card=card_of(arch), warning=UNTRAINED)
         return len(get_runtime(format.runtime).write(model)) / 1e6
 

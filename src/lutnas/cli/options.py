@@ -114,8 +114,9 @@ _SPACES = "donors (default), mbv3-large, mbv3-small, mbv3-compact, ofa-mbv3, fbn
 _RESOLUTION = "Default: 64 to 288 for donors, otherwise 224."
 _RUNTIMES = (
     "onnxruntime (default on cpu), torch (default on a GPU), litert (default on a phone), "
-    "pytorch-mobile or executorch."
+    "pytorch-mobile or executorch. With no device, also coreml."
 )
+_PRECISIONS = "fp32 (default), int8, or fp16 (default with --accelerator gpu)."
 _RUNNER = (
     "The makers' benchmark program for a phone. On this computer, for pytorch-mobile, a Python "
     "whose torch has XNNPACK. It is remembered."
@@ -131,9 +132,9 @@ def table_options(
     resolution: Annotated[Number, option("PIXELS", _RESOLUTION, _WHAT)] = None,
     classes: Annotated[Number, option("N", "Default: the table's, or 1000.", _WHAT)] = None,
     runtime: Annotated[Text, option("NAME", _RUNTIMES, _HOW, autocompletion=_runtimes)] = None,
-    precision: Annotated[Text, option("TYPE", "fp32 (default), int8, or GPU fp16.", _HOW)] = None,
+    precision: Annotated[Text, option("TYPE", _PRECISIONS, _HOW)] = None,
     threads: Annotated[Number, option("N", "Default: 1.", _HOW)] = None,
-    accelerator: Annotated[Text, option("NAME", "cpu (default), or gpu on a phone.", _HOW)] = None,
+    accelerator: Annotated[Text, option("NAME", "cpu (default), or LiteRT's gpu.", _HOW)] = None,
     cores: Annotated[
         Text,
         option("LIST", "Such as 2,3. On a phone or board: big (default), mid or little.", _HOW),

@@ -72,6 +72,7 @@ def find(name: str) -> Device | None:
 
 def find_matching(hardware: Hardware, name: str = "") -> Device | None:
     """Return an attached device with this hardware, preferring the one called `name`."""
+    hardware = hardware.host
     family = _family(hardware)
     by_name = family.like(hardware, name) if family else {}
     matching = {key: device for key, device in by_name.items() if device.hardware == hardware}

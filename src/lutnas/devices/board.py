@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 
 from lutnas._util import home
 from lutnas.conditions import Hardware
@@ -24,10 +25,14 @@ from lutnas.errors import InputError, LutnasError, RunError
 
 _ZONES = "/sys/class/thermal/thermal_zone*"
 _FIRMWARE_LIMITS_C = {"cpu-thermal": 80}  # a Raspberry Pi throttles there, and tells Linux nothing
+_ARMV8_2_FEATURES = {"atomics", "asimdhp"}  # as /proc/cpuinfo names them
+_COOLS_A_PROCESSOR = re.compile(r"cpu|gpu|processor|powerclamp|idle", re.IGNORECASE)
 _DUMMY_ZONES = {"PMIC-Die"}  # a Jetson's always reads 100 C
 
 
+@dataclass
 class Board(RemoteMachine):
+    is_before_armv8_2: bool = False  # as a Cortex-A53, A57 or A72 is
     how_to_cool = "Give it a heat sink or a fan"
 
     @classmethod
@@ -61,19 +66,22 @@ class Board(RemoteMachine):
             clusters=read_clusters(cpuinfo, clocks),
             # In the user's home, since /tmp may forbid programs. Several hosts may share a home.
             scratch_prefix=f"./.lutnas-{host_tag}-",
+            is_before_armv8_2=abi == "aarch64" and not set(cpuinfo.split()) >= _ARMV8_2_FEATURES,
         )
 
     def health(self) -> Health:
-        return read_zones(self.run(f"grep -Hs . {_ZONES}/*type {_ZONES}/*temp").output)
+        files = ["*type", "*temp", "cdev*_trip_point", "cdev*/type"]
+        paths = " ".join(f"{_ZONES}/{file}" for file in files)
+        return read_zones(self.run(f"grep -Hs . {paths}").output)
 
 
 def read_zones(listing: str) -> Health:
     """Parse lines of `.../thermal_zoneN/FILE:VALUE` into the board's health.
 
-    A thermal zone throttles at its lowest passive trip point.
+    A thermal zone throttles at its lowest passive trip point that slows a processor.
     """
     zones: dict[str, dict[str, str]] = defaultdict(dict)
-    for zone, file, value in re.findall(r"/thermal_zone(\d+)/(\w+):(.*)\n", listing):
+    for zone, file, value in re.findall(r"/thermal_zone(\d+)/([\w/]+):(.*)\n", listing):
         zones[zone][file] = value
     readings = []
     for files in zones.values():
@@ -81,8 +89,7 @@ def read_zones(listing: str) -> Health:
         degrees = _degrees(files.get("temp", ""))
         if kind in _DUMMY_ZONES or not degrees:
             continue
-        passive = [name.replace("type", "temp") for name in files if files[name] == "passive"]
-        trips = filter(None, (_degrees(files.get(name, "")) for name in passive))
+        trips = filter(None, map(_degrees, _throttling_trips(files)))
         limit = min(trips, default=_FIRMWARE_LIMITS_C.get(kind, 150))
         readings.append((degrees, limit))
     if not readings:
@@ -90,6 +97,20 @@ def read_zones(listing: str) -> Health:
     status = THROTTLING if any(degrees >= limit for degrees, limit in readings) else 0
     hottest_c = max(degrees for degrees, _ in readings)
     return Health(status, hottest_c, None, None)
+
+
+def _throttling_trips(files: Mapping[str, str]) -> list[str]:
+    """Return the temperatures of a zone's passive trips that drive a processor's cooling device.
+
+    Other trips slow nothing: a Jetson Orin's at 70 C only warns of a hot surface.
+    """
+    temperatures = []
+    for name, cooler in files.items():
+        if name.endswith("/type") and _COOLS_A_PROCESSOR.search(cooler):
+            trip = files.get(name.replace("/type", "_trip_point"))
+            if files.get(f"trip_point_{trip}_type") == "passive":
+                temperatures.append(files.get(f"trip_point_{trip}_temp", ""))
+    return temperatures
 
 
 def _degrees(thousandths: str) -> float | None:

@@ -108,6 +108,11 @@ class Pipe:
             raise LostError(self._last_words())
         return line
 
+    def read_log(self) -> bytes:
+        """Return all that the process has written to its standard error."""
+        self._log.seek(0)
+        return self._log.read()
+
     def close(self) -> None:
         self._process.kill()
         self._process.wait()
@@ -135,8 +140,7 @@ class Pipe:
         """Return a message with the process's exit status and its last line of standard error."""
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(timeout=5)
-        self._log.seek(0)
-        log = self._log.read().decode(errors="replace").strip()
+        log = self.read_log().decode(errors="replace").strip()
         last_line = log.rpartition("\n")[2][:300]
         message = f"{self._name} died with status {self._process.returncode}"
         return f"{message}: {last_line}" if last_line else message

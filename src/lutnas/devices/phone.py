@@ -25,6 +25,11 @@ from lutnas.errors import InputError, RunError
 
 MEMORY_BYTES = 800 * 2**20  # of loaded models, which also bounds the storage that they take
 
+AUTO_BLOCKER = (
+    "On a Samsung, first turn off Auto Blocker under Settings, Security and privacy: it blocks USB "
+    "and wireless debugging."
+)
+
 _NOT_DEGREES = {"6", "7", "8"}  # sensor types for the battery's volts, amperes and percent
 
 # Each alias has patterns for the model codes that it covers. One name can cover two chips, so a
@@ -205,10 +210,12 @@ class Phones(DeviceFinder):
         except RunError as error:
             return [Finding("adb", "failed", str(error), is_fatal=bool(name))]
         ready = ", ".join(phone.name for phone in found.distinct) or "none"
-        problems = " ".join(f"A phone {problem}" for problem in found.problems.values())
+        problems = [f"A phone {problem}" for problem in found.problems.values()]
+        if problems and not found.phones:
+            problems.append(AUTO_BLOCKER)
         return [
             Finding("adb", version),
-            Finding("phones", f"{ready} ready", problems, is_fatal=False),
+            Finding("phones", f"{ready} ready", " ".join(problems), is_fatal=False),
         ]
 
     def private_words(self, name: str) -> list[str]:
@@ -274,12 +281,12 @@ def absent(name: str, found: Survey) -> InputError | RunError:
             f"{name} is a phone, and LUTNAS_NO_ADB forbids looking for one. Unset it."
         )
     if found.problems:
-        return RunError(f"No {name} is ready. " + " ".join(found.complaints))
+        return RunError(f"No {name} is ready. " + " ".join([*found.complaints, AUTO_BLOCKER]))
     if found.phones:
         others = ", ".join(f"{phone.name} ({phone.link.serial})" for phone in found.distinct)
-        return InputError(f"No {name} is attached. These phones are: {others}.")
+        return InputError(f"No {name} is attached. These phones are: {others}. {AUTO_BLOCKER}")
     return RunError(
         f"No {name} is attached. Plug it in with a data cable, and turn on USB debugging under "
-        "Developer options. If it is not seen, install adb, or else libusb. "
+        f"Developer options. {AUTO_BLOCKER} If it is still not seen, install adb, or else libusb. "
         "For a phone on the network, give --device HOST:PORT."
     )

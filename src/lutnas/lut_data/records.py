@@ -63,9 +63,12 @@ class Header(ABC):
         """Return the command that makes or completes this table."""
         conditions = self.conditions
         options = {"device": self.name, **self._content_options}
-        options |= _without(defaults_on(conditions.hardware), conditions.settings)
-        # A hash stands for the user's own library, or for a runner, which is remembered.
         backend = backend_of(conditions)
+        defaults = defaults_on(conditions.hardware)
+        if backend:
+            defaults["precision"] = backend.precisions[0]
+        options |= _without(defaults, conditions.settings)
+        # A hash stands for the user's own library, or for a runner, which is remembered.
         if conditions.runtime_version.startswith("sha256-") and backend and not backend.runner:
             options["runtime_lib"] = "YOUR_LIBRARY"
         flags = {"operators": isinstance(self, OperatorHeader), "quick": quick, "force": force}
@@ -131,11 +134,7 @@ class OperatorHeader(Header):
     @property
     def is_blocked(self) -> bool:
         """Whether ONNX Runtime keeps channels in blocks on this hardware."""
-        return is_x86(self.conditions.hardware.platform)
-
-
-def is_x86(platform: str) -> bool:
-    return any(word in platform.lower() for word in ("x86", "amd64"))
+        return self.conditions.hardware.is_x86
 
 
 def _without(defaults: dict[str, object], options: dict[str, object]) -> dict[str, object]:

@@ -104,7 +104,7 @@ class Store:
     def writing(self, hardware: Hardware) -> AbstractContextManager[None]:
         """Return a lock that gives the sole right to add to this hardware's tables."""
         refusal = f"Another lutnas is already profiling this device ({hardware.model})"
-        return locked(self.folder / f".{digest(hardware)}.lock", refusal)
+        return locked(self.folder / f".{digest(hardware.host)}.lock", refusal)
 
 
 @dataclass(frozen=True)

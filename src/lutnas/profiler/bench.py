@@ -5,8 +5,8 @@ import os
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -26,16 +26,19 @@ from lutnas.profiler.engine import (
     Timer,
     timeout_s,
 )
-from lutnas.progress import OnProgress, Progress
+from lutnas.profiler.gpu import GpuWorker
+from lutnas.progress import OnProgress, Progress, ignore
 from lutnas.runtimes import get_runtime
 from lutnas.runtimes.model import Model
 from lutnas.runtimes.model_files import FedFile
+from lutnas.runtimes.model_format import ModelFormat
 from lutnas.spaces import Architecture, Block
 
 T = TypeVar("T")
 
 RESTARTS = 3
 RECONNECTIONS = 20
+_GPU_NAMES: dict[str, str] = {}  # by unit, since asking starts a worker
 
 
 class Setup(NamedTuple):
@@ -206,8 +209,21 @@ class Bench:
             content = source.whole() if self.device.is_remote else source.content()
             shape = source.feeds[0].shape if source.feeds else ()
             return ModelFile(subject.kind, shape, content, source.feeds)
-        model = Model.untrained(source, self.conditions.precision, self.conditions.batch)
+        model = ModelFormat.of(self.conditions).applied_to(Model.untrained(source))
         return ModelFile(subject.kind, model.input_shape, self._runtime.write(model))
+
+
+def with_gpu_name(setup: Setup) -> Setup:
+    """Return the setup with the GPU that LiteRT chooses in its hardware, if it uses one."""
+    device, engine, conditions = setup
+    if not engine.backend.is_gpu_delegate:
+        return setup
+    if device.unit not in _GPU_NAMES:
+        with sole_use(device, ignore), closing(engine.start(device, conditions)) as timer:
+            assert isinstance(timer, GpuWorker)
+            _GPU_NAMES[device.unit] = timer.adapter
+    hardware = device.hardware.with_gpu(_GPU_NAMES[device.unit])
+    return Setup(device, engine, replace(conditions, hardware=hardware))
 
 
 @contextmanager

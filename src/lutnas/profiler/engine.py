@@ -101,7 +101,7 @@ class Timer(Protocol):
         """Return the costs of starting. They are valid only for a timer's first model."""
 
     def compute(self, model: int, values: bytes) -> bytes:
-        """Return the output for an input. Both are raw float32 in the runtime's own layout."""
+        """Return the output for an input. Both are raw values, in the runtime's own layout."""
 
     def events(self, model: int) -> bytes:
         """Return what the runtime's profiler has recorded for a model of the kind `profiled`."""

@@ -19,7 +19,8 @@ from lutnas.devices import Device
 from lutnas.devices.base import LostError
 from lutnas.devices.link import Pipe
 from lutnas.errors import InputError, RunError
-from lutnas.profiler.engine import Engine, RefusedError, Timer
+from lutnas.profiler.engine import Engine, RefusedError, Timer, self_test
+from lutnas.profiler.gpu import GpuWorker
 from lutnas.profiler.worker import Worker
 from lutnas.runtimes.pytorch.gpu import check_gpu
 
@@ -51,12 +52,26 @@ class LocalEngine(Engine):
         session = self.runtime.session_script.with_name(self.backend.session)
         command = [self.python, str(server), str(session), json.dumps(settings)]
         try:
-            return Worker(Pipe(command), _Folder(), self.runtime.suffix)
+            return self._timer(Pipe(command), conditions)
         except (RefusedError, LostError, OSError) as error:
             raise RunError(
                 f"{self.runtime.name} did not start: {error}. "
                 f"To install it, run: {self.runtime.install}"
             ) from error
+
+    def _timer(self, pipe: Pipe, conditions: Conditions) -> Timer:
+        return Worker(pipe, _Folder(), self.runtime.suffix)
+
+
+class LiteRtGpuEngine(LocalEngine):
+    def _timer(self, pipe: Pipe, conditions: Conditions) -> Timer:
+        worker = GpuWorker(pipe, _Folder(), pipe.read_log)
+        try:
+            self_test(worker, conditions, "this computer's GPU")
+        except BaseException:
+            worker.close()
+            raise
+        return worker
 
 
 class OnnxCudaEngine(LocalEngine):

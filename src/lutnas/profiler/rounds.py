@@ -44,6 +44,8 @@ EFFORT |= {"file": Effort(20, 5, 0.005, 38), "probe": EFFORT["block"]}
 PROFILE_EFFORT = EFFORT | {"network": Effort(10, 5, 0.005, 12, MIN_VISITS // 2)}
 # A dozen sittings of probes make a table, and each is long enough to meet a calm moment.
 OPERATOR_EFFORT = {kind: replace(EFFORT[kind], late_s=7, fewest_when_late=6) for kind in EFFORT}
+# A GPU's calls may be long, so its sittings end after a few rounds.
+GPU_EFFORT = {kind: replace(EFFORT[kind], late_s=10, fewest_when_late=3) for kind in EFFORT}
 
 
 def request_for(subject: Subject, call_ms: float, stretch: int) -> Request:
@@ -80,7 +82,7 @@ class Rounds:
         kind = subjects[0].kind
         self._bench = bench
         self._meter = meter
-        self._effort = efforts[kind]
+        self._effort = (GPU_EFFORT if bench.engine.backend.is_gpu_delegate else efforts)[kind]
         self._subjects = {subject.key: subject for subject in [*references, *subjects]}
         self._references = {reference.key for reference in references}
         self._label = f"{len(subjects)} {kind}s" if len(subjects) > 1 else f"1 {kind}"
@@ -110,7 +112,7 @@ class Rounds:
             too_soon = elapsed < min_seconds
             late = elapsed > self._effort.late_s
             # Every sitting has enough rounds of its own to be put on the others' scale.
-            if too_soon or number < self._fewest // 2:
+            if too_soon or number < min(self._fewest // 2, self._effort.fewest_when_late):
                 wanted = set(self._subjects)
             else:
                 wanted = self._unsettled([*earlier, *visits], made, late)

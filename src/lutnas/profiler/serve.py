@@ -12,7 +12,7 @@ and answers each, and its own start, with one line: `ok ...` or `error MESSAGE`.
     pace ID WARMUP CALLS NS  the same           timed calls begin NS apart, from request to request
     startup ID               ok NS NS BYTES     the load, the first call, and the peak growth of
                                                 the process since the load began, or -1
-    run ID INPUT OUTPUT      ok                 both are files of raw float32
+    run ID INPUT OUTPUT      ok                 both are raw files, of float32 or the input's type
     events ID OUTPUT         ok                 writes what the profiler saw of a profiled model
     drop ID                  ok
 
@@ -43,6 +43,7 @@ class Server:
         self._settings = settings
         self._sessions: dict[str, Any] = {}
         self._startups: dict[str, tuple[int, int]] = {}
+        self._dtypes: dict[str, Any] = {}
         self._due = 0
         with suppress(OSError), open("/proc/self/clear_refs", "w") as file:
             file.write("5")  # forget the peak that importing made
@@ -51,9 +52,8 @@ class Server:
     def load(
         self, model: str, kind: str, shape: str, path: str, inputs: str = "", values: str = ""
     ) -> str:
-        settings = {**self._settings, "kind": kind, "shape": _sides(shape), "feeds": None}
-        if inputs:
-            settings["feeds"] = _feeds(inputs, _path(values))
+        feeds = _feeds(inputs, _path(values)) if inputs else None
+        settings = {**self._settings, "kind": kind, "shape": _sides(shape), "feeds": feeds}
         opener = self._open
         if kind == "profiled" and os.path.exists(self._profiled_script):
             opener = runpy.run_path(self._profiled_script)["Session"]
@@ -65,6 +65,7 @@ class Server:
         if hasattr(session, "settle"):
             session.settle()
         self._sessions[model] = session
+        self._dtypes[model] = feeds[0].dtype if feeds else "float32"
         return str(session.backend)
 
     def time(self, model: str, warmup: str, calls: str) -> str:
@@ -97,8 +98,9 @@ class Server:
     def run(self, model: str, source: str, target: str) -> str:
         import numpy as np
 
-        output = self._sessions[model].compute(np.fromfile(_path(source), np.float32))
-        np.asarray(output, np.float32).tofile(_path(target))
+        dtype = self._dtypes[model]
+        output = self._sessions[model].compute(np.fromfile(_path(source), dtype))
+        np.asarray(output, dtype).tofile(_path(target))
         return ""
 
     def events(self, model: str, target: str) -> str:

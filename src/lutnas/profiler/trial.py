@@ -88,10 +88,6 @@ class Workload:
     def check(self, setup: Setup) -> None:
         """Refuse what the setup's back end cannot time."""
         backend = setup.engine.backend
-        if self.statistic != "median" and not backend.tells_calls:
-            raise InputError(
-                f"{backend.runner} tells no single calls. Leave out --statistic {self.statistic}."
-            )
         if self.fps and not backend.paces:
             raise InputError(
                 f"{backend.runner} cannot pace its calls. Leave out --fps, or use --runtime litert."

@@ -10,7 +10,7 @@ from zlib import crc32
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from lutnas.graph import Graph, Node
+from lutnas.graph import INPUT, Graph, Node
 
 Array = NDArray[np.float32]
 Normalisation = tuple[ArrayLike, ArrayLike]  # a mean and a deviation, for RGB from 0 to 1
@@ -76,6 +76,9 @@ class Grid(NamedTuple):
         return self.scale * (127 - self.zero)
 
 
+SIGMOID_GRID = Grid(1 / 256, -128)  # LiteRT and NPUs prescribe it
+
+
 class Calibration(NamedTuple):
     """For each map: its int8 grid, and the factors that the weights were equalised by."""
 
@@ -93,7 +96,7 @@ class Style(NamedTuple):
     maps: str = "float32"
     weights: str = "float32"
     is_per_channel: bool = True  # Each output channel's weights have a scale of their own.
-    has_integer_ends: bool = False  # LiteRT only: inputs and outputs have the maps' type.
+    ends: str = "float32"  # of the inputs and outputs
     lists_weights: bool = False  # ONNX only: the weights are inputs too.
     only_on_tokens: bool = False  # Layers that read no tokens keep float weights.
 
@@ -125,6 +128,7 @@ class Model:
     card: Card | None = None
     warning: str = ""  # for whoever finds the file alone
     own_style: Style | None = None  # in place of the precision's usual one
+    is_portable: bool = False  # ONNX in fp32: it has only operators that NNAPI and Core ML take
 
     @classmethod
     def untrained(cls, graph: Graph, precision: str = "fp32", batch: int = 1) -> "Model":
@@ -158,6 +162,16 @@ def before_activation(node: Node) -> str:
     A ReLU needs no step of its own, because its grid starts at zero.
     """
     return f"{node.name}.raw" if node.activation in MATTERS else node.name
+
+
+def with_integer_ends(model: Model) -> Model:
+    """Return a calibrated int8 model that takes pixels as they are, and gives unsigned bytes."""
+    assert model.calibration
+    assert model.card
+    # Rounding the mean to a whole level shifts every pixel by half a level at most.
+    pixels = Grid(1 / (255 * model.card.std[0]), round(255 * model.card.mean[0]) - 128)
+    calibration = model.calibration._replace(grids={**model.calibration.grids, INPUT: pixels})
+    return replace(model, calibration=calibration, own_style=model.style._replace(ends="uint8"))
 
 
 def renormalised(model: Model, old: Normalisation, new: Normalisation) -> Model:

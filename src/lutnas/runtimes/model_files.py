@@ -12,6 +12,7 @@ from zipfile import BadZipFile
 from zlib import error as ZlibError  # noqa: N812
 
 from lutnas._util.impostors import refuse_impostor
+from lutnas.backends import backend_of
 from lutnas.conditions import Conditions
 from lutnas.errors import InputError, about
 from lutnas.runtimes.description import Description, Feed
@@ -49,6 +50,9 @@ class FedFile:
         """Return the conditions with the file's own precision and batch, whatever was asked."""
         is_batched = any(feed.shape[:1] == (conditions.batch,) for feed in self.feeds)
         batch = conditions.batch if is_batched else 1
+        backend = backend_of(conditions)
+        if backend and backend.is_gpu_delegate:  # it computes any file in the precision asked for
+            return replace(conditions, batch=batch)
         return replace(conditions, precision=self.description.precision, batch=batch)
 
     def has_side(self, side: int) -> bool:
@@ -146,7 +150,9 @@ def runtime_of_file(path: Path) -> Runtime:
     with path.open("rb") as file:
         start = file.read(8)
     marked = (name for at, mark, name in _MARKS if start.startswith(mark, at))
-    return RUNTIMES[_SUFFIXES.get(path.suffix.lower()) or next(marked, "onnxruntime")]
+    runtime = RUNTIMES[_SUFFIXES.get(path.suffix.lower()) or next(marked, "onnxruntime")]
+    runtime.require_runnable()
+    return runtime
 
 
 def fed_files(

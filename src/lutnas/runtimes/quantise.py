@@ -17,6 +17,7 @@ from lutnas.graph import INPUT, Graph, Node
 from lutnas.graph.ops import Binary, Concat, Conv
 from lutnas.runtimes.model import (
     MATTERS,
+    SIGMOID_GRID,
     Array,
     Calibration,
     Grid,
@@ -65,9 +66,9 @@ def calibrated(model: Model, samples: Array, headroom: float = 1) -> tuple[Model
         # The mean of the batches' extremes, so that one odd image does not coarsen the grid.
         grids[name] = Grid.spanning(float(lows.min(1).mean()), float(highs.max(1).mean()))
     for name, activation in activations.items():
-        if activation in ("sigmoid", "silu"):  # LiteRT prescribes a sigmoid's grid
+        if activation in ("sigmoid", "silu"):
             sigmoid = f"{name}.gate" if activation == "silu" else name
-            grids[sigmoid] = Grid(1 / 256, -128)
+            grids[sigmoid] = SIGMOID_GRID
     grids |= {n.name: grids[n.inputs[0]] for n in graph.nodes if n.keeps_its_grid}
     weights = equalised(graph, model.weights, factors)
     return replace(model, weights=weights), Calibration(grids, factors)

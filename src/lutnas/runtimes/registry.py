@@ -25,6 +25,7 @@ class Runtime:
     copies: float = 2  # of the weights, in the memory of a loaded model
     is_traced: bool = False  # its package has `tracer.py` too, and its writer has `PROBE_STYLES`
     largest_matrix_weight: int = 127  # in int8
+    is_runnable: bool = True  # or else we only write its files
 
     @property
     def axes(self) -> list[int]:
@@ -47,6 +48,13 @@ class Runtime:
             return import_module(f"lutnas.runtimes.{self.package}.{name}")
         except ImportError as error:
             raise self.missing(f" ({error})") from error
+
+    def require_runnable(self) -> None:
+        if not self.is_runnable:
+            raise InputError(
+                f"lutnas writes {self.name} files, and cannot run them. Use Xcode, or give the "
+                "winner in another runtime."
+            )
 
     def missing(self, detail: str = "") -> InputError:
         return InputError(f"{self.name} is not installed{detail}. Run: {self.install}")
@@ -96,6 +104,14 @@ RUNTIMES = {
             suffix=".pte",
             distributions=("executorch",),
             install="pip install 'executorch>=1.4,<1.6'",
+        ),
+        Runtime(
+            name="coreml",
+            package="coreml",
+            suffix=".mlmodel",
+            distributions=("coremltools",),
+            install="pip install coremltools",
+            is_runnable=False,
         ),
     ]
 }

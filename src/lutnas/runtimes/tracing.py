@@ -38,7 +38,7 @@ def write_uncalibrated(
                 limit = 2 * node.fan_in**-0.5
                 weight.clip(-limit, limit, out=weight)
     model = Model(graph, weights, calibration=UNCALIBRATED, own_style=style)
-    dtype = style.maps if style.has_integer_ends else "float32"
+    dtype = style.ends
     feeds = tuple(Feed(name, shape.dims, dtype) for name, shape in graph.inputs.items())
     return runtime.write(model), feeds
 

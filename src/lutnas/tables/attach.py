@@ -6,13 +6,12 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from lutnas import devices
-from lutnas.backends import DEFAULT_RUNTIME
-from lutnas.conditions import Conditions, defaults_on
+from lutnas.backends import usual_conditions
 from lutnas.devices import Device
 from lutnas.errors import InputError, LutnasError
 from lutnas.lut_data.records import Header
 from lutnas.options import Options, StrPath, refuse_options
-from lutnas.profiler.bench import Setup
+from lutnas.profiler.bench import Setup, with_gpu_name
 from lutnas.profiler.engine import find_engine
 from lutnas.progress import OnProgress, ignore
 from lutnas.tables.lookup import Query
@@ -28,9 +27,7 @@ def new_setup(query: Query[Any]) -> Setup:
     """
     device = attached_device(query)
     given = query.conditions
-    kind = device.hardware.kind
-    defaults: dict[str, Any] = defaults_on(device.hardware) | {"runtime": DEFAULT_RUNTIME[kind]}
-    wanted = Conditions(device.hardware, **{**defaults, **given})
+    wanted = replace(usual_conditions(device.hardware, given), **given)
     engine = find_engine(wanted, query.tools)
     cores = device.choose_cores(given.get("cores"), wanted.threads)
     if given.get("runtime_version", engine.version) != engine.version:
@@ -42,7 +39,7 @@ def new_setup(query: Query[Any]) -> Setup:
     engine.check(device)
     setup = Setup(device, engine, conditions)
     check_tools(query, setup)
-    return setup
+    return with_gpu_name(setup)
 
 
 def check_tools(query: Query[Any], setup: Setup) -> None:
@@ -64,7 +61,7 @@ def setup_for(header: Header, query: Query[Any]) -> Setup:
         raise _away(header)
     engine = find_engine(conditions, query.tools)
     engine.check(device)
-    return Setup(device, engine, replace(conditions, runtime_version=engine.version))
+    return with_gpu_name(Setup(device, engine, replace(conditions, runtime_version=engine.version)))
 
 
 def select(device: StrPath, options: Options, on_progress: OnProgress = ignore) -> TableQuery:
@@ -75,7 +72,7 @@ def select(device: StrPath, options: Options, on_progress: OnProgress = ignore) 
 def with_device_name(query: Q) -> Q:
     """Return the query with a serial, an address or a model replaced by that device's name."""
     name = query.name
-    hardware = {entry.header.conditions.hardware for entry in query.namesakes}
+    hardware = {entry.header.conditions.hardware.host for entry in query.namesakes}
     if len(hardware) > 1 and all(map(devices.is_remote, hardware)):
         with suppress(LutnasError):  # one name covers several chips, and the attached one decides
             found = devices.find(name)

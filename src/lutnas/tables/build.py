@@ -10,6 +10,7 @@ from typing import Any
 
 from lutnas._util.files import write_failure
 from lutnas._util.units import check_range
+from lutnas.backends import backend_of
 from lutnas.errors import InputError, LutnasError, RunError
 from lutnas.graph.probes import FEWEST_PROBES, PROBES
 from lutnas.lut_data import journal
@@ -41,6 +42,7 @@ from lutnas.tables.query import TableQuery
 
 QUICK_NETWORKS = 20
 MOST_BLOCKS = 500  # a space with more is sampled
+_MOST_GPU_BLOCKS = 160  # since a GPU compiles its kernels for each
 
 
 @dataclass(frozen=True)
@@ -88,14 +90,17 @@ class Coverage:
     def _full_plan(self, table: BlockTable) -> list[Record]:
         header = table.header
         records: list[Record] = []
+        backend = backend_of(header.conditions)
+        is_brief = bool(backend and backend.is_gpu_delegate)
+        most = _MOST_GPU_BLOCKS if is_brief else MOST_BLOCKS
         if not table.sittings or all(network.role == "quick" for network in table.planned):
-            plan = plan_networks(header.space, header.resolution)
+            plan = plan_networks(header.space, header.resolution, is_brief)
             records += [network for network in plan if network not in table.planned]
         blocks = header.space.blocks(header.resolution, header.classes)
         sampled = len(table.samples[-1].blocks) if table.samples else None
-        if self.blocks is None and sampled and (table.lack or len(blocks) > MOST_BLOCKS):
+        if self.blocks is None and sampled and (table.lack or len(blocks) > most):
             return records
-        count = min(self.blocks or MOST_BLOCKS, len(blocks))
+        count = min(self.blocks or most, len(blocks))
         if count != (sampled or len(blocks)):
             records.append(Sample([block.key for block in worth_measuring(blocks, count)]))
         return records
@@ -228,7 +233,7 @@ class Profile:
 
 def run_together(profiles: Sequence[Profile], on_progress: OnProgress) -> list[ProfileResult]:
     """Run the remote devices' profiles side by side, then this computer's one at a time."""
-    hardware = [each.setup.conditions.hardware for each in profiles]
+    hardware = [each.setup.device.hardware for each in profiles]
     if twice := [each for each in hardware if hardware.count(each) > 1]:
         raise InputError(f"{twice[0]} is given twice, and one table serves both. Leave one out.")
     names = [each.query.name for each in profiles]

@@ -34,6 +34,8 @@ def exact_setup(header: Header, query: TableQuery) -> tuple[Setup | None, str | 
         if query.tools.runner or query.tools.runtime_lib:
             raise
         return None, str(error).rstrip(".")
+    if setup.conditions.hardware != wanted.hardware:
+        return None, f"no attached device is {wanted.hardware}"
     if setup.conditions != wanted:
         return None, f"{wanted.runtime} {wanted.runtime_version} is not installed"
     return setup, None

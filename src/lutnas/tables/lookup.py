@@ -19,6 +19,7 @@ from lutnas.lut_data.records import BlockHeader, Header, OperatorHeader, now
 from lutnas.lut_data.store import SUFFIX, Entry, H, Store, of_kind
 from lutnas.lut_data.table import TableKind
 from lutnas.options import StrPath
+from lutnas.predictors.operators.predictor import require_xgboost
 from lutnas.profiler.engine import Tools, find_engine
 from lutnas.runtimes import RUNTIMES, get_runtime
 
@@ -71,7 +72,7 @@ class Query(ABC, Generic[H]):
         return self.allows(header.conditions)
 
     def allows(self, conditions: Conditions) -> bool:
-        if self.only_on not in (None, conditions.hardware):
+        if self.only_on not in (None, conditions.hardware.host):
             return False
         return all(getattr(conditions, key) == value for key, value in self.conditions.items())
 
@@ -114,9 +115,8 @@ class Query(ABC, Generic[H]):
         """
         entries = [entry for entry in self.named if self.fits(entry.header)]
         entries = _prefer(entries, lambda header: not header.imported)
-        entries = _prefer(
-            entries, lambda h: any(d.hardware == h.conditions.hardware for d in devices.attached())
-        )
+        here = [device.hardware for device in devices.attached()]
+        entries = _prefer(entries, lambda header: header.conditions.hardware.host in here)
         return _prefer(entries, lambda header: self._is_installed(header.conditions))
 
     def stored(self) -> Entry[H] | None:
@@ -209,12 +209,15 @@ class OperatorQuery(Query[OperatorHeader]):
             raise InputError(
                 "A GPU's operators do not add up, so only a CPU's are timed. Use `measure`."
             )
+        if conditions.precision == "fp16":
+            raise InputError("The fp32 table serves fp16 files too. Leave out --precision.")
         if not runtime.is_traced:
             others = " or ".join(each.name for each in RUNTIMES.values() if each.is_traced)
             raise InputError(
                 f"There is no table of operators for {runtime.name}. Use --runtime {others}."
             )
         runtime.module("tracer")  # this computer needs the tracer, even for a phone
+        require_xgboost()
         return OperatorHeader(name, conditions, created=now())
 
     def _absence(self) -> str:

@@ -19,7 +19,7 @@ from lutnas.lut_data.measured_models import (
     setting_of,
     write_measured_model,
 )
-from lutnas.lut_data.records import CSV_VERSION, OperatorHeader, is_x86, now
+from lutnas.lut_data.records import CSV_VERSION, OperatorHeader, now
 from lutnas.lut_data.store import Entry, Store
 from lutnas.options import StrPath
 from lutnas.predictors.operators.predictor import OperatorPredictor, fit_of
@@ -88,7 +88,7 @@ class FilePredictor:
 
 def _trace(file: FedFile, is_blocked: bool) -> list[Operator]:
     """Trace the file on this computer, and return the operators that it calls."""
-    can_block = is_x86(devices.attached()[0].hardware.platform)
+    can_block = devices.attached()[0].hardware.is_x86
     if file.runtime.name == "onnxruntime" and is_blocked and not can_block:
         raise InputError(
             "ONNX Runtime lays maps out otherwise on x86, and this computer cannot show how. "

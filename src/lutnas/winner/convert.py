@@ -33,6 +33,7 @@ def convert_winner(
     out: Path,
     device: StrPath | None,
     data: Path | None,
+    integer_io: bool,
     options: Options,
     on_progress: OnProgress,
 ) -> SearchResult:
@@ -54,20 +55,24 @@ def convert_winner(
         query = TableQuery.of("", options)
         device_setup = None
         format = ModelFormat.given(query.conditions)
+    if integer_io:
+        format = _with_integer_ends(format, network)
 
     is_reduced = is_trained and format.precision != "fp32"
     evidence = _own_evidence(source, is_reduced, run, query.store)
     setup = setup_to_run(format, device_setup, query.tools) if is_reduced or data else None
     if data:
+        get_runtime(format.runtime).require_runnable()
         if not setup:
             install = get_runtime(format.runtime).install
             raise InputError(f"--data needs {format.runtime} on this computer: {install}")
         reader = ImageReader(network.arch.resolution, on_progress, network.reading)
         evidence = evidence.with_data(data, reader, source.classes, is_reduced)
-    converted = Winner.exported(network, evidence, [Destination(format, setup)], on_progress)
+    destination = Destination(format, setup, [device_setup])
+    converted = Winner.exported(network, evidence, [destination], on_progress)
 
     devices = []
-    notes = [_UNTIMED]
+    notes = [_UNTIMED] if get_runtime(format.runtime).is_runnable else []
     if device_setup:
         devices = [_timed(converted.files[format], query, device_setup, source.result, on_progress)]
         notes = _over_budget(devices[0], source.result)
@@ -91,6 +96,14 @@ def _network(source: WinnerFolder) -> Network:
     return Network.trained(
         stored.arch, stored.model, card.labels, source.reading, stored.source, stored.credits
     )
+
+
+def _with_integer_ends(format: ModelFormat, network: Network) -> ModelFormat:
+    if format.precision != "int8":
+        raise InputError("--integer-io is for an int8 file. Add --precision int8.")
+    if not network.model.card or network.model.graph.is_transformer:
+        raise InputError("--integer-io is for a trained convolutional network. Leave it out.")
+    return format._replace(has_integer_ends=True)
 
 
 def _own_evidence(

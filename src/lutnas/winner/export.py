@@ -21,7 +21,8 @@ from lutnas.profiler.engine import ModelFile, Tools
 from lutnas.progress import OnProgress, Progress
 from lutnas.results import ModelInput
 from lutnas.runtimes import get_runtime
-from lutnas.runtimes.model import Array
+from lutnas.runtimes.description import Feed
+from lutnas.runtimes.model import Array, with_integer_ends
 from lutnas.runtimes.model_format import ModelFormat
 from lutnas.tables.attach import new_setup
 from lutnas.tables.query import TableQuery
@@ -101,11 +102,17 @@ class Exported:
         runtime = get_runtime(format.runtime)
         if network.model.graph.is_transformer:
             format.require_transformers()
-        model = replace(network.model, precision=format.precision, batch=format.batch)
+        model = format.applied_to(network.model)
+        input = network.input(format)
+        if format.has_integer_ends:
+            model = with_integer_ends(model)
+            assert model.calibration
+            scale, zero = model.calibration.grids[model.graph.output.name]
+            input = replace(input, logit_scale=scale, logit_zero=zero + 128)
         stem = f"model-{number}" if number > 1 else "model"
         name = f"{stem}{runtime.suffix}"
         content = runtime.write(model) if is_wanted else b""
-        return cls(name, content, network.input(format), float_blocks=model.graph.float_blocks)
+        return cls(name, content, input, float_blocks=model.graph.float_blocks)
 
     @property
     def megabytes(self) -> float | None:
@@ -142,6 +149,7 @@ class Exported:
 
 def setup_here(runtime: str, batch: int, tools: Tools) -> Setup:
     """Return a setup on this computer. It needs no precision, since a file holds its own."""
+    get_runtime(runtime).require_runnable()
     query = TableQuery.of("cpu", Options(runtime=runtime, batch=batch))
     return new_setup(replace(query, tools=tools))
 
@@ -150,8 +158,9 @@ def setup_to_run(format: ModelFormat, own: Setup | None, tools: Tools) -> Setup 
     """Return the setup to run a file on images with, or None if there is none.
 
     This computer is preferred if it has the runtime, since a remote device takes images one by one.
+    Its CPU stands for LiteRT's GPU, which is checked against it apart.
     """
-    if own and not own.device.is_remote:
+    if own and not (own.device.is_remote or own.engine.backend.is_gpu_delegate):
         return own
     with suppress(InputError):
         return setup_here(format.runtime, format.batch, Tools() if own else tools)
@@ -167,14 +176,17 @@ def running(
     shape = (input.shape[0], 3, input.resolution, input.resolution)
     mean = np.array(input.mean, np.float32)
     std = np.array(input.std, np.float32)
+    feeds = (Feed("input", tuple(input.shape), "uint8"),) if input.dtype == "uint8" else None
     with open_bench(setup, on_progress) as bench:
 
         def logits(pixels: Pixels) -> Array:
-            values = ((pixels.astype(np.float32) / 255 - mean) / std).transpose(0, 3, 1, 2)
-            output = bench.compute(file.name, np.resize(values, shape).transpose(axes).tobytes())
-            return np.frombuffer(output, np.float32).reshape(shape[0], -1)[: len(pixels)]
+            values = pixels if feeds else (pixels.astype(np.float32) / 255 - mean) / std
+            batch = np.resize(values.transpose(0, 3, 1, 2), shape).transpose(axes)
+            output = np.frombuffer(bench.compute(file.name, batch.tobytes()), input.dtype)
+            rows = output.reshape(shape[0], -1)[: len(pixels)].astype(np.float32)
+            return (rows - (input.logit_zero or 0)) * (input.logit_scale or 1)
 
-        bench.load(Subject(file.name, "file", ModelFile("file", shape, file)))
+        bench.load(Subject(file.name, "file", ModelFile("file", shape, file, feeds)))
         yield logits
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from lutnas._util.format_version import pack_arrays, read_arrays, undamaged
 from lutnas.errors import InputError
 from lutnas.images.catalogue import FULL_WHITE, PAD_RGB, Fit, Reading
+from lutnas.images.collection import Images
 from lutnas.nas.pretrained.stock import public_name
 from lutnas.results import ModelInput
 from lutnas.runtimes.model import (
@@ -96,6 +97,10 @@ class Network:
         card = self.model.card
         if not card:
             return plain
+        mean, std = card.mean, card.std
+        if format.takes_pixels:  # The file normalises them itself.
+            plain = replace(plain, dtype="uint8")
+            mean, std = [0.0] * 3, [1 / 255] * 3
         return replace(
             plain,
             orientation="exif",
@@ -104,9 +109,20 @@ class Network:
             resize=RESIZES[fit],
             pad_rgb=list(PAD_RGB) if fit == "pad" else None,
             interpolation="bilinear",
-            mean=card.mean,
-            std=card.std,
+            mean=mean,
+            std=std,
         )
+
+    def logits(self, images: Images) -> Array:
+        """Return the logits in fp32, as PyTorch computes them on this computer's CPU."""
+        from lutnas.images import views
+        from lutnas.runtimes.pytorch.module import evaluate
+
+        parts = []
+        for batch in images.batches(32):
+            values = views.to_tensor(views.resized(batch.pixels(), self.arch.resolution))
+            parts.append(evaluate(self.model, views.normalised(values, ONE_MEAN, ONE_STD).numpy()))
+        return np.concatenate(parts)
 
     def serialised(self) -> bytes:
         model = self.model

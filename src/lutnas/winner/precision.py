@@ -15,7 +15,6 @@ from lutnas.progress import OnProgress
 from lutnas.runtimes import get_runtime
 from lutnas.runtimes.model import Array
 from lutnas.runtimes.model_format import ModelFormat
-from lutnas.runtimes.pytorch.module import evaluate
 from lutnas.winner.evidence import Evidence
 from lutnas.winner.export import Exported, Scorecard, file_logits, softmax
 from lutnas.winner.network import Network
@@ -125,23 +124,12 @@ class ReducedPrecision:
 
     @cached_property
     def _view_logits(self) -> Array:
-        return self._fp32_logits(self._views)
+        return self._network.logits(self._views)
 
     @cached_property
     def _accuracy(self) -> float:
         test = self._evidence.test.images
-        return Scorecard(self._fp32_logits(test), test.labels, test.group_count).accuracy
-
-    def _fp32_logits(self, images: Images) -> Array:
-        model = self._network.model
-        side = self._network.arch.resolution
-        parts = []
-        assert model.card
-        for batch in images.batches(32):
-            values = views.to_tensor(views.resized(batch.pixels(), side))
-            values = views.normalised(values, model.card.mean, model.card.std)
-            parts.append(evaluate(model, values.numpy()))
-        return np.concatenate(parts)
+        return Scorecard(self._network.logits(test), test.labels, test.group_count).accuracy
 
 
 def expected_loss(exact: Array, rounded: Array) -> float:

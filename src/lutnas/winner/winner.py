@@ -17,6 +17,7 @@ from lutnas.winner.folder import write_folder
 from lutnas.winner.network import Network
 
 UNTESTED = "Its accuracy is unknown. Give labelled images as --data to test it."
+NOT_RUN = "This file has been converted and not run. Check it in Xcode before you ship it."
 UNCHECKED = (
     "This winner has no record of its training images, and its run was not found, so some of the "
     "test images may have been trained on. Search its run again to give it a record."
@@ -28,6 +29,7 @@ class Destination(NamedTuple):
 
     format: ModelFormat
     setup: Setup | None
+    devices: Sequence[Setup | None]  # that it will run on; None for one that is away
     float_blocks: frozenset[str] = frozenset()
 
 
@@ -50,7 +52,7 @@ class Winner:
         files: dict[ModelFormat, Exported] = {}
         reduced = None
         test = evidence.test.images
-        for format, setup, float_blocks in destinations:
+        for format, setup, devices, float_blocks in destinations:
             if format in files:
                 continue
             number = len(files) + 1
@@ -58,12 +60,17 @@ class Winner:
                 from lutnas.winner.precision import ReducedPrecision
 
                 reduced = reduced or ReducedPrecision(network, evidence, on_progress)
-                files[format] = reduced.exported(format, number, setup, float_blocks)
+                file = reduced.exported(format, number, setup, float_blocks)
             else:
                 file = Exported.of(network, format, number, is_wanted)
                 if setup and len(test):
                     file = file.tested(test, setup, on_progress)
-                files[format] = file
+            for device in devices:
+                if device and device.engine.backend.is_gpu_delegate:
+                    from lutnas.winner.on_gpu import checked_on_gpu
+
+                    file = checked_on_gpu(file, network, evidence, device, on_progress)
+            files[format] = file
         return cls(network, evidence, files)
 
     def fields(self, is_kept: bool = True) -> dict[str, Any]:
@@ -79,9 +86,11 @@ class Winner:
 
     @property
     def notes(self) -> list[str]:
-        if not self.network.model.card:
-            return [UNTRAINED]
         notes = [note for file in self.files.values() for note in file.notes]
+        if not self.network.model.card:
+            return [*notes, UNTRAINED]
+        if not all(get_runtime(format.runtime).is_runnable for format in self.files):
+            return [*notes, NOT_RUN]
         if not len(self.evidence.test.images):
             return [*notes, UNTESTED]
         if self.evidence.test.kind == "unchecked":

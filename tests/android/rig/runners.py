@@ -1,7 +1,6 @@
 """Stand-ins for the makers' Android runners: their flags and output, and a real runtime behind.
 
 Each launch is a thin client of a resident server, since importing a runtime takes seconds.
-benchmark_model's "GPU" is the CPU.
 """
 
 import importlib
@@ -15,7 +14,6 @@ from contextlib import suppress
 RUNTIMES = {
     "speed_benchmark_torch": "torch.jit.mobile",
     "executor_runner": "executorch.runtime",
-    "benchmark_model": "ai_edge_litert.interpreter",
 }
 
 
@@ -67,27 +65,6 @@ def executor_runner(model_path, num_executions, cpu_threads, output_file=None):
         yield f"I executorch: Iteration {number} of {num_executions}: {seconds * 1e3:f} ms"
     if output_file:
         method.execute(inputs)[0].numpy().tofile(f"{output_file}-0.bin")
-
-
-def benchmark_model(graph, warmup_runs, num_runs, use_gpu, output_filepath=None, **others):
-    import numpy as np
-    from ai_edge_litert.interpreter import Interpreter
-
-    interpreter = Interpreter(model_path=graph, num_threads=int(others["num_threads"]))
-    interpreter.allocate_tensors()
-    [source], [result] = interpreter.get_input_details(), interpreter.get_output_details()
-    values = np.zeros(source["shape"], np.float32)
-    if output_filepath:
-        values.flat = np.fromfile(others["input_layer_value_files"].split(":")[1], np.float32)
-    interpreter.set_tensor(source["index"], values)
-    share = "partially" if os.path.exists(f"{os.environ['RIG_PHONE']}/weak-gpu") else "completely"
-    yield f"Explicitly applied GPU delegate, and the model graph will be {share} executed"
-    for count in (warmup_runs, num_runs):
-        micros = 1e6 * np.array(list(timed(interpreter.invoke, count)))
-        time.sleep(int(count) / float(others.get("run_frequency", "inf")))
-        yield f"INFO: count={count} avg={micros.mean():g} median={np.median(micros):g}"
-    if output_filepath:
-        interpreter.get_tensor(result["index"]).tofile(output_filepath)
 
 
 def serve(name, address):

@@ -69,8 +69,11 @@ def measurements(results: Sequence[lutnas.Measurement], over_time: bool) -> str:
         for r in results
     ]
     conditions = "; ".join(dict.fromkeys(r.conditions for r in results))
-    title = f"{conditions}, on {results[0].backend}"
+    has_one_backend = len({r.backend for r in results}) == 1
+    title = f"{conditions}, on {results[0].backend}" if has_one_backend else conditions
     inputs = [f"{r.file}: {_inputs(r)}" for r in results if r.file]
+    if not has_one_backend:
+        inputs += [f"{r.arch or r.file}: on {r.backend}" for r in results]
     parts = [line for each in results for line in _breakdown(each)]
     timelines = [
         (timeline_text(r.timeline), r.arch or r.file or "")

@@ -59,7 +59,7 @@ class Tracks:
         tracks = []
         refusal = None
         try:
-            tracks.append(self._track(domain, [self._in("fp32", goal) for goal in goals]))
+            tracks.append(self._track(domain, [*map(self._in_float, goals)]))
         except InputError as error:  # int8 may still meet the budget
             refusal = error
         assert isinstance(domain.space, DonorSpace)
@@ -67,7 +67,7 @@ class Tracks:
         if not (tracks and tracks[0].fits[0](best)):
             typical = _whole(domain.space, 0, _TYPICAL_RESOLUTION)
             faster = [self._in_faster_precision(goal, typical) for goal in goals]
-            if any(map(_is_int8, faster)) and faster != [self._in("fp32", each) for each in goals]:
+            if any(map(_is_int8, faster)) and faster != [*map(self._in_float, goals)]:
                 with suppress(InputError):
                     tracks.append(self._track(domain, faster))
         if refusal and not tracks:
@@ -90,7 +90,7 @@ class Tracks:
         for query, budgets in self._goals:
             goal = Goal(_settled(query.within(domain)), budgets)
             in_int8 = self._in("int8", goal)
-            goals.append(in_int8 if _can_run(in_int8.query) else self._in("fp32", goal))
+            goals.append(in_int8 if _can_run(in_int8.query) else self._in_float(goal))
         tightened = [*map(_less_margin, goals, rival.targets)] if rival else []
         with suppress(InputError):
             if all(self._may_fit(goal, least, domain) for goal in tightened or goals):
@@ -124,8 +124,13 @@ class Tracks:
         query = replace(goal.query, conditions=conditions)
         return Goal(query, goal.budgets) if _can_run(query) else goal
 
+    def _in_float(self, goal: Goal) -> Goal:
+        """Return the goal in its back end's usual precision, which on a GPU may be fp16."""
+        setup = _setup(goal.query)
+        return self._in(setup.conditions.precision if setup else "fp32", goal)
+
     def _in_faster_precision(self, goal: Goal, arch: Architecture) -> Goal:
-        in_float = self._in("fp32", goal)
+        in_float = self._in_float(goal)
         in_int8 = self._in("int8", goal)
         if in_int8 == in_float or not _is_int8(in_int8):
             return in_float

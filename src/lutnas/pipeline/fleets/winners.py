@@ -112,7 +112,8 @@ def _exported(choice: _Choice, classes: list[str], on_progress: OnProgress) -> W
     source = digest([own.request, site.settings.finetune_steps])
     network = Network.trained(arch, model, classes, own.reader.reading, source, site.credits(arch))
     evidence = Evidence(calibration, (), TestSet(own.test, "test"), own.seen)
-    destination = Destination(target.format, setup_to_run(target.format, target.setup, Tools()))
+    setup = setup_to_run(target.format, target.setup, Tools())
+    destination = Destination(target.format, setup, [target.setup])
     return Winner.exported(network, evidence, [destination], on_progress)
 
 

@@ -216,9 +216,10 @@ class Search:
         has_weights = self.source.has_weights
         destinations = []
         for format, blocks in self.float_blocks.items():
-            own = next((each.setup for each in self.targets if each.format == format), None)
+            devices = [each.setup for each in self.targets if each.format == format]
+            own = next(iter(devices), None)
             setup = setup_to_run(format, own, self.request.query.tools) if has_weights else None
-            destinations.append(Destination(format, setup, blocks))
+            destinations.append(Destination(format, setup, devices, blocks))
         is_measured = any(target.setup for target in self.targets)
         is_wanted = bool(self.request.out or has_weights or self.size_budgets or is_measured)
         return Winner.exported(network, evidence, destinations, self.on_progress, is_wanted)

@@ -2,9 +2,11 @@
 
 import hashlib
 import math
+import sys
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
@@ -81,8 +83,19 @@ def fit_of(table: OperatorTable | Path) -> OperatorFit:
         return msgspec.json.decode(make(), type=OperatorFit)
 
 
+def require_xgboost() -> None:
+    try:
+        import_module("xgboost")
+    except (ImportError, ValueError) as error:  # its own error is a ValueError
+        fix = "brew install libomp" if sys.platform == "darwin" else "pip install xgboost-cpu"
+        raise InputError(
+            f"A table of operators needs XGBoost, which does not load. Run: {fix}"
+        ) from error
+
+
 def fitted(table: OperatorTable, is_boosted: bool = True) -> OperatorFit:
     """Fit the costs on all probes but the test networks, which then give the error."""
+    require_xgboost()
     from lutnas.predictors.operators.fit import fit_costs
 
     tests = [(probe, ms) for probe, ms in table.timed if probe.role == "test"]

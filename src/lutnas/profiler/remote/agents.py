@@ -12,8 +12,10 @@ from pathlib import Path
 from lutnas._util import home
 from lutnas.conditions import Conditions
 from lutnas.devices import Device
+from lutnas.devices.board import Board
 from lutnas.errors import InputError, RunError
 from lutnas.profiler.engine import Timer
+from lutnas.profiler.gpu import GpuWorker
 from lutnas.profiler.remote.engine import RemoteEngine, RemoteFolder, fingerprint, read_program
 from lutnas.profiler.remote.libraries import ANDROID_ABI, LIBRARIES, Library, cache_kind
 from lutnas.profiler.worker import Worker
@@ -46,7 +48,7 @@ class AgentEngine(RemoteEngine):
 
     def _find_runtime(self) -> str:
         if self.tools.runner:
-            raise InputError(f"{self.runtime.name} needs no --runner on that CPU. Leave it out.")
+            raise InputError(f"{self.runtime.name} needs no --runner on that device. Leave it out.")
         if not self.tools.runtime_lib:
             return self._library.version
         return fingerprint(self._library.own_copy(self.tools.runtime_lib, self.hardware.abi))
@@ -62,6 +64,11 @@ class AgentEngine(RemoteEngine):
                 f"{device.name} runs {abi}, and our agent and libraries are for "
                 f"{' and '.join(ours)}. Give builds for it as --agent and --runtime-lib."
             )
+        if not own_library and self.runtime.name == "litert" and _is_older_arm(device):
+            raise InputError(
+                f"Google's LiteRT library for Linux needs ARMv8.2, and {device.name} has older "
+                "cores. Use --runtime onnxruntime, or give your own build as --runtime-lib."
+            )
         if own_library and _is_for_another_processor(self._library.own_copy(own_library, abi), abi):
             raise InputError(
                 f"{device.name} runs {abi}, and {own_library} was built for another processor. "
@@ -74,7 +81,9 @@ class AgentEngine(RemoteEngine):
         folder.install(read_program(Path(own), "--agent") if own else agent_binary(abi))
         library = folder.put("runtime.so", self._library.contents(self.tools.runtime_lib, abi))
         log = f"{folder.path}/log"
-        arguments = f"{self.runtime.name} {library} {conditions.threads} {mask:x}"
+        is_gpu = self.backend.is_gpu_delegate
+        runtime = f"litert-gpu-{conditions.precision}" if is_gpu else self.runtime.name
+        arguments = f"{runtime} {library} {conditions.threads} {mask:x}"
         agent = folder.tracked(f"{folder.program} {arguments} 2>{log}")
         # The agent ends with its input, so the folder goes too if the link is lost.
         channel = folder.machine.link.open(
@@ -82,7 +91,13 @@ class AgentEngine(RemoteEngine):
             "export ORT_DISABLE_TELEMETRY=1; "
             f'{agent}; echo "the agent exited with $?: $(tail -n 1 {log})"'
         )
+        if is_gpu:
+            return GpuWorker(channel, folder, partial(folder.read, log))
         return Worker(channel, folder, self.runtime.suffix)
+
+
+def _is_older_arm(device: Device) -> bool:
+    return isinstance(device, Board) and device.is_before_armv8_2
 
 
 def _is_for_another_processor(library: bytes, abi: str) -> bool:

@@ -38,8 +38,6 @@ class Job(NamedTuple):
     warmup: int
     calls: int
     conditions: Conditions
-    period_ms: float = 0
-    warmup_s: float = 0  # for a runner that can warm up by the clock
     feeds: tuple[Feed, ...] = ()
 
 
@@ -69,10 +67,6 @@ class RunnerEngine(RemoteEngine):
     def read_output(text: str, folder: RemoteFolder, target: str) -> bytes:
         """Return that output as raw float32."""
         return folder.read(target)
-
-    @staticmethod
-    def check_output(text: str) -> None:
-        """Raise if what a launch printed shows that the user gave the wrong program."""
 
     def _passed_self_test(self) -> None:
         # Only now is the runner remembered, so a wrong one cannot replace a good one.
@@ -129,9 +123,8 @@ class Launches:
         self, requests: Sequence[tuple[int, int, int]], period_ms: float = 0
     ) -> Iterator[Calls]:
         for model, warmup, calls in requests:
-            job = self._jobs[model]._replace(warmup=warmup, calls=calls, period_ms=period_ms)
-            if not period_ms:
-                job = self._warmed(job, self._call_ms.get(model, math.inf))
+            job = self._jobs[model]._replace(warmup=warmup, calls=calls)
+            job = self._warmed(job, self._call_ms.get(model, math.inf))
             began = monotonic()
             text, core = self._launch(job)
             ms = self._runner.read_ms(text, job)
@@ -172,7 +165,7 @@ class Launches:
         """
         rested_s = min(max(monotonic() - self._idle_since, 0), _SETTLING_S)
         calls = min(math.ceil(1000 * rested_s / call_ms), _MOST_WARMUP_CALLS)
-        return job._replace(warmup=max(job.warmup, calls), warmup_s=rested_s)
+        return job._replace(warmup=max(job.warmup, calls))
 
     def _launch(self, job: Job, flags: str = "") -> tuple[str, int | None]:
         """Run a job, and return what the runner printed and the core that its shell ended on."""
@@ -181,7 +174,6 @@ class Launches:
         command += f"; status=$?{_TELL_CORE}{self._runner.show_log}"
         for _ in range(_ATTEMPTS):
             status, output = self._phone.run(f"{command}; exit $status", timeout_s())
-            self._runner.check_output(output)
             if "lutnas-unpinned" in output:
                 raise self._other_cores("will not let us use")
             told = re.search(r"lutnas-core ([0-9]*)\n", output)

@@ -161,7 +161,7 @@ def _chosen_signature(data: bytes, wanted: str | None) -> str | None:
 def with_only_signature(data: bytes, name: str | None) -> bytes:
     """Return the file with only this signature, and its subgraph first. No weight is moved.
 
-    The interpreter, its profiler and benchmark_model all run a file's first subgraph.
+    The interpreter and its profiler both run a file's first subgraph.
     """
     if name is None:
         return data

@@ -11,7 +11,9 @@ from lutnas.graph import INPUT, Shape, ops
 from lutnas.runtimes.litert import flatbuffer
 from lutnas.runtimes.litert.flatbuffer import Code, Fields, File, Quantisation
 from lutnas.runtimes.model import (
+    SIGMOID_GRID,
     UNCALIBRATED,
+    Array,
     Grid,
     Model,
     Parameters,
@@ -25,16 +27,16 @@ from lutnas.runtimes.quantise import for_writing, has_own_gate, quantise
 PROBE_STYLES = {
     "fp32": {(Style(),): 1},
     "int8": {
-        (Style("int8", "int8", has_integer_ends=True),): 8,
-        (Style("uint8", "uint8", is_per_channel=False, has_integer_ends=True),): 4,
+        (Style("int8", "int8", ends="int8"),): 8,
+        (Style("uint8", "uint8", is_per_channel=False, ends="uint8"),): 4,
         (Style(weights="int8"),): 4,
         (Style(),): 3,
     },
 }
 _PROBE_GRID = Grid(0.05, 0)
 _PRESCRIBED_GRIDS = {
-    Code.LOGISTIC: Grid(1 / 256, -128),
-    Code.SOFTMAX: Grid(1 / 256, -128),
+    Code.LOGISTIC: SIGMOID_GRID,
+    Code.SOFTMAX: SIGMOID_GRID,
     Code.TANH: Grid(1 / 128, 0),
 }
 _FEWEST_DYNAMIC_WEIGHTS = 1024  # Converters leave smaller layers in float.
@@ -80,14 +82,15 @@ class _Writer:
 
     def __init__(self, model: Model) -> None:
         self.style = model.style
+        if self.style.maps == "float16":  # only a GPU computes in it, whatever the file says
+            self.style = self.style._replace(maps="float32")
         is_static = self.style.has_integer_maps
         self.model, calibration = for_writing(model) if is_static else (model, UNCALIBRATED)
         self.grids, self.factors = calibration
         graph = model.graph
         self.file = File((2 if is_static else 4) * graph.params + 2048 * len(graph.nodes))
         self.node = graph.nodes[0]
-        self.ends = self.style.maps if self.style.has_integer_ends else "float32"
-        self.dtype = self.ends  # of the maps that are being written
+        self.dtype = self.style.ends  # of the maps that are being written
         self.shapes = {INPUT: graph.input} | {node.name: node.shape for node in graph.nodes}
         self.values: dict[str, list[_Tensor]] = {}  # each map as it was made, and then converted
         self.more_outputs: list[_Tensor] = []
@@ -103,7 +106,7 @@ class _Writer:
             is_float = node.stays_float or _lacks_integer_kernel(node.op, self.style.maps)
             self.dtype = "float32" if is_float else self.style.maps
             self.values[node.name] = [self.operation([*map(self.value, node.inputs)])]
-        self.dtype = self.ends
+        self.dtype = self.style.ends
         sources = [self.values[name][0].place for name in graph.inputs]
         results = [each.place for each in [self.value(graph.output.name), *self.more_outputs]]
         card = self.model.card
@@ -136,9 +139,11 @@ class _Writer:
                 sources = [self.integers("shape", self.dims(node.shape)), weight, inputs[0], bias]
                 window = [("Int8", _SAME), ("Int32", stride), ("Int32", stride)]
                 return self.emit(Code.TRANSPOSE_CONV, sources, window)
+            case ops.Linear() if self.is_integer and self.grids and node.source.layout:
+                return self.integer_classifier(inputs[0])
             case ops.Linear():
                 sources = [*inputs, *self.parameters(inputs[0], (0, 1))]
-                is_dynamic = self.style.weights != self.style.maps
+                is_dynamic = self.style.weights == "int8" and not self.style.has_integer_maps
                 flags = [None, None, ("Bool", not node.source.layout), ("Bool", is_dynamic)]
                 return self.emit(Code.FULLY_CONNECTED, sources, flags)
             case ops.Embed():
@@ -283,6 +288,17 @@ class _Writer:
         scaled = self.emit(Code.MUL, [x, self.constant("weight", weight)], role="scaled")
         return self.emit(Code.ADD, [scaled, self.constant("bias", bias)])
 
+    def integer_classifier(self, x: _Tensor) -> _Tensor:
+        """Write it as a convolution, since NNAPI has scales by channel only for those."""
+        weight, bias = self.model.weights[self.node.name]
+        kernels = Parameters(weight[:, :, None, None], bias)
+        sources = [x, *self.parameters(x, (0, 2, 3, 1), kernels)]
+        window = [("Int8", _VALID), ("Int32", 1), ("Int32", 1)]
+        batch, classes = self.dims(self.node.shape)
+        grid = self.grid(self.node.name)
+        maps = self.emit(Code.CONV_2D, sources, window, "map", (batch, 1, 1, classes), grid)
+        return self.emit(Code.RESHAPE, [maps, self.integers("shape", (batch, classes))])
+
     def float_stem(self, conv: ops.Conv, x: _Tensor) -> _Tensor:
         """Apply equalising's factors after the activation, which must not see them."""
         weight, bias = self.model.weights[self.node.name]
@@ -363,8 +379,8 @@ class _Writer:
         """Add the weight, with its axes in `order`, and the bias of a layer that reads `x`."""
         parameters = parameters or self.model.weights[self.node.name]
         if not (self.is_integer or self.has_dynamic_weights()):
-            weight = self.constant("weight", parameters.weight.transpose(order))
-            return [weight, self.constant("bias", parameters.bias)]
+            weight = self.float_weights("weight", parameters.weight.transpose(order))
+            return [weight, self.float_weights("bias", parameters.bias)]
         integers = quantise(parameters, x.grid or Grid(1, 0), style=self.style)
         axis = order.index(0) if self.style.is_per_channel else 0
         scales = Quantisation(integers.weight_scales, integers.zero, axis)
@@ -372,6 +388,13 @@ class _Writer:
         if not self.is_integer:
             return [weight, self.constant("bias", parameters.bias)]
         return [weight, self.stored("bias", integers.bias, Quantisation(integers.bias_scales))]
+
+    def float_weights(self, role: str, values: Array) -> _Tensor:
+        """Add float weights. Those in fp16 are widened by an operator, which a delegate removes."""
+        if self.style.weights != "float16":
+            return self.constant(role, values)
+        half = self.stored(f"{role}.half", values.astype(np.float16))
+        return self.emit(Code.DEQUANTIZE, [half], role=role, dims=values.shape)
 
     def has_dynamic_weights(self) -> bool:
         """Return whether the current node has integer weights between float maps."""

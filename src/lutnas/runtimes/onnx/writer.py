@@ -1,7 +1,8 @@
-"""A graph as an ONNX file. Inputs and outputs are float32 at every precision."""
+"""A graph as an ONNX file."""
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,16 @@ from numpy.typing import ArrayLike, NDArray
 from onnx import GraphProto, ModelProto, TensorProto, helper
 
 from lutnas.graph import INPUT, Node, Shape, ops
-from lutnas.runtimes.model import Grid, Model, Parameters, Style, before_activation, embedding
+from lutnas.runtimes.model import (
+    MATTERS,
+    SIGMOID_GRID,
+    Grid,
+    Model,
+    Parameters,
+    Style,
+    before_activation,
+    embedding,
+)
 from lutnas.runtimes.quantise import Quantised, for_writing, has_own_gate, quantise
 from lutnas.runtimes.registry import RUNTIMES
 
@@ -30,6 +40,8 @@ PROBE_STYLES = {
 }
 _LARGEST_MATRIX_WEIGHT = RUNTIMES["onnxruntime"].largest_matrix_weight
 _PROBE_SCALE = 6 / 256
+_ROOT_6 = 6**0.5
+_SLOPES_AND_SHIFTS = {"hswish": (1 / _ROOT_6, 0), "hsigmoid": (1 / 6, 0.5)}
 # The operators for `Unary` functions, with their attributes.
 _FUNCTIONS: dict[str, tuple[str, dict[str, Any]]] = {
     **{
@@ -53,6 +65,8 @@ def write(model: Model) -> bytes:
         return _StaticWriter(model).run()
     if style.weights != "float32":
         return _DynamicWriter(model).run()
+    if model.is_portable:
+        return _PortableWriter(model).run()
     return (_ListingWriter if style.lists_weights else _Writer)(model).run()
 
 
@@ -88,7 +102,9 @@ class _Writer:
                 sources = [*inputs, *self.parameters(order=(1, 0, 2, 3))]
                 return self.emit("ConvTranspose", sources, **window)
             case ops.Linear() if node.source.layout:
-                flat = self.emit("Flatten", inputs, "flat")
+                # Core ML's programs lack Flatten.
+                shape = self.integers("rows", [self.model.batch, node.source.channels])
+                flat = self.emit("Reshape", [*inputs, shape], "flat")
                 return self.linear(self.settle(flat, node.inputs[0]))
             case ops.Linear():
                 return self.linear(inputs[0])
@@ -211,7 +227,7 @@ class _Writer:
     def function(self, function: str, x: str, role: str = "") -> str:
         match function:
             case "relu6":
-                return self.emit("Clip", [x, self.floats("0", 0), self.floats("6", 6)], role)
+                return self.clip(x, 6, role)
             case "silu":
                 gate = self.function("sigmoid", x, "gate")
                 return self.emit("Mul", [x, self.settle(gate, gate)], role)
@@ -226,6 +242,9 @@ class _Writer:
                 return self.emit("PRelu", [x, self.floats("slopes", slopes)], role)
         kind, attributes = _FUNCTIONS[function]
         return self.emit(kind, [x], role, **attributes)
+
+    def clip(self, x: str, most: float, role: str = "") -> str:
+        return self.emit("Clip", [x, self.floats("least", 0), self.floats("most", most)], role)
 
     def enter(self) -> str:
         """Return the float32 input, converted to the model's precision."""
@@ -281,9 +300,10 @@ class _Writer:
     def serialise(self) -> bytes:
         describe = helper.make_tensor_value_info
         model = self.model
+        ends = helper.np_dtype_to_tensor_dtype(np.dtype(model.style.ends))
         for name, shape in model.graph.inputs.items():
-            self.graph.input.append(describe(name, TensorProto.FLOAT, self.dims(shape)))
-        data_type = TensorProto.INT64 if _gives_integers(model.graph.output) else TensorProto.FLOAT
+            self.graph.input.append(describe(name, ends, self.dims(shape)))
+        data_type = TensorProto.INT64 if _gives_integers(model.graph.output) else ends
         for name in [OUTPUT, *self.more_outputs]:
             self.graph.output.append(describe(name, data_type, model.output_shape))
         envelope = ModelProto(ir_version=IR_VERSION, producer_name="lutnas")
@@ -308,6 +328,32 @@ class _HalfWriter(_Writer):
 
     def floats(self, role: str, values: ArrayLike) -> str:
         return self.constant(self.name(role), np.asarray(values, np.float16))
+
+
+class _PortableWriter(_Writer):
+    """Writes no HardSigmoid, which NNAPI and Core ML's older format lack.
+
+    A convolution's weights take the function's slope, and a Clip does the rest. With
+    u = x / sqrt(6), a hard-swish is u * clip(u + sqrt(6) / 2, 0, sqrt(6)).
+    """
+
+    def __init__(self, model: Model) -> None:
+        weights = dict(model.weights)
+        for node in model.graph.nodes:
+            if isinstance(node.op, ops.Conv) and node.activation in _SLOPES_AND_SHIFTS:
+                slope, shift = _SLOPES_AND_SHIFTS[node.activation]
+                weight, bias = weights[node.name]
+                weights[node.name] = Parameters(slope * weight, slope * bias + shift)
+        super().__init__(replace(model, weights=weights))
+
+    def activate(self, raw: str) -> str:
+        match self.node.op:
+            case ops.Conv(activation="hsigmoid"):
+                return self.clip(raw, 1)
+            case ops.Conv(activation="hswish"):
+                raised = self.emit("Add", [raw, self.floats("shift", _ROOT_6 / 2)], "raised")
+                return self.emit("Mul", [raw, self.clip(raised, _ROOT_6, "gate")])
+        return super().activate(raw)
 
 
 class _ListingWriter(_Writer):
@@ -376,10 +422,33 @@ class _StaticWriter(_Writer):
         if not has_own_gate(node):
             return super().activate(raw)
         source = self.settle(raw, before_activation(node))
-        inverses = self.floats("inverses", 1 / self.factors[node.name][:, None, None])
-        unscaled = self.emit("Mul", [source, inverses], "unscaled")
+        inverses = 1 / self.factors[node.name][:, None, None]
         gate = "sigmoid" if node.activation == "silu" else "hsigmoid"
-        return self.emit("Mul", [source, self.function(gate, unscaled, "gate")])
+        if node.stays_float:
+            unscaled = self.emit("Mul", [source, self.floats("inverses", inverses)], "unscaled")
+            return self.emit("Mul", [source, self.function(gate, unscaled, "gate")])
+        # Every step is rounded, since an NPU may have no floats. Each inverse is a whole step.
+        steps = np.rint(127 * inverses).astype(np.uint8)
+        factor = self._dequantise("inverses", steps, np.array(1 / 127, np.float32))
+        product = self.emit("Mul", [source, factor], "unscaled")
+        unscaled = self._round(product, Grid.spanning(*MATTERS[gate]))
+        gated = self._round(self.function(gate, unscaled, "gate"), SIGMOID_GRID)
+        return self.emit("Mul", [source, gated])
+
+    def enter(self) -> str:
+        if self.model.style.ends == "float32":
+            return super().enter()
+        constants = self._grid_constants(INPUT, self._grid(INPUT))
+        value = self.emit_as(f"{INPUT}.dq", "DequantizeLinear", [INPUT, *constants])
+        self.rounded[value] = value
+        return value
+
+    def leave(self, value: str) -> None:
+        if self.model.style.ends == "float32":
+            return
+        if value not in self.rounded:
+            self._round(value, self._grid(self.node.name))
+        del self.graph.node[-1]  # which turns the integers back into floats
 
     def settle(self, value: str, tensor: str) -> str:
         if self.node.stays_float:
@@ -412,12 +481,15 @@ class _StaticWriter(_Writer):
         # A grid that starts at zero already clamps, so the runtime drops the Relu or Clip.
         return Grid(_PROBE_SCALE, -128 if tensor in self.clamped else 0)
 
-    def _round(self, value: str, grid: Grid) -> str:
-        constants = [
+    def _grid_constants(self, value: str, grid: Grid) -> list[str]:
+        return [
             self.constant(f"{value}.scale", np.array(grid.scale, np.float32)),
             # Unsigned activations with signed weights is the pair that x86 kernels are made for.
             self.constant(f"{value}.zero", np.array(grid.zero + 128, np.uint8)),
         ]
+
+    def _round(self, value: str, grid: Grid) -> str:
+        constants = self._grid_constants(value, grid)
         integers = self.emit_as(f"{value}.q", "QuantizeLinear", [value, *constants])
         return self.emit_as(f"{value}.dq", "DequantizeLinear", [integers, *constants])
 

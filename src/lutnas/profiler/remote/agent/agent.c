@@ -100,7 +100,7 @@ static const char *load(Model *model) {
     began = now();
     TRY(runtime->call(model->handle));
     model->first_call_ns = now() - began;
-    snprintf(answer, sizeof answer, "%s", runtime->backend);
+    snprintf(answer, sizeof answer, "%s", runtime->backend(model->handle));
     return NULL;
 }
 
@@ -210,8 +210,10 @@ static int read_line(char *line, size_t size) {
 }
 
 static const char *start(int count, char **arguments) {
-    if (count != 5) return "usage: agent litert|onnxruntime LIBRARY THREADS CORE_MASK";
-    runtime = strcmp(arguments[1], "litert") ? &onnxruntime : &litert;
+    const Runtime *known[] = {&litert, &litert_gpu_fp16, &litert_gpu_fp32, &onnxruntime};
+    for (size_t i = 0; count == 5 && i < sizeof known / sizeof *known; i++)
+        if (!strcmp(arguments[1], known[i]->name)) runtime = known[i];
+    if (!runtime) return "usage: agent RUNTIME LIBRARY THREADS CORE_MASK";
     command = arguments;
     read_core_mask(arguments[4]);
     TRY(pin()); /* before the runtime's threads are made, so that they inherit it */

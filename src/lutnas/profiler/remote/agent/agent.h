@@ -9,16 +9,17 @@ typedef struct { const char *path; Shape shapes[MAX_INPUTS]; int inputs, is_prof
 
 /* Each call returns NULL, or else a message that says what went wrong. */
 typedef struct {
-    const char *backend;
+    const char *name;
     const char *(*start)(void *library, int threads);
     const char *(*load)(const Request *request, void **model, Buffer *last_input);
+    const char *(*backend)(void *model); /* returns the name of what took the model */
     const char *(*call)(void *model);
     const char *(*output)(void *model, Buffer *output);
     const char *(*events)(void *model, const char *path);
     void (*drop)(void *model);
 } Runtime;
 
-extern const Runtime litert, onnxruntime;
+extern const Runtime litert, litert_gpu_fp16, litert_gpu_fp32, onnxruntime;
 
 long long now(void);
 const char *fill(Buffer input, const Shape *shape);

@@ -108,6 +108,8 @@ static const char *load(const Request *request, void **handle, Buffer *input) {
     return NULL;
 }
 
+static const char *backend(void *model) { return (void)model, "XNNPACK"; }
+
 static const char *call(void *handle) {
     Model *model = handle;
     if (InterpreterInvoke(model->interpreter)) return "LiteRT failed to run it";
@@ -132,4 +134,4 @@ static void drop(void *handle) {
     free(model);
 }
 
-const Runtime litert = {"XNNPACK", start, load, call, output, events, drop};
+const Runtime litert = {"litert", start, load, backend, call, output, events, drop};

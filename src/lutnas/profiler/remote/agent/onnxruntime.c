@@ -12,7 +12,9 @@ typedef struct {
 
 static const unsigned char ELEMENT_BYTES[] = {0, 4, 1, 1, 2, 2, 4, 8, 0, 1, 2, 8, 4, 8};
 
-/* A function's place in the table, its name and its parameters. Most return a status. */
+static size_t element_bytes(unsigned type) { return type < sizeof ELEMENT_BYTES ? ELEMENT_BYTES[type] : 0; }
+
+/* A function's place in the table, as in the header of 1.29, its name and its parameters. Most return a status. */
 #define CALLS(X) \
     X(2, GetErrorMessage, (void *)) \
     X(3, CreateEnv, (int, const char *, void **)) \
@@ -73,7 +75,7 @@ static const char *add_input(Model *model, int place, Shape shape, Buffer *input
     CHECK(CastTypeInfoToTensorInfo(type, &tensor));
     if (!tensor) return "its input is not a tensor";
     CHECK(GetTensorElementType(tensor, &element));
-    input->bytes = element < sizeof ELEMENT_BYTES ? ELEMENT_BYTES[element] : 0;
+    input->bytes = element_bytes(element);
     for (int axis = 0; axis < shape.rank; axis++) input->bytes *= shape.sides[axis];
     if (!(input->data = model->values[place] = calloc(1, input->bytes))) return "out of memory";
     TRY(fill(*input, &shape));
@@ -97,6 +99,8 @@ static const char *load(const Request *request, void **handle, Buffer *input) {
     return NULL;
 }
 
+static const char *backend(void *model) { return (void)model, "CPUExecutionProvider"; }
+
 static const char *call(void *handle) {
     Model *model = handle; /* the first run makes the result, and later runs write into it */
     CHECK(Run(model->session, NULL, model->input_names, model->inputs, model->count, &model->output_name, 1, &model->result));
@@ -106,10 +110,12 @@ static const char *call(void *handle) {
 static const char *output(void *handle, Buffer *result) {
     Model *model = handle;
     void *tensor;
+    unsigned element;
     CHECK(GetTensorTypeAndShape(model->result, &tensor));
+    CHECK(GetTensorElementType(tensor, &element));
     CHECK(GetTensorShapeElementCount(tensor, &result->bytes));
     CHECK(GetTensorMutableData(model->result, &result->data));
-    result->bytes *= sizeof(float);
+    result->bytes *= element_bytes(element);
     return NULL;
 }
 
@@ -127,4 +133,4 @@ static void drop(void *handle) {
     free(model);
 }
 
-const Runtime onnxruntime = {"CPUExecutionProvider", start, load, call, output, events, drop};
+const Runtime onnxruntime = {"onnxruntime", start, load, backend, call, output, events, drop};

@@ -1,0 +1,1 @@
+"""Core ML, whose files we write and cannot run."""
