@@ -25,6 +25,11 @@ class ModelFormat(NamedTuple):
     has_integer_ends: bool = False  # an int8 file takes pixels, and gives 8-bit logits
 
     @property
+    def is_lossy(self) -> bool:
+        """Whether the file rounds its maps. LiteRT's fp16 rounds only the weights."""
+        return self.precision != "fp32" and (self.runtime, self.precision) != ("litert", "fp16")
+
+    @property
     def takes_pixels(self) -> bool:
         return self.has_integer_ends or self.runtime == "coreml"
 

@@ -67,7 +67,7 @@ def convert_winner(
             install = get_runtime(format.runtime).install
             raise InputError(f"--data needs {format.runtime} on this computer: {install}")
         reader = ImageReader(network.arch.resolution, on_progress, network.reading)
-        evidence = evidence.with_data(data, reader, source.classes, is_reduced)
+        evidence = evidence.with_data(data, reader, source.classes, format.is_lossy)
     destination = Destination(format, setup, [device_setup])
     converted = Winner.exported(network, evidence, [destination], on_progress)
 

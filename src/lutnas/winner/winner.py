@@ -56,7 +56,7 @@ class Winner:
             if format in files:
                 continue
             number = len(files) + 1
-            if network.model.card and format.precision != "fp32":
+            if network.model.card and format.is_lossy:
                 from lutnas.winner.precision import ReducedPrecision
 
                 reduced = reduced or ReducedPrecision(network, evidence, on_progress)

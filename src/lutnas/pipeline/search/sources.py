@@ -146,7 +146,7 @@ class ImageNetSource(Source):
         self._is_reduced = False
 
     def prepare_for(self, formats: Sequence[ModelFormat]) -> None:
-        self._is_reduced = any(each.precision != "fp32" for each in formats)
+        self._is_reduced = any(each.is_lossy for each in formats)
         if self._is_reduced and not self.request.data:
             raise InputError(
                 "A file in reduced precision is compared with fp32 on real images. Give some "
