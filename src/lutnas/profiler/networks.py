@@ -9,21 +9,18 @@ from lutnas.spaces import Architecture, Space
 from lutnas.spaces.donors import has_transformer
 
 COUNTS: dict[Role, int] = {"reference": 3, "calibration": 32, "test": 20}
-_BRIEF_COUNTS: dict[Role, int] = {"reference": 2, "calibration": 16, "test": 8}
 # A transformer is slow to load, and its few kinds of block need few networks to calibrate them.
 _TRANSFORMER_COUNTS: dict[Role, int] = {"reference": 2, "calibration": 8, "test": 5}
 
 
-def plan_networks(space: Space, resolution: int, is_brief: bool = False) -> list[Network]:
-    """Return the networks to time and their roles, which depend on no device.
+def plan_networks(space: Space, resolution: int) -> list[Network]:
+    """Return the networks to time and their roles, which are the same on every device.
 
     No network has two roles, so the test networks stay held out.
     """
     rng = Random(0)
     roles: dict[Architecture, Role] = {}
-    counts = _BRIEF_COUNTS if is_brief else COUNTS
-    if has_transformer(space):
-        counts = _TRANSFORMER_COUNTS
+    counts = _TRANSFORMER_COUNTS if has_transformer(space) else COUNTS
     for role, usual in counts.items():
         # A space smaller than the plan is shared out among the roles, in proportion.
         count = min(usual, usual * space.size // sum(counts.values()))

@@ -10,7 +10,6 @@ from typing import Any
 
 from lutnas._util.files import write_failure
 from lutnas._util.units import check_range
-from lutnas.backends import backend_of
 from lutnas.errors import InputError, LutnasError, RunError
 from lutnas.graph.probes import FEWEST_PROBES, PROBES
 from lutnas.lut_data import journal
@@ -42,7 +41,6 @@ from lutnas.tables.query import TableQuery
 
 QUICK_NETWORKS = 20
 MOST_BLOCKS = 500  # a space with more is sampled
-_MOST_GPU_BLOCKS = 160  # since a GPU compiles its kernels for each
 
 
 @dataclass(frozen=True)
@@ -90,17 +88,14 @@ class Coverage:
     def _full_plan(self, table: BlockTable) -> list[Record]:
         header = table.header
         records: list[Record] = []
-        backend = backend_of(header.conditions)
-        is_brief = bool(backend and backend.is_gpu_delegate)
-        most = _MOST_GPU_BLOCKS if is_brief else MOST_BLOCKS
         if not table.sittings or all(network.role == "quick" for network in table.planned):
-            plan = plan_networks(header.space, header.resolution, is_brief)
+            plan = plan_networks(header.space, header.resolution)
             records += [network for network in plan if network not in table.planned]
         blocks = header.space.blocks(header.resolution, header.classes)
         sampled = len(table.samples[-1].blocks) if table.samples else None
-        if self.blocks is None and sampled and (table.lack or len(blocks) > most):
+        if self.blocks is None and sampled and (table.lack or len(blocks) > MOST_BLOCKS):
             return records
-        count = min(self.blocks or most, len(blocks))
+        count = min(self.blocks or MOST_BLOCKS, len(blocks))
         if count != (sampled or len(blocks)):
             records.append(Sample([block.key for block in worth_measuring(blocks, count)]))
         return records
