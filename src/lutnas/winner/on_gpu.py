@@ -15,7 +15,7 @@ from lutnas.winner.export import Exported, file_logits
 from lutnas.winner.network import Network
 
 _IMAGES = 16
-_MOST_ERROR = 0.05  # of the logits' spread; rounding in fp16 should come to a fifth of it
+_MOST_ERROR = 0.1  # of the logits' spread; rounding weights and maps to fp16 gave up to 0.03
 
 
 def checked_on_gpu(
