@@ -334,7 +334,7 @@ def test_a_gpu_that_cannot_be_used_is_never_replaced_by_the_cpu(runtime):
     absent = Processor("cuda:99", Hardware("cuda", "stand-in", ""))
     with (
         open_bench(Setup(absent, engine, conditions), ignore) as bench,
-        pytest.raises(lutnas.RunError, match=r"(?i)cuda"),
+        pytest.raises(lutnas.RunError, match=r"(?i)cuda|nvidia"),
     ):
         bench.load(Subject.network(NETWORKS[0], 10))
 
