@@ -19,9 +19,13 @@ class BlockCost:
 
 @dataclass(frozen=True, kw_only=True)
 class Prediction:
-    """A calibrated latency with its 90% interval. `estimated` marks an unmeasured block in it."""
+    """A calibrated latency with its 90% interval. `estimated` marks an unmeasured block in it.
+
+    `expected_ms` is at the device's usual pace, and `latency_ms` at its undisturbed one.
+    """
 
     arch: str | None
+    expected_ms: float
     latency_ms: float
     low_ms: float | None
     high_ms: float | None
@@ -232,6 +236,7 @@ class DeviceResult:
     accuracy: float | None
     model: str | None
     input: ModelInput
+    expected_ms: float | None = None  # `held_ms`, or else the prediction at the usual pace
     own_best: str | None = None  # among several devices: the winner for this budget alone
     score_given_up: float | None = None
     held_ms: float | None = None

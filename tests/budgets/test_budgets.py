@@ -1,6 +1,7 @@
 """What "verified" promises. On a simulated device, since real noise would decide the outcome."""
 
 import json
+import re
 from pathlib import Path
 from statistics import median
 
@@ -101,7 +102,12 @@ def test_a_lucky_moment_does_not_pass_a_slow_network(device):
     device.slowdown, device.networks = 0.7, 1.3
     result = searched(3)
     assert 1.3 * network_ms(Architecture.parse(result.arch, SPACE)) <= 3
-    assert "30% faster" in result.notes[0]
+
+
+@pytest.mark.parametrize(("slowdown", "is_said"), [(1.1, False), (1.6, True)])
+def test_only_a_costly_slowdown_is_remarked_on(device, slowdown, is_said):
+    device.slowdown = slowdown
+    assert any("when it is idle" in note for note in searched(3).notes) == is_said
 
 
 def test_a_network_is_judged_by_its_own_trial_and_has_one(device, table):
@@ -156,9 +162,45 @@ def test_a_device_that_has_varied_a_little_is_expected_to_vary_more(device):
     assert 12 < searched(3).devices[0].margin < 22
 
 
+def test_a_summary_gives_one_latency_and_the_verdict(device, cli):
+    search = ("search", "--device", "cpu", "--latency", 3, "--out", "w")
+    plain = cli(*search).out
+    [found] = json.loads(Path("w/result.json").read_text())["devices"]
+    assert found["expected_ms"] == found["held_ms"]
+    assert re.findall(r"[\d.]+ ms", plain) == [units.latency(found["held_ms"]), "3 ms"]
+    assert "which fits the budget" in plain
+    assert all(word in cli(*search, "--verbose").out for word in ("margin", "undisturbed"))
+
+
+def test_a_prediction_leads_with_the_devices_usual_pace(device, cli):
+    arch = searched(3).arch
+    [calm] = lutnas.predict("cpu", arch)
+    device.slowdown = 1.4
+    for _ in range(8):
+        lutnas.validate("cpu", networks=3)
+    [busy] = lutnas.predict("cpu", arch)
+    assert calm.expected_ms == pytest.approx(calm.latency_ms, rel=0.02)
+    assert busy.latency_ms == calm.latency_ms
+    assert busy.expected_ms == pytest.approx(1.4 * calm.latency_ms, rel=0.03)
+    assert busy.expected_ms <= busy.high_ms
+    assert cli("predict", "--device", "cpu", arch).out.startswith(units.latency(busy.expected_ms))
+
+
 def test_a_long_run_is_judged_once_it_is_hot(device, cli):
     device.when_hot = 1.5
-    ran = cli("search", "--device", "cpu", "--latency", 3, "--duration", 1.5, "min", "--out", "w")
+    ran = cli(
+        "search",
+        "--device",
+        "cpu",
+        "--latency",
+        3,
+        "--duration",
+        1.5,
+        "min",
+        "--out",
+        "w",
+        "--verbose",
+    )
     [found] = json.loads(Path("w/result.json").read_text())["devices"]
     assert found["timeline"][-1]["at_s"] > 85
     assert 0.85 * 3 < found["held_ms"] <= 3

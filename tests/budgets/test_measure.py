@@ -1,5 +1,6 @@
 """Measuring a model as it will run, for real, and the gates for a user's CI."""
 
+import re
 from pathlib import Path
 from time import monotonic
 
@@ -37,6 +38,7 @@ def test_a_gate_says_what_was_missed_and_by_how_much(cli):
     size = Path("model.onnx").stat().st_size
     met = cli(*MEASURE, "model.onnx", "--latency", "9s", "--memory", 9, "GB", "--size", f"{size}B")
     assert met.status == 0
+    assert re.findall(r"[\d.]+ ms(.*)", met.out) == ["  fits  model.onnx"]
     ran = cli(*MEASURE, "model.onnx", "--latency", "9s", "--size", f"{size / 2}B", "--json")
     assert ran.status == 3
     assert "model.onnx: Its size is" in ran.err

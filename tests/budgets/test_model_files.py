@@ -222,3 +222,16 @@ def test_a_file_that_is_cut_short_is_refused(name):
         Path(name).write_bytes(whole[:length])
         with pytest.raises(InputError, match=f"{name}: .*again"):
             lutnas.measure("cpu", name)
+
+
+def test_files_of_two_runtimes_are_measured_together(cli):
+    files = [conv_onnx("a.onnx", [1, 3, 8, 8]), conv_tflite("b.tflite", [1, 8, 8, 3])]
+    files.append(conv_onnx("c.onnx", [1, 3, 9, 9]))
+    rows = cli("measure", "--device", "cpu", *files, "--csv", "all.csv", "--json").json
+    assert [each["file"] for each in rows] == ["a.onnx", "b.tflite", "c.onnx"]
+    assert [each["conditions"].split()[0] for each in rows] == [
+        "onnxruntime",
+        "litert",
+        "onnxruntime",
+    ]
+    assert all(each["file"] in Path("all.csv").read_text() for each in rows)

@@ -61,9 +61,24 @@ def measure_models(request: MeasureRequest, on_progress: OnProgress) -> list[Mea
     if not request.models:
         return []
     check_outputs(request.csv)
-    budgets = request.budgets
     query = select(request.device, request.options, on_progress)
-    query = _with_runtime_of_files(query, request.models)
+    found: dict[str, tuple[str, Measurement]] = {}
+    for runtime, own in _by_runtime(request, query).items():
+        implied = {"runtime": runtime} if runtime else {}
+        own_query = replace(query, conditions=implied | query.conditions)
+        device, measurements = _measure_alike(own, own_query, on_progress)
+        for model, each in zip(own.models, measurements, strict=True):
+            found[os.fspath(model)] = device, each
+    if request.csv:
+        write_breakdowns(request.csv, found.values(), on_progress)
+    return [found[os.fspath(model)][1] for model in request.models]
+
+
+def _measure_alike(
+    request: MeasureRequest, query: TableQuery, on_progress: OnProgress
+) -> tuple[str, list[Measurement]]:
+    """Time models of one runtime side by side, and return the device's name with the results."""
+    budgets = request.budgets
     archs = [str(each) for each in request.models if not is_model_file(each)]
     narrowed = {arch: query.narrowed_to(ArchPrefix.of(arch)) for arch in archs}
     breakdown = request.breakdown or bool(request.csv)
@@ -90,10 +105,7 @@ def measure_models(request: MeasureRequest, on_progress: OnProgress) -> list[Mea
         by_name[arch] = Subject.network(Architecture.parse(arch, domain.space), domain.classes)
     subjects = [by_name[os.fspath(each)] for each in request.models]
     measured = _measure(subjects, setup, query, entry, workload, breakdown, on_progress)
-    if request.csv:
-        rows = [(setup.device.name, each) for each in measured.values()]
-        write_breakdowns(request.csv, rows, on_progress)
-    return [_checked(measured[subject], budgets) for subject in subjects]
+    return setup.device.name, [_checked(measured[subject], budgets) for subject in subjects]
 
 
 def measure_winner(
@@ -115,13 +127,22 @@ def measure_winner(
     return _measure([subject], setup, query, entry, workload, False, on_progress)[subject]
 
 
-def _with_runtime_of_files(query: TableQuery, models: Iterable[StrPath]) -> TableQuery:
-    """Return the query with the runtime that the files imply, unless --runtime names one."""
-    runtimes = sorted({runtime_of_file(Path(each)).name for each in models if is_model_file(each)})
-    if len(runtimes) > 1 and "runtime" not in query.conditions:
-        raise InputError(f"These files are for {' and '.join(runtimes)}. Measure each kind apart.")
-    implied = {"runtime": runtimes[0]} if runtimes else {}
-    return replace(query, conditions=implied | query.conditions)
+def _by_runtime(request: MeasureRequest, query: TableQuery) -> dict[str | None, MeasureRequest]:
+    """Divide the request by the runtime that each file implies, unless --runtime names one.
+
+    Architectures go with the first file.
+    """
+    implied = {m: runtime_of_file(Path(m)).name for m in request.models if is_model_file(m)}
+    first = next(iter(implied.values()), None)
+    if "runtime" in query.conditions or len(set(implied.values())) < 2:
+        return {first: request}
+    parts: dict[str | None, MeasureRequest] = {}
+    for runtime in dict.fromkeys(implied.values()):
+        models = [each for each in request.models if implied.get(each, first) == runtime]
+        is_for_others = runtime != "litert" and "litert" in implied.values()
+        signature = None if is_for_others else request.signature
+        parts[runtime] = replace(request, models=models, signature=signature)
+    return parts
 
 
 def _table_to_follow(

@@ -24,6 +24,7 @@ from lutnas.tables.ensure import exact_setup, predictor_or_profile
 from lutnas.tables.query import TableQuery
 
 NOTABLE_DRIFT = 0.08
+_COSTLY_DRIFT = 0.25  # which is about a step in resolution
 _LEAST_MARGIN = 0.03  # for the error of one timing
 _BRIEF_S = 120
 _TRUSTED_ERROR = 0.08
@@ -171,6 +172,12 @@ class Target:
         extra_ms = (_FLOAT_SLOWDOWN - 1) * sum(map(self.predictor.block_ms, in_float))
         return self.predictor.latency_ms(arch) + extra_ms
 
+    def expected_ms(self, arch: Architecture) -> float:
+        """Return what the user's own loop should show: the trial's time, or else a prediction."""
+        if arch in self.trials:
+            return self.trials[arch].held_ms
+        return self.predicted_ms(arch) * self.predictor.pace.usual * self._shape
+
     def leave_in_float(self, blocks: frozenset[str], arch: Architecture) -> None:
         """Time networks with these blocks in float from now on, as the file of `arch` has them."""
         if blocks <= self.float_blocks:
@@ -268,12 +275,14 @@ class Target:
                 held = " It should meet the budget, but with no margin for a slow moment."
             notes.append(f"Unverified on {self.name}: {self.unverified_because}.{held}")
         elif not self.accepts(winner):
-            notes.append(f"It meets the budget on {self.name}, but with no margin for noise.")
-        if abs(self._drift) > NOTABLE_DRIFT and self.budget_ms:
-            change = f"{abs(self._drift):.0%} {'slower' if self._drift > 0 else 'faster'}"
             notes.append(
-                f"{self.name} ran {change} than in its table. "
-                "If that lasts, check the table with `lutnas validate`."
+                f"It meets the budget on {self.name}, but with no margin for a slow moment. "
+                "If every call must meet it, raise the budget."
+            )
+        if self._drift > _COSTLY_DRIFT and self.budget_ms:
+            notes.append(
+                f"{self.name} was busy or hot, and ran {self._drift:.0%} slower than when it was "
+                "profiled. Search again when it is idle, and a larger network may fit."
             )
         if winner in self.trials:
             notes += self.trials[winner].warnings(self.name)

@@ -54,6 +54,7 @@ def build(
     init: shared.Init = None,
     steps: Annotated[Number, option("N", "Training steps, in place of --time.", NETWORK)] = None,
     seed: Annotated[Number, option("N", "Default: 0.", NETWORK)] = None,
+    verbose: shared.Verbose = False,
     **options: Any,
 ) -> Outcome:
     """From photos to a model that meets its budget, in one command.
@@ -61,6 +62,6 @@ def build(
     lutnas build photos/ --device s23 --latency 20ms --out best/
     """
     given = dict(locals())  # no other local may be assigned before this line
-    del given["options"], given["no_verify"]
+    del given["options"], given["no_verify"], given["verbose"]
     result = lutnas.build(**given, verify=not no_verify, **options)
-    return Outcome(result, lambda: of_winners.build(result, Path(out)))
+    return Outcome(result, lambda: of_winners.build(result, Path(out), verbose))

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, cast
 
@@ -23,6 +24,7 @@ from lutnas.cli.options import (
     Statistic,
     Text,
     Texts,
+    Verbose,
     device_option,
     flag,
     option,
@@ -123,6 +125,7 @@ def predict(
     input: Values = None,
     signature: Signature = None,
     csv: OperatorsCsv = None,
+    verbose: Verbose = False,
     **options: Any,
 ) -> Outcome:
     """Predict latencies, with a 90% interval.
@@ -162,7 +165,7 @@ def predict(
         )
     except InputError as error:
         raise InputError(f"{archs}, line {line}: {error}" if line else error) from None
-    return Outcome(results, lambda: of_timings.predictions(results, len(device)))
+    return Outcome(results, lambda: of_timings.predictions(results, len(device), verbose))
 
 
 def measure(
@@ -182,6 +185,7 @@ def measure(
         bool, flag("--breakdown", "Time each operator too.", "Model files")
     ] = False,
     csv: OperatorsCsv = None,
+    verbose: Verbose = False,
     **options: Any,
 ) -> Outcome:
     """Time whole networks on the device. Exits with 3 if one misses a budget.
@@ -194,8 +198,10 @@ def measure(
     options |= {"breakdown": breakdown, "csv": csv}
     results = lutnas.measure(device, models, on_progress=on_progress, **options)
     missed = [f"{each.arch or each.file}: {miss}" for each in results for miss in each.missed]
+    has_budget = bool(latency or memory or size)
     over_time = bool(fps or duration)
-    return Outcome(results, lambda: of_timings.measurements(results, over_time), missed=missed)
+    show = partial(of_timings.measurements, results, has_budget, over_time, verbose)
+    return Outcome(results, show, missed=missed)
 
 
 def validate(

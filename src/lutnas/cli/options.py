@@ -45,6 +45,7 @@ DEVICE = (
     "or a stored table's name or path."
 )
 Device = Annotated[str, device_option(DEVICE)]
+Verbose = Annotated[bool, flag("--verbose", "Show every figure, as --json does.")]
 NoVerify = Annotated[bool, flag("--no-verify", "Do not measure the finalists.")]
 
 _AS_RUN = "How it will run"

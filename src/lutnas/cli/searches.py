@@ -23,6 +23,7 @@ from lutnas.cli.options import (
     Size,
     Statistic,
     Text,
+    Verbose,
     flag,
     option,
 )
@@ -60,6 +61,7 @@ def search(
     seed: Annotated[int, option("N", "For --strategy random.", _HOW)] = 0,
     no_verify: NoVerify = False,
     no_finetune: Annotated[bool, flag("--no-finetune", "Ship the supernet's weights.")] = False,
+    verbose: Verbose = False,
     **options: Any,
 ) -> Outcome:
     """Find the best network within a budget.
@@ -119,7 +121,7 @@ def search(
         **options,
     )
     after = _front(devices[0], front_file, options).show() if front_file else ""
-    return Outcome(result, lambda: f"{of_winners.search(result, folder)}\n{after}")
+    return Outcome(result, lambda: f"{of_winners.search(result, folder, verbose)}\n{after}")
 
 
 def _short_name(device: str) -> str:

@@ -27,6 +27,7 @@ from lutnas.cli.options import (
     Text,
     Texts,
     Unlabelled,
+    Verbose,
     device_option,
     flag,
     option,
@@ -149,6 +150,7 @@ def customize(
         Text, option("DIR", "A finished fleet, which the file's new sites join.")
     ] = None,
     no_verify: NoVerify = False,
+    verbose: Verbose = False,
 ) -> Outcome | None:
     """Find a network for each device and its own images.
 
@@ -158,7 +160,8 @@ def customize(
 
     found = customize_by_folder(Path(fleet), Path(out), join, not no_verify, None, on_progress)
     results = list(found.values())
-    outcome = Outcome(results, lambda: "\n\n".join(map(of_winners.search, results, found)))
+    summaries = (of_winners.search(each, folder, verbose) for folder, each in found.items())
+    outcome = Outcome(results, lambda: "\n\n".join(summaries))
     return outcome if _speaks() else None
 
 

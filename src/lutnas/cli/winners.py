@@ -9,7 +9,7 @@ import lutnas
 from lutnas._util.files import safe_name
 from lutnas._util.outputs import descriptor_of
 from lutnas.cli.command import Outcome
-from lutnas.cli.options import ClassNames, Mean, Std, Text, device_option, flag, option
+from lutnas.cli.options import ClassNames, Mean, Std, Text, Verbose, device_option, flag, option
 from lutnas.cli.summaries import of_training, of_winners
 from lutnas.errors import InputError
 from lutnas.progress import OnProgress
@@ -58,6 +58,7 @@ def convert(
     device: Annotated[Text, device_option("Time the new file on this device.")] = None,
     data: Annotated[Text, option("PATH", "Labelled images to test the new file on.")] = None,
     integer_io: Annotated[bool, flag("--integer-io", "In int8, take and give bytes.")] = False,
+    verbose: Verbose = False,
     **options: Any,
 ) -> Outcome:
     """Write a winner for another runtime or precision.
@@ -73,4 +74,4 @@ def convert(
     folder = Path(out or f"{source}-{safe_name('-'.join(words))}")
     options |= {"device": device, "data": data, "on_progress": on_progress}
     result = lutnas.convert(winner, out=folder, integer_io=integer_io, **options)
-    return Outcome(result, lambda: of_winners.search(result, folder))
+    return Outcome(result, lambda: of_winners.search(result, folder, verbose))

@@ -12,6 +12,7 @@ from lutnas.conditions import Conditions, defaults_on
 from lutnas.graph.operator import Operator
 from lutnas.graph.probes import Role as ProbeRole
 from lutnas.spaces import Space
+from lutnas.spaces.donors import DonorSpace
 
 CSV_VERSION = 1  # of the exported rows
 DEFAULT_SPACE = "donors"  # its networks have pretrained weights
@@ -96,6 +97,8 @@ class BlockHeader(Header):
 
     @property
     def contents(self) -> str:
+        if isinstance(self.space, DonorSpace):  # its table serves every resolution
+            return self.space.name
         return f"{self.space.name} at {self.resolution} px"
 
     @property

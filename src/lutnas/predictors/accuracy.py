@@ -12,7 +12,7 @@ from lutnas.lut_data.history import Occasion
 from lutnas.lut_data.summary import Floats
 
 COVERAGE = 0.9  # of an interval
-_QUANTILES = (0.05, 0.95)
+_QUANTILES = (0.05, 0.5, 0.95)
 _WHOLE_SPREAD = 0.4  # a device that has varied this much has shown its slow state
 _TEN_MINUTES = len("2026-01-01T00:0")  # Occasions that share this time prefix count as one look.
 
@@ -48,6 +48,7 @@ class PaceRange:
     occasions: int = 0
     seconds: int = 0  # at least
     spread: float = 0.0  # from the fastest seen to the slowest
+    usual: float = 1.0  # the median seen, which is what a user's own loop is likely to show
 
     @classmethod
     def of(cls, history: Sequence[Occasion]) -> "PaceRange":
@@ -62,14 +63,14 @@ class PaceRange:
         weights = np.concatenate([[len(each.paces) ** -0.5] * len(each.paces) for each in history])
         order = np.argsort(paces)
         shares = np.cumsum(weights[order]) / weights.sum()
-        low, high = paces[order][np.searchsorted(shares, _QUANTILES)].tolist()
+        low, usual, high = paces[order][np.searchsorted(shares, _QUANTILES)].tolist()
         looks = len({each.at[:_TEN_MINUTES] for each in history})
         spread = high / low - 1
         allowance = max(min(spread, _WHOLE_SPREAD - spread), 0)
         widening = 1 + allowance / looks**0.5
         fastest = min(low / widening, 1)
         slowest = max(high * widening, 1)
-        return cls(fastest, slowest, high, len(history), len(paces), spread)
+        return cls(fastest, slowest, high, len(history), len(paces), spread, usual)
 
     def widths(self, half_width: float) -> tuple[float, float]:
         """Return an interval's relative widths below and above, given the table's own error."""

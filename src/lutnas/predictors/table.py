@@ -178,9 +178,6 @@ class TablePredictor:
         known = table.nearest_resolution(self.resolution)
         if known != self.resolution:
             notes.append(f"At {self.resolution} px, {name} is estimated from {known} px.")
-        elif not table.kind.is_networks_only and self._estimated - set(self.classifiers):
-            counts = f"{len(self._estimated):,} of the {len(self.costs):,}"
-            notes.append(f"On {name}, {counts} blocks are estimated.")
         if self.doubt_ms:
             notes.append(f"On {name}, the classifier's cost is estimated from another size.")
         return notes

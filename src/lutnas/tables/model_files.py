@@ -129,6 +129,7 @@ def _prediction(
         arch=None,
         file=file.name,
         device=entry.header.name,
+        expected_ms=sum(estimate.each_ms) * predictor.fit.pace.usual,
         latency_ms=sum(estimate.each_ms),
         low_ms=estimate.low_ms,
         high_ms=estimate.high_ms,

@@ -67,6 +67,7 @@ def _of_architectures(
         predictions.append(
             Prediction(
                 arch=text,
+                expected_ms=latency_ms * predictor.pace.usual,
                 latency_ms=latency_ms,
                 low_ms=low_ms,
                 high_ms=high_ms,

@@ -148,6 +148,7 @@ def _timed(
         device=query.named[0].header.name if query.named else query.name,  # and never a path
         conditions=found.conditions,
         verified=True,
+        expected_ms=found.held_ms,
         measured_ms=found.latency_ms,
         **(figures | file.fields()),
     )

@@ -124,7 +124,8 @@ def inventory(result: lutnas.Inventory) -> str:
 
 
 def _contents(table: lutnas.StoredTable) -> str:
-    return f"{table.space} at {table.resolution} px" if table.resolution else table.space
+    has_one_resolution = table.resolution and table.space not in ("donors", "dinov2-small")
+    return f"{table.space} at {table.resolution} px" if has_one_resolution else table.space
 
 
 def _hardware(table: lutnas.StoredTable) -> str:

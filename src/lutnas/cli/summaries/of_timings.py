@@ -11,15 +11,17 @@ from lutnas.cli.summaries.text import columns, interval_text, is_long, megabytes
 _OPERATORS_SHOWN = 10
 
 
-def predictions(results: Sequence[lutnas.Prediction], devices: int) -> str:
+def predictions(results: Sequence[lutnas.Prediction], devices: int, is_verbose: bool) -> str:
     lines = []
     for result in results:
         interval = interval_text(result.low_ms, result.high_ms)
         marks = []
         if result.imported:
             marks.append("imported")
-        if result.estimated:
-            marks.append("estimated")
+        if is_verbose:
+            marks.append(f"{latency(result.latency_ms)} when undisturbed")
+        if is_verbose and result.estimated:
+            marks.append("partly estimated")
         name = result.arch
         operator_lines = []
         if isinstance(result, lutnas.FilePrediction):
@@ -29,7 +31,7 @@ def predictions(results: Sequence[lutnas.Prediction], devices: int) -> str:
                 marks.append(f"{', '.join(result.uncovered)} not covered")
         mark = f"  ({', '.join(marks)})" if marks else ""
         where = f"{result.device}  " if devices > 1 else ""
-        lines.append(f"{where}{latency(result.latency_ms)}  {interval}  {name}{mark}")
+        lines.append(f"{where}{latency(result.expected_ms)}  {interval}  {name}{mark}")
         lines += operator_lines
         lines += columns(
             (
@@ -45,29 +47,16 @@ def predictions(results: Sequence[lutnas.Prediction], devices: int) -> str:
     return "\n".join(lines)
 
 
-def measurements(results: Sequence[lutnas.Measurement], over_time: bool) -> str:
-    heads = (
-        "latency",
-        "p50",
-        "p90",
-        "p99",
-        "calls",
-        "load",
-        "first call",
-        "memory",
-        "file",
-        "model",
-    )
-    rows = [
-        (
-            *map(latency, (r.latency_ms, r.p50_ms, r.p90_ms, r.p99_ms)),
-            str(r.calls),
-            *map(latency, (r.load_ms, r.first_call_ms)),
-            *map(megabytes, (r.peak_memory_mb, r.file_mb)),
-            r.arch or r.file or "",
-        )
-        for r in results
-    ]
+def measurements(
+    results: Sequence[lutnas.Measurement], has_budget: bool, over_time: bool, is_verbose: bool
+) -> str:
+    """Lead with each model's time in a loop of its own, and whether it fits."""
+    rows = []
+    for each in results:
+        verdict = "misses its budget" if each.missed else "fits"
+        cells = [latency(each.held_ms), verdict] if has_budget else [latency(each.held_ms)]
+        rows.append([*cells, each.arch or each.file or ""])
+    figures = _every_figure(results) if is_verbose else []
     conditions = "; ".join(dict.fromkeys(r.conditions for r in results))
     has_one_backend = len({r.backend for r in results}) == 1
     title = f"{conditions}, on {results[0].backend}" if has_one_backend else conditions
@@ -80,7 +69,29 @@ def measurements(results: Sequence[lutnas.Measurement], over_time: bool) -> str:
         for r in results
         if over_time or is_long(r.timeline)
     ]
-    return "\n".join([title, *columns([heads, *rows]), *columns(timelines), *inputs, *parts])
+    return "\n".join([title, *columns(rows), *figures, *columns(timelines), *inputs, *parts])
+
+
+def _every_figure(results: Sequence[lutnas.Measurement]) -> list[str]:
+    heads = [
+        "p50",
+        "p90",
+        "p99",
+        "undisturbed",
+        "load",
+        "first call",
+        "calls",
+        "memory",
+        "file",
+        "",
+    ]
+    rows = []
+    for each in results:
+        calls_ms = (each.p50_ms, each.p90_ms, each.p99_ms, each.latency_ms)
+        times = map(latency, (*calls_ms, each.load_ms, each.first_call_ms))
+        sizes = map(megabytes, (each.peak_memory_mb, each.file_mb))
+        rows.append([*times, str(each.calls), *sizes, each.arch or each.file or ""])
+    return ["In detail", *columns([heads, *rows])]
 
 
 def _inputs(result: lutnas.Measurement | lutnas.FilePrediction) -> str:
@@ -116,7 +127,7 @@ def _breakdown(result: lutnas.Measurement | lutnas.FilePrediction) -> list[str]:
     return [
         f"{result.file}, by kind: {latency(total_ms)}{note}",
         *columns(row(each, f"x{each.count}") for each in result.kinds),
-        f"The dearest {len(slowest)} of its {len(result.operators)} operators",
+        f"The slowest {len(slowest)} of its {len(result.operators)} operators",
         *columns(row(each, each.name[-60:]) for each in slowest),
     ]
 
@@ -131,9 +142,9 @@ def _comparison(results: Sequence[lutnas.Prediction], devices: int) -> list[str]
     rows = [[*device_names, ""]]
     for model in range(models):
         by_device = results[model::models]
-        fastest_ms = min(each.latency_ms for each in by_device)
+        fastest_ms = min(each.expected_ms for each in by_device)
         cells = [
-            f"{latency(each.latency_ms)} ({each.latency_ms / fastest_ms:.2f}x)"
+            f"{latency(each.expected_ms)} ({each.expected_ms / fastest_ms:.2f}x)"
             for each in by_device
         ]
         name = getattr(by_device[0], "file", None) or by_device[0].arch or ""

@@ -21,15 +21,16 @@ def demo(result: Demo) -> str:
     return "\n\n".join([*parts, search(result.search, result.model_folder), files])
 
 
-def build(result: lutnas.BuildResult, folder: Path) -> str:
-    lines = [*attempts(result.tried), "", search(result, folder)]
+def build(result: lutnas.BuildResult, folder: Path, is_verbose: bool) -> str:
+    lines = [search(result, folder, is_verbose)]
     if result.original:
         lines += _against(result.original)
     if result.cheaper:
         lines.append(f"To get the faster one: {result.cheaper.command}")
+    lines += attempts(result.tried)
     report = f" For the plots, open {result.report}." if result.report else ""
     lines.append(f"It took {duration(result.seconds)}.{report}")
-    return "\n".join(lines).lstrip()
+    return "\n".join(lines)
 
 
 def _against(original: lutnas.Original) -> list[str]:
@@ -48,22 +49,26 @@ def _against(original: lutnas.Original) -> list[str]:
     return lines
 
 
-def search(result: lutnas.SearchResult, folder: Path) -> str:
+def search(result: lutnas.SearchResult, folder: Path, is_verbose: bool = False) -> str:
     from lutnas.results import models_of
 
     file = f", {megabytes(result.file_mb)}" if result.file_mb else ""
     rows = [
-        *(row for device in result.devices for row in _on_device(device, result)),
+        *((device.device, _verdict(device, result)) for device in result.devices),
         *_compromise(result),
         *_accuracy(result),
-        ("Score", f"{result.score:.1f} ({result.score_name})"),
         ("Size", f"{result.macs / 1e6:.1f} M MACs, {result.params / 1e6:.2f} M parameters{file}"),
         ("Input", f"{result.input.layout} {result.input.shape}, {result.class_count} classes"),
         ("Files", ", ".join(str(folder / name) for name in [*models_of(result), "result.json"])),
     ]
     if result.trained:
         rows.append(("", "and a README with code to paste"))
-    return "\n".join([result.arch, *columns(rows), *result.notes])
+    details = []
+    if is_verbose:
+        figures = [row for device in result.devices for row in _every_figure(device, result)]
+        score = ("Score", f"{result.score:.1f} ({result.score_name})")
+        details = ["In detail", *columns([*figures, score])]
+    return "\n".join([result.arch, *columns(rows), *details, *result.notes])
 
 
 def _compromise(result: lutnas.SearchResult) -> list[tuple[str, str]]:
@@ -86,25 +91,35 @@ def _accuracy(result: lutnas.SearchResult) -> list[tuple[str, str]]:
     ]
 
 
-def _on_device(device: lutnas.DeviceResult, result: lutnas.SearchResult) -> list[tuple[str, str]]:
-    """Return the rows on the winner's latency on one device. Only the first row is labelled."""
-    predicted = (
-        f"predicted {latency(device.predicted_ms)} {interval_text(device.low_ms, device.high_ms)}"
-        if device.predicted_ms
-        else "no budget was checked"
-    )
-    budget = f"budget {device.budget_ms:g} ms; " if device.budget_ms else ""
-    margin = [f"margin {percentage(device.margin, 0)}, {device.margin_reason}"] if budget else []
-    if not device.verified:
-        lines = [f"{budget}unverified; {predicted}", *margin]
-    else:
-        pacing = f" at {result.fps:g} a second" if result.fps else ""
-        lines = [
-            f"{budget}measured {latency(device.held_ms)} ({result.statistic}{pacing}); {predicted}",
-            *margin,
+def _verdict(device: lutnas.DeviceResult, result: lutnas.SearchResult) -> str:
+    """Say what the user's own loop will show on one device, and whether that fits."""
+    # A fleet that an earlier release finished has no `expected_ms`.
+    figure = latency(device.expected_ms or device.held_ms or device.predicted_ms)
+    if result.statistic != "median":
+        figure += f" at {result.statistic}"
+    if result.fps:
+        figure += f", with {result.fps:g} calls a second"
+    budget = f"the budget of {device.budget_ms:g} ms" if device.budget_ms else ""
+    if device.verified:
+        return f"{figure}, measured" + (f", which fits {budget}" if budget else "")
+    return f"about {figure}, not measured" + (f", which should fit {budget}" if budget else "")
+
+
+def _every_figure(
+    device: lutnas.DeviceResult, result: lutnas.SearchResult
+) -> list[tuple[str, str]]:
+    """Return the other figures of the winner on one device. Only the first row is labelled."""
+    lines = [device.conditions]
+    if device.predicted_ms:
+        interval = interval_text(device.low_ms, device.high_ms)
+        lines.append(f"predicted {latency(device.predicted_ms)} {interval}")
+    if device.budget_ms:
+        lines.append(f"margin {percentage(device.margin, 0)}, {device.margin_reason}")
+    if device.verified:
+        lines.append(
             f"p50 {latency(device.p50_ms)}, p90 {latency(device.p90_ms)}, "
-            f"p99 {latency(device.p99_ms)}; undisturbed {latency(device.measured_ms)}",
-        ]
+            f"p99 {latency(device.p99_ms)}; undisturbed {latency(device.measured_ms)}"
+        )
         if result.fps or result.duration_s or is_long(device.timeline):
             lines.append(timeline_text(device.timeline))
         lines.append(

@@ -169,6 +169,7 @@ def _describe(target: Target, winner: Architecture, file: Exported, is_kept: boo
         device=target.name,
         conditions=str(conditions),
         budget_ms=target.budget_ms,
+        expected_ms=target.expected_ms(winner),
         predicted_ms=predicted_ms,
         low_ms=low_ms,
         high_ms=high_ms,

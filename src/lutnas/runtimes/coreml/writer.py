@@ -3,8 +3,10 @@
 Its neural network format is one file, where an ML program is a folder, and iOS 13 loads it.
 """
 
+import io
 import logging
 import warnings
+from contextlib import redirect_stderr
 from typing import Any
 
 import torch
@@ -21,8 +23,8 @@ import coremltools  # noqa: E402
 def write(model: Model) -> bytes:
     card = model.card
     source = coremltools.TensorType("input", model.input_shape)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # Tracing is deprecated, but it is what Apple supports.
+    # Tracing is deprecated, but it is what Apple supports. The converter draws bars of its own.
+    with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
         converted = coremltools.convert(
             _traced(model),
             inputs=[_image(card, model.input_shape) if card else source],
