@@ -33,10 +33,10 @@ def attempts(tried: Sequence[lutnas.Attempt]) -> list[str]:
     rows = [
         (
             each.recipe,
-            each.arch,
             f"{percentage(each.accuracy)} ({each.low:.0f} to {each.high:.0f}%)",
             f"{each.on}, {each.images:,} images",
             latency(each.latency_ms) if each.latency_ms else "",
+            each.arch,
         )
         for each in tried
     ]
