@@ -45,6 +45,7 @@ _TO_TUNE_S = 90
 _TUNING_SHARE = 1 / 8  # of the whole time, at most
 _FOR_INT8_S = 25
 _FOR_A_TRANSFORMER_S = 75
+_TO_COMPARE_S = 25  # with the model of --from
 _FOR_A_REMOTE_TRIAL_S = 150  # it goes on until the device is hot
 _MAY_FLATTER = (
     "If {} was trained on these photos, that accuracy is too high. Give others as --test."
@@ -145,7 +146,10 @@ class Build:
         """Profile the devices, keep time back for the searches, and return what to train for."""
         tracks = self._tracks(domain)
         if self._deadline:
-            self._deadline.reserve(_seconds_to_search(tracks) + _tuning_seconds(self._deadline))
+            seconds = _seconds_to_search(tracks) + _tuning_seconds(self._deadline)
+            if "original" in self._request.training:
+                seconds += _TO_COMPARE_S
+            self._deadline.reserve(seconds)
         return [fits for track in tracks if not track.is_transformer for fits in track.fits]
 
     def _tracks_of(self, run: Run) -> list[Track]:
