@@ -12,7 +12,6 @@ from lutnas.conditions import Conditions, defaults_on
 from lutnas.graph.operator import Operator
 from lutnas.graph.probes import Role as ProbeRole
 from lutnas.spaces import Space
-from lutnas.spaces.donors import DonorSpace
 
 CSV_VERSION = 1  # of the exported rows
 DEFAULT_SPACE = "donors"  # its networks have pretrained weights
@@ -77,6 +76,7 @@ class Header(ABC):
         return " ".join([command("profile", options), *words])
 
     def __str__(self) -> str:
+        # Fleets store this text to know their tables by, so it must not change.
         return f"{self.name}: {self.contents}, {self.conditions}"
 
 
@@ -97,8 +97,6 @@ class BlockHeader(Header):
 
     @property
     def contents(self) -> str:
-        if isinstance(self.space, DonorSpace):  # its table serves every resolution
-            return self.space.name
         return f"{self.space.name} at {self.resolution} px"
 
     @property
