@@ -196,7 +196,7 @@ def test_validate_passes_a_true_table_across_versions(cli, profiled, monkeypatch
     def as_predicted(bench, subjects, table):
         predictions = lutnas.predict("cpu", [subject.key for subject in subjects])
         assert not {p.arch for p in predictions} & table.done
-        return SpotCheck(visits_of({p.arch: p.latency_ms for p in predictions}), {}, "stand-in")
+        return SpotCheck(visits_of({p.arch: p.latency_ms for p in predictions}), {})
 
     monkeypatch.setattr(assess, "time_now", as_predicted)
     rewrite(profiled, lambda line: line.get("conditions", {}).update(runtime_version="0.1"))

@@ -58,7 +58,9 @@ def doctor(
 
 def _runtimes(hardware: Hardware) -> Iterator[Finding]:
     """Yield each runtime's version on this computer. The wanted runtime is checked later."""
-    for name in (each.name for each in RUNTIMES.values() if each.is_runnable):
+    for name, runtime in RUNTIMES.items():
+        if not runtime.is_runnable:
+            continue
         try:
             yield Finding(name, find_engine(Conditions(hardware, name), Tools()).version)
         except InputError:

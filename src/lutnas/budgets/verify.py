@@ -147,7 +147,7 @@ class Footprint:
     proxy: PerBlock
     measure_mb: Callable[[Architecture], float]
     known_mb: dict[Architecture, float] = field(default_factory=dict)
-    doubt: float = 0.0
+    doubt = 0.0  # measured networks correct its limit
 
     def __post_init__(self) -> None:
         self._least = self.domain.least(self.proxy)

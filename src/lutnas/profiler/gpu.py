@@ -48,7 +48,7 @@ class GpuWorker(Worker):
             raise
         if backend == "GPU":
             return backend
-        on_gpu, on_cpu, refused = read_delegation(self._log())
+        on_gpu, on_cpu, refused = _read_delegation(self._log())
         cause = f"refusing {', '.join(refused)}"
         if not on_gpu or file.feeds is None:  # Our own networks must be taken whole.
             raise RefusedError(f"the GPU is {cause}, so the CPU would be timed")
@@ -63,7 +63,7 @@ class GpuWorker(Worker):
         return self._read_log().decode(errors="replace")
 
 
-def read_delegation(log: str) -> tuple[int, int, list[str]]:
+def _read_delegation(log: str) -> tuple[int, int, list[str]]:
     """Return the last model's counts of operators on the GPU and the CPU, and the refused kinds."""
     _, has_heading, report = log.rpartition(_REFUSALS)
     shares = _SHARES.search(report)

@@ -24,7 +24,6 @@ PATIENCE_S = 10
 class SpotCheck:
     visits: list[Visit]
     expected_ms: Mapping[str, float]
-    backend: str
     discarded_paces: Sequence[float] = ()  # of takes that were done again
 
     @cached_property
@@ -62,7 +61,7 @@ def time_now(
         calmest, *others = _takes(bench, rounds, sitting, expected_ms, takes)
         visits += calmest.visits
         discarded += [pace for other in others for pace in other.paces]
-    return SpotCheck(visits, expected_ms, bench.backend, discarded)
+    return SpotCheck(visits, expected_ms, discarded)
 
 
 def _references(table: BlockTable) -> tuple[list[Subject], dict[str, float]]:
@@ -91,7 +90,7 @@ def _takes(
         visits = []
         for round_visits in rounds.run(sitting, min_seconds=MIN_SECONDS):
             visits += round_visits
-        takes.append(SpotCheck(visits, expected_ms, bench.backend))
+        takes.append(SpotCheck(visits, expected_ms))
         out_of_patience = len(takes) == most or monotonic() - started > PATIENCE_S
         if takes[-1].drift <= TOLERATED_DRIFT or out_of_patience:
             return sorted(takes, key=lambda take: take.drift)

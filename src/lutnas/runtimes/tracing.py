@@ -38,8 +38,7 @@ def write_uncalibrated(
                 limit = 2 * node.fan_in**-0.5
                 weight.clip(-limit, limit, out=weight)
     model = Model(graph, weights, calibration=UNCALIBRATED, own_style=style)
-    dtype = style.ends
-    feeds = tuple(Feed(name, shape.dims, dtype) for name, shape in graph.inputs.items())
+    feeds = tuple(Feed(name, shape.dims, style.ends) for name, shape in graph.inputs.items())
     return runtime.write(model), feeds
 
 

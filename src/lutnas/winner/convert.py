@@ -58,6 +58,7 @@ def convert_winner(
     if integer_io:
         format = _with_integer_ends(format, network)
 
+    # LiteRT's fp16 needs no images, but a check on a GPU uses the run's if it finds them.
     is_reduced = is_trained and format.precision != "fp32"
     evidence = _own_evidence(source, is_reduced, run, query.store)
     setup = setup_to_run(format, device_setup, query.tools) if is_reduced or data else None

@@ -56,10 +56,11 @@ class Tracks:
     def of_donors(self, domain: Domain) -> list[Track]:
         """Return the track in the given or usual precision, and one in int8 if that may pay."""
         goals = [Goal(_settled(query.within(domain)), budgets) for query, budgets in self._goals]
+        in_float = [self._in_float(goal) for goal in goals]
         tracks = []
         refusal = None
         try:
-            tracks.append(self._track(domain, [*map(self._in_float, goals)]))
+            tracks.append(self._track(domain, in_float))
         except InputError as error:  # int8 may still meet the budget
             refusal = error
         assert isinstance(domain.space, DonorSpace)
@@ -67,7 +68,7 @@ class Tracks:
         if not (tracks and tracks[0].fits[0](best)):
             typical = _whole(domain.space, 0, _TYPICAL_RESOLUTION)
             faster = [self._in_faster_precision(goal, typical) for goal in goals]
-            if any(map(_is_int8, faster)) and faster != [*map(self._in_float, goals)]:
+            if any(map(_is_int8, faster)) and faster != in_float:
                 with suppress(InputError):
                     tracks.append(self._track(domain, faster))
         if refusal and not tracks:
