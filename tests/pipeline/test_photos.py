@@ -194,6 +194,7 @@ def test_an_interrupted_run_of_the_last_release_ends_as_an_unbroken_one(given, m
         {"teacher": "none", "method": "spos"},
         {"unlabelled": None},
         {"resolution": 72},
+        {"teacher": "none", "recipe": "fine-tune"},
     ],
     ids=str,
 )
@@ -203,7 +204,7 @@ def test_other_routes_reach_a_winner(given, options):
     assert result.accuracy > 60
     assert result.input.resolution == options.get("resolution", result.input.resolution)
     is_frozen = json.loads(Path("run/run.json").read_text())["plan"]["is_frozen"]
-    assert is_frozen == ("unlabelled" in options)
+    assert is_frozen == ("unlabelled" in options or "recipe" in options)
 
 
 def test_the_early_layers_stay_as_the_donor_had_them(given, run):

@@ -14,6 +14,7 @@ def losses(step: Step, images: TrainingSet) -> Iterator[Tensor]:
 RECIPE = Recipe(
     losses,
     defaults={"steps": 400, "batch": 32, "learning_rate": 4e-4},
+    uses_unlabelled=False,
     unused=("method", "mu", "threshold", "strong_students"),
     why_unused="fine-tune learns from the labels alone.",
 )

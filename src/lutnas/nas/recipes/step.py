@@ -107,6 +107,7 @@ class Recipe:
     losses: Callable[[Step, TrainingSet], Iterator[Tensor]]
     defaults: Mapping[str, Any]  # of the settings, for donors
     needs_teacher: bool = False
+    uses_unlabelled: bool = True
     unused: tuple[str, ...] = ()  # the options that it has no use for
     why_unused: str = ""
 

@@ -119,12 +119,13 @@ class DonorRequest:
             started_from=" and ".join(dict.fromkeys(student.source for student in students)),
             plan=DonorPlan(students, self.image_side, is_frozen=False, feature_targets=0),
         )
-        return self.with_recipe(run, self.recipe, self.teacher, len(data.pool))
+        return self.with_recipe(run, self.recipe, self.teacher, data)
 
-    def with_recipe(self, run: DonorRun, recipe: str, teacher: str | None, images: int) -> DonorRun:
-        """Return the run with the settings that suit this recipe, on so many images."""
+    def with_recipe(self, run: DonorRun, recipe: str, teacher: str | None, data: Data) -> DonorRun:
+        """Return the run with the settings that suit this recipe, and the images that it uses."""
         earlier = earlier_run(run.plan.students[0].source)
-        is_frozen = images < _FEW_IMAGES
+        images = data.pool if RECIPES[recipe].uses_unlabelled else data.labelled
+        is_frozen = len(images) < _FEW_IMAGES
         if isinstance(earlier, DonorRun):
             is_frozen = earlier.plan.is_frozen
         defaults = {**_COMMON, **RECIPES[recipe].defaults}

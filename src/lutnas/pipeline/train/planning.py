@@ -44,7 +44,7 @@ class Planning:
     ) -> DonorRun:
         """Return the run with this recipe's settings, and the teacher if the recipe has one."""
         source = teacher.source if teacher and RECIPES[recipe].needs_teacher else None
-        revised = self.request.with_recipe(run, recipe, source, len(data.pool))
+        revised = self.request.with_recipe(run, recipe, source, data)
         return with_settings(revised, flip=run.settings.flip)
 
     def seconds_a_step(self, run: DonorRun, data: Data) -> float:
