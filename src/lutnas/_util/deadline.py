@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from time import monotonic
 
-_MOST_RESERVED = 0.5  # of the time, so that the early stages are never left with none
+_MOST_RESERVED = 0.6  # of the time, so that the early stages are never left with none
 
 
 class Deadline:

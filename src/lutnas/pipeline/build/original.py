@@ -28,7 +28,7 @@ from lutnas.results import Original
 from lutnas.winner.export import file_logits, setup_to_run
 from lutnas.winner.own_file import own_logits
 
-_ROUNDS = 15
+_ROUNDS = 9
 
 
 def kept_original(request: BuildRequest, on_progress: OnProgress) -> Path:
@@ -74,8 +74,12 @@ def compared(
     agreement = accuracy = None
     if setup and len(images):
         theirs = own_logits(model, images, on_progress).argmax(1)
-        with file.on_disk() as path:
-            ours = file_logits(path, file.input, setup, images, on_progress).argmax(1)
+        card = file.scorecard
+        if has_test and card and np.array_equal(card.labels, images.labels):
+            ours = card.guesses
+        else:
+            with file.on_disk() as path:
+                ours = file_logits(path, file.input, setup, images, on_progress).argmax(1)
         accuracy = 100 * float(np.mean(theirs == images.labels)) if has_test else None
         agreement = 100 * float(np.mean(theirs == ours))
     times = _side_by_side(model, delivery, target) if target else None
@@ -105,7 +109,7 @@ def _side_by_side(
         with open_bench(target.setup, target.on_progress) as bench:
             for subject in subjects:
                 bench.load(subject)
-            requests = [Request(subject.key, warmup=2, calls=5) for subject in subjects]
+            requests = [Request(subject.key, warmup=2, calls=3) for subject in subjects]
             rounds = [bench.time(requests) for _ in range(_ROUNDS)]
         theirs, ours = (
             median(median(each.ms) for each in own) for own in zip(*rounds, strict=True)

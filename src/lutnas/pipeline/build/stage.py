@@ -45,7 +45,7 @@ _TO_TUNE_S = 90
 _TUNING_SHARE = 1 / 8  # of the whole time, at most
 _FOR_INT8_S = 25
 _FOR_A_TRANSFORMER_S = 75
-_TO_COMPARE_S = 25  # with the model of --from
+_TO_COMPARE_S = 35  # with the model of --from
 _FOR_A_REMOTE_TRIAL_S = 150  # it goes on until the device is hot
 _MAY_FLATTER = (
     "If {} was trained on these photos, that accuracy is too high. Give others as --test."
