@@ -1,10 +1,13 @@
 """`lutnas build` against a stock network that is fine-tuned on the same labels.
 
-    python benchmarks/build.py FOLDER... [--rows NAME...] [--seeds N...]
+    python benchmarks/build.py FOLDER... [--rows NAME...] [--seeds N...] [--recipes NAME...]
 
 Each FOLDER holds labelled.zip, unlabelled.zip and test.zip. A row's first seed starts with no table
 and no cached features, so its time is that of a first run, apart from downloads. The stock network
 has one seed. Run it on an idle machine.
+
+With --recipes, each of those is run in place of the build's own choice, for its usual steps. They
+reuse the row's tables and budget and time nothing, so the row must have been run before.
 """
 
 import os
@@ -12,6 +15,7 @@ import subprocess
 import sys
 from argparse import ArgumentParser
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +24,7 @@ from harness import RESULTS, lutnas, print_table, step
 
 from lutnas.images.reader import ImageReader
 from lutnas.nas.pretrained.own_model import OwnModel
+from lutnas.nas.recipes import RECIPES
 from lutnas.progress import ignore
 from lutnas.winner.folder import WinnerFolder
 from lutnas.winner.own_file import own_logits
@@ -102,11 +107,38 @@ def measured(folder, row_name, seed):
     }
 
 
+def by_fixed_recipe(folder, row_name, recipe):
+    row = ROWS[row_name]
+    name = f"build-{folder.name}-{row_name}"
+    own = measured(folder, row_name, seed=0)
+    os.environ["LUTNAS_HOME"] = str(RESULTS / f"{name}-home")
+    words = [folder / "labelled.zip", "--test", folder / "test.zip", *row.options]
+    if row.has_unlabelled:
+        words += ["--unlabelled", folder / "unlabelled.zip"]
+    words += ["--recipe", recipe, "--steps", RECIPES[recipe].defaults["steps"], "--no-verify"]
+    words += ["--device", "cpu", "--latency", row.latency or own["stock in ONNX Runtime, ms"]]
+    words += ["--margin", 0, "--out", RESULTS / f"{name}-{recipe}"]
+    found = step(f"{name}-{recipe}", partial(lutnas, f"{name}-tables", "build", *words))["output"]
+    return {
+        "photos": folder.name,
+        "row": row_name,
+        "recipe": recipe,
+        "its accuracy": found["accuracy"],
+        "its winner": found["arch"],
+        "the build's": own["ours"],
+        "the build's recipe": own["recipe"],
+    }
+
+
 if __name__ == "__main__":
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("folders", nargs="+", type=Path)
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
+    parser.add_argument("--recipes", nargs="+", choices=RECIPES)
     given = parser.parse_args()
-    cases = [(f, row, seed) for f in given.folders for row in given.rows for seed in given.seeds]
-    print_table([measured(*case) for case in cases])
+    if given.recipes:
+        cases = product(given.folders, given.rows, given.recipes)
+        print_table([by_fixed_recipe(*case) for case in cases])
+    else:
+        print_table([measured(*case) for case in product(given.folders, given.rows, given.seeds)])

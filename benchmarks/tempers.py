@@ -15,16 +15,18 @@ import pytest
 from harness import print_table, step
 
 import lutnas
+from lutnas._util.files import safe_name
 from lutnas.spaces import load_space
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from simulated import SimulatedDevice
+from simulated import NEIGHBOUR_S, SimulatedDevice
 
 SPACE = {"space": "mbv3-small", "resolution": 96}
 THROTTLES = {"is_phone": True, "when_hot": 1.4}
 TEMPERS = {  # the device, the search's options, and the seconds of the later loop
     "steady": ({}, {}, 5),
     "a neighbour, 1.3 times": ({"with_neighbour": 1.3}, {}, 5),
+    "a neighbour, 1.6 times": ({"with_neighbour": 1.6}, {}, 5),
     "a phone that throttles, 1.4 times": (THROTTLES, {}, 120),
     "the same, with --duration 2min": (THROTTLES, {"duration": "2min"}, 120),
     "the same, flat for 150 s": (THROTTLES | {"heating_s": 300, "tells_heat": True}, {}, 900),
@@ -51,9 +53,27 @@ def verdict(shares):
     return f"{sum(share <= 1 for share in shares)} of 20, using {mean(shares):.0%}"
 
 
-rows = []
-for index, temper in enumerate(TEMPERS):
-    first = [step(f"tempers-{index}-{n}", partial(used, temper, [n]))[0] for n in range(20)]
-    shared = step(f"tempers-{index}", partial(used, temper, [*range(20)]))
-    rows.append({"device": temper, "one device": verdict(shared), "first searches": verdict(first)})
-print_table(rows)
+def most_usable(temper):
+    """The mean share of a budget that is used by a network which just fits beside the neighbour.
+
+    Any slower one misses whenever the neighbour is busy, which is far more than one time in 20.
+    """
+    slowdown = TEMPERS[temper][0].get("with_neighbour", 1)
+    busy = NEIGHBOUR_S[True] / sum(NEIGHBOUR_S.values())
+    return f"{busy + (1 - busy) / slowdown:.0%}"
+
+
+def measured(temper):
+    name = f"tempers-{safe_name(temper)}"
+    first = [step(f"{name}-{n}", partial(used, temper, [n]))[0] for n in range(20)]
+    shared = step(name, partial(used, temper, [*range(20)]))
+    return {
+        "device": temper,
+        "one device": verdict(shared),
+        "first searches": verdict(first),
+        "the most that can be used": most_usable(temper),
+    }
+
+
+if __name__ == "__main__":
+    print_table([measured(temper) for temper in sys.argv[1:] or TEMPERS])
