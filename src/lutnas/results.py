@@ -46,8 +46,9 @@ class Input:
 class OperatorCost:
     """One operator's latency, with its `share` of the model's in percent.
 
-    `delegated` is None where no delegate could take it. `source` is measured, predicted, or
-    uncovered for a guess.
+    `delegated` is None where no delegate could take it. `source` is measured, predicted, scaled
+    from this computer, or uncovered for a guess. `kind` is the runtime's name for it, and `label`
+    an author's. `shape` is its output's, and `stage` the size of the maps there.
     """
 
     name: str
@@ -56,6 +57,18 @@ class OperatorCost:
     share: float
     delegated: bool | None
     source: str
+    label: str
+    shape: list[int] | None
+    stage: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Change:
+    """A change to a model, and what it alone would save, also as a `share` in percent."""
+
+    change: str
+    saves_ms: float
+    share: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,7 +84,7 @@ class KindCost:
 class FilePrediction(Prediction):
     """The predicted latency of a model file.
 
-    `uncovered` are the kinds of operator that are only guessed. A file with a loop has no
+    `uncovered` are the kinds of operator that are only guessed. If one is a loop, there is no
     `high_ms`. `calibrated_on` counts the measured models that corrected the prediction.
     """
 
@@ -84,6 +97,7 @@ class FilePrediction(Prediction):
     calibrated_on: int
     operators: list[OperatorCost] | None = None
     kinds: list[KindCost] | None = None
+    changes: list[Change] | None = None
     signature: str | None = None
 
 
@@ -124,6 +138,7 @@ class Measurement:
     precision: str | None = None
     operators: list[OperatorCost] | None = field(default=None, hash=False)
     kinds: list[KindCost] | None = field(default=None, hash=False)
+    changes: list[Change] | None = field(default=None, hash=False)
     signature: str | None = None  # of a LiteRT file
 
 
@@ -467,6 +482,7 @@ class StoredTable:
     hardware: str
     space: str  # "operators" for a table of those, which has no resolution
     resolution: int | None
+    contents: str  # those two in words
     runtime: str
     runtime_version: str
     precision: str

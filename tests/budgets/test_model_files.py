@@ -116,10 +116,15 @@ def test_pytorchs_files(cli):
 def test_a_breakdown_goes_to_the_screen_a_csv_and_the_report(cli):
     conv_tflite("=odd.tflite", [1, 64, 64, 3], with_argmax=True)
     ran = cli("measure", "--device", "cpu", "=odd.tflite", "--csv", "ops.csv")
-    assert re.search(r"ARG_MAX +x1 +off the delegate", ran.out)
+    assert re.search(r"arg max \(off the delegate\) +x1", ran.out)
     conv, argmax = csv.DictReader(Path("ops.csv").read_text().splitlines())
     assert (conv["delegated"], argmax["delegated"], argmax["operator"]) == ("True", "False", "best")
     assert ("Convolution" in conv["kind"], conv["file"]) == (True, "'=odd.tflite")
+    assert (conv["label"], conv["shape"], conv["stage"]) == (
+        "convolution 3x3",
+        "1x64x64x32",
+        "64x64",
+    )
     assert float(conv["share"]) + float(argmax["share"]) == pytest.approx(100)
 
     conv_onnx("a.onnx", [1, 3, 64, 64], then=["Relu", "Exp", "Sin", "Exp"])
@@ -127,7 +132,7 @@ def test_a_breakdown_goes_to_the_screen_a_csv_and_the_report(cli):
     counts = {each.kind: each.count for each in found.kinds}
     assert (counts["Conv"], counts["Exp"], "Relu" in counts) == (1, 2, False)
     lutnas.write_report("cpu")
-    assert "These fell off the delegate: ARG_MAX." in (page := Path("report.html").read_text())
+    assert "These fell off the delegate: arg max." in (page := Path("report.html").read_text())
     assert "a.onnx on cpu" in page
 
 

@@ -183,7 +183,7 @@ def test_bash_completes(cli, store, typed, offers):
 def test_demo_runs_the_whole_loop(cli):
     ran = cli("demo", "--space", TINY, "--resolution", 16, "--steps", 20)
     assert ran.status == 0, ran.err
-    assert all(word in ran.out for word in ("MACs line", "Retest", "measured", "360 test images"))
+    assert all(word in ran.out for word in ("on average", "measured", "360 test images"))
     assert Path("lutnas-demo/best/model.onnx").exists()
     assert "Validation accuracy" in Path("lutnas-demo/best/report.html").read_text("utf-8")
     assert Path("lutnas-demo/cpu.csv").read_text().startswith("device,runtime,block")

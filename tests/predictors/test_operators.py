@@ -6,19 +6,23 @@ from zlib import crc32
 
 import numpy as np
 import pytest
+from graphs import write_onnx
+from onnx import helper
 
 from lutnas.graph import operator, ops
 from lutnas.graph.probe_builder import ProbeBuilder
+from lutnas.graph.probe_tails import TAILS
 from lutnas.graph.probes import count_weights, plan_probes
 from lutnas.lut_data.records import Traced
 from lutnas.predictors.operators.fit import fit_costs
 from lutnas.runtimes import get_runtime
+from lutnas.runtimes.description import Feed
 from lutnas.runtimes.model import Style
 from lutnas.runtimes.tracing import write_uncalibrated
 
 
 def traced(runtime, written, is_blocked=True):
-    return runtime.module("tracer").trace(*written, is_blocked)
+    return [each.operator for each in runtime.module("tracer").trace(*written, is_blocked)]
 
 
 @cache
@@ -45,11 +49,25 @@ def test_a_trace_finds_the_weights_that_were_drawn(runtime, precision):
     assert np.percentile(ratios, 5) == np.median(ratios) == 1
 
 
-@pytest.mark.parametrize(("layout", "checksum"), [("NCHW", 3983723099), ("NHWC", 3286910017)])
-def test_keys_draw_the_graphs_that_stored_tables_timed(layout, checksum):
-    graphs = [probe.draw(layout, {(Style(),): 1})[0] for probe in plan_probes(400)]
+@pytest.mark.parametrize(
+    ("layout", "are_tails", "checksum"),
+    [
+        ("NCHW", False, 3983723099),
+        ("NHWC", False, 3286910017),
+        ("NCHW", True, 3582179491),
+        ("NHWC", True, 1784758558),
+    ],
+)
+def test_keys_draw_the_graphs_that_stored_tables_timed(layout, are_tails, checksum):
+    own = [probe for probe in plan_probes(444) if (probe.recipe in TAILS) == are_tails]
+    graphs = [probe.draw(layout, {(Style(),): 1})[0] for probe in own]
     sizes = [(graph.input.dims, graph.macs, len(graph.nodes)) for graph in graphs]
     assert crc32(repr(sizes).encode()) == checksum
+
+
+def test_probes_reach_the_broadcasts_that_xnnpack_declines():
+    families = {op.family for probe, _ in probes("litert", "int8", 190) for op in probe.operators}
+    assert {"built-in int8 arithmetic, broadcast", "int8 arithmetic, broadcast"} <= families
 
 
 def test_a_trace_shows_the_runtimes_fusions_and_layouts():
@@ -81,18 +99,22 @@ def test_a_transposition_is_known_by_what_it_really_moves(order, family, run):
     assert (found.family, found.run) == (family, run)
 
 
-@pytest.mark.parametrize("quirk", [1, 2])
-def test_the_fit_recovers_a_device_and_keeps_trees_only_for_what_is_not_linear(quirk):
+@pytest.mark.parametrize(
+    ("shape", "operand", "run"),
+    [((1, 64, 1, 1), (1,), 1), ((1, 64, 1, 1), (), 64), ((1, 4, 4, 4), (1,), 64)],
+)
+def test_onnx_runtime_broadcasts_value_by_value_over_a_last_axis_of_one(shape, operand, run):
+    node = helper.make_node("Add", ["x", "term"], ["y"])
+    model = write_onnx("a.onnx", [node], {"x": list(shape)}, {"term": np.ones(operand, np.float32)})
+    _, add = traced(get_runtime("onnxruntime"), (model, [Feed("x", shape)]))
+    assert add.run == run
+
+
+def test_the_fit_recovers_a_device():
     rng = Random(0)
 
     def true_ms(operators):
-        factors = (
-            quirk if "pointwise" in op.family and op.depth % 32 == 0 else 1 for op in operators
-        )
-        return sum(
-            1e-3 + f * 3e-8 * op.macs + 4e-7 * op.written
-            for op, f in zip(operators, factors, strict=True)
-        )
+        return sum(1e-3 + 3e-8 * op.macs + 4e-7 * op.written for op in operators)
 
     found = [probe for probe, _ in probes("litert", "fp32", 900)]
     costs = fit_costs(
@@ -104,4 +126,3 @@ def test_the_fit_recovers_a_device_and_keeps_trees_only_for_what_is_not_linear(q
         if p.role == "test"
     ]
     assert np.abs(errors).mean() < 0.03
-    assert [*costs.trees][:1] == ["float32 pointwise"] * (quirk > 1)

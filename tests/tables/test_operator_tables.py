@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,6 +16,7 @@ from steered import gated_onnx, looping_tflite, signed_tflite
 
 import lutnas
 from lutnas import InputError
+from lutnas.lut_data.records import Cutout
 from lutnas.lut_data.table import OperatorTable
 from lutnas.profiler import fill
 
@@ -58,21 +58,75 @@ def test_files_of_both_runtimes_are_predicted_with_no_device(cli, made, tables, 
     assert [e["kind"] for e in large["kinds"] if e["delegated"] is False] == ["ARG_MAX"]
 
 
-def test_an_operator_that_the_table_lacks_is_named_and_costs_something(cli, tables):
-    conv_onnx("a.onnx", [1, 3, 32, 32], then=["Atan"])
-    [found] = lutnas.predict("cpu", Path("a.onnx"), breakdown=True)
-    assert (found.uncovered, found.estimated) == (["Atan"], True)
-    assert next(e.latency_ms for e in found.operators if e.source == "uncovered") > 0
-    assert "Atan not covered" in cli("predict", "--device", "cpu", "a.onnx").out
+def sources(prediction):
+    return {each.kind: each.source for each in prediction.operators}
 
-    weights = dict.fromkeys("wr", np.ones((1, 8, 2), np.float32))
-    write_onnx(
-        "b.onnx",
-        [helper.make_node("LSTM", ["x", "w", "r"], ["y"], hidden_size=2)],
-        {"x": [9, 1, 2]},
-        weights,
+
+def ms_of(prediction, kind):
+    return sum(each.latency_ms for each in prediction.operators if each.kind == kind)
+
+
+def test_an_operator_that_the_table_lacks_is_timed_once_and_kept(tables, monkeypatch):
+    before = tables[0].read_bytes()
+    [found] = lutnas.predict(
+        "cpu", conv_onnx("a.onnx", [1, 3, 64, 64], then=["Atan"]), breakdown=True
     )
-    assert lutnas.predict("cpu", "b.onnx")[0].high_ms is None
+    assert (found.uncovered, found.estimated, sources(found)["Atan"]) == ([], False, "measured")
+    assert sources(found)["Conv"] == "predicted"
+    assert tables[0].read_bytes().startswith(before)
+    [cutout] = OperatorTable.read(tables[0]).all(Cutout)
+    assert (cutout.operator.name, cutout.operator.written) == ("", 64 * 64 * 32)
+
+    # Another model shares it, with no timing and no new fit, even from an exported copy.
+    other = conv_onnx("b.onnx", [1, 3, 64, 64], then=["Relu", "Atan", "Atan"])
+    monkeypatch.setattr("lutnas.profiler.local.LocalEngine.start", None)
+    with monkeypatch.context() as patch:
+        patch.setattr("lutnas.predictors.operators.predictor.fitted", None)
+        assert ms_of(lutnas.predict("cpu", other, breakdown=True)[0], "Atan") == 2 * cutout.ms
+        lutnas.export("cpu", csv="own.csv", rows="operators", runtime="onnxruntime")
+    lutnas.import_table("own.csv", "copy")
+    [copied] = lutnas.predict("copy", other, breakdown=True)
+    assert ms_of(copied, "Atan") == pytest.approx(2 * cutout.ms, rel=1e-3)
+
+
+def test_with_the_device_away_it_is_scaled_from_this_computer(cli, tables, store):
+    rows = lutnas.dataframe("cpu", rows="operators", runtime="onnxruntime")
+    rows.assign(probe_ms=100 * rows.probe_ms, hardware="another").to_csv("slow.csv", index=False)
+    [imported] = lutnas.import_table("slow.csv", "slow")
+    model = conv_onnx("a.onnx", [1, 3, 64, 64], then=["Atan"])
+    away, here = lutnas.predict(["slow", "cpu"], model, breakdown=True)
+    assert (away.uncovered, away.estimated, sources(away)["Atan"]) == ([], True, "scaled")
+    assert 10 < ms_of(away, "Atan") / ms_of(here, "Atan") < 1000
+    assert away.high_ms / away.latency_ms > here.high_ms / here.latency_ms
+    assert not OperatorTable.read(imported.path).all(Cutout)
+
+
+def test_a_window_that_no_probe_had_is_timed(tables):
+    for width, source in ((3, "predicted"), (400, "measured")):
+        weights = {"w": np.ones((8, 8, 3, width), np.float32)}
+        node = helper.make_node("Conv", ["x", "w"], ["y"])
+        model = write_onnx("a.onnx", [node], {"x": [1, 8, 8, 410]}, weights)
+        assert sources(lutnas.predict("cpu", model, breakdown=True)[0])["Conv"] == source
+
+
+def test_a_recurrent_layer_is_timed_for_its_own_file_only(tables):
+    for name, weight in (("a.onnx", 1), ("b.onnx", 2)):
+        weights = dict.fromkeys("wr", np.full((1, 8, 2), weight, np.float32))
+        node = helper.make_node("LSTM", ["x", "w", "r"], ["y"], hidden_size=2)
+        [found] = lutnas.predict("cpu", write_onnx(name, [node], {"x": [9, 1, 2]}, weights))
+        assert found.high_ms > found.latency_ms
+    assert len(OperatorTable.read(tables[0]).all(Cutout)) == 2
+
+
+def test_an_operator_that_cannot_be_cut_out_is_named_as_a_guess(cli, tables):
+    nodes = [
+        helper.make_node("SplitToSequence", ["x"], ["parts"]),
+        helper.make_node("ConcatFromSequence", ["parts"], ["y"], axis=1),
+    ]
+    model = write_onnx("a.onnx", nodes, {"x": [9, 200]})
+    [found] = lutnas.predict("cpu", model)
+    assert "ConcatFromSequence" in found.uncovered
+    assert "ConcatFromSequence only guessed" in cli("predict", "--device", "cpu", model).out
 
 
 def test_the_signature_and_the_values_choose_what_is_predicted(tables):
@@ -85,9 +139,15 @@ def test_the_signature_and_the_values_choose_what_is_predicted(tables):
         assert found.operators[-1].kind == kind
 
 
-def test_a_litert_loop_gets_a_lower_bound_whatever_its_turns(tables):
+def test_a_litert_loop_gets_a_lower_bound_unless_its_turns_are_given(tables):
     [found] = lutnas.predict("cpu", looping_tflite("a.tflite"))
     assert (found.uncovered, found.high_ms) == (["WHILE"], None)
+    few, many = (
+        lutnas.predict("cpu", "a.tflite", input={"turns": n}, breakdown=True)[0]
+        for n in (2, 20_000)
+    )
+    assert (many.uncovered, sources(many)["WHILE"]) == ([], "measured")
+    assert many.latency_ms > 10 * few.latency_ms
 
 
 def test_an_endless_loop_is_given_up(tables, monkeypatch):
@@ -211,9 +271,3 @@ def test_what_no_table_of_operators_can_be_is_refused(options, store):
     with pytest.raises(InputError):
         lutnas.profile("cpu", operators=True, **options)
     assert not store.exists()
-
-
-def test_xgboost_is_checked_before_anything_is_timed(cli, monkeypatch, store):
-    monkeypatch.setitem(sys.modules, "xgboost", None)
-    ran = cli("profile", "--device", "cpu", "--operators")
-    assert (ran.status, "needs XGBoost" in ran.err, store.exists()) == (2, True, False)

@@ -29,8 +29,8 @@ def predict(
     """Predict the latency and 90% interval of each architecture or model file, device by device.
 
     With `breakdown`, each block or operator gets a latency too. A file gets a `FilePrediction`,
-    from the device's table of operators; `shape`, `input`, `signature` and `csv` are for files,
-    as in `measure`.
+    from the device's table of operators, and any that it lacks are timed. `shape`, `input`,
+    `signature` and `csv` are for files, as in `measure`.
     """
     check_outputs(csv)
     refuse_tools(options)
@@ -43,11 +43,12 @@ def predict(
         shapes,
         signature,
         options,
+        on_progress,
         with_blocks=breakdown,
         with_operators=breakdown or bool(csv),
     )
     if csv:
-        from lutnas.tables.model_files import write_breakdowns
+        from lutnas.tables.breakdowns import write_breakdowns
 
         files = [(each.device or "", each) for each in results if isinstance(each, FilePrediction)]
         if not files:

@@ -36,7 +36,8 @@ from lutnas.runtimes.model_files import (
 from lutnas.runtimes.model_format import ModelFormat
 from lutnas.spaces import Architecture, ArchPrefix
 from lutnas.tables.attach import new_setup, select, setup_for
-from lutnas.tables.model_files import breakdown_fields, inputs_of, remember, write_breakdowns
+from lutnas.tables.breakdowns import write_breakdowns
+from lutnas.tables.model_files import inputs_of, keep_measurement
 from lutnas.tables.query import TableQuery
 
 _FULL_TRIALS = 3  # any more models share the time of this many trials
@@ -228,10 +229,10 @@ def _measure(
             )
             if isinstance(subject.source, FedFile):
                 times = time_operators(bench, subject, latency_ms) if breakdown else None
-                if times:
-                    fields = breakdown_fields([(*each, "measured") for each in times])
-                    measured[subject] = replace(measured[subject], **fields)
-                remember(subject.source, latency_ms, times or (), setup, query.store, on_progress)
+                fields = keep_measurement(
+                    subject.source, latency_ms, times or (), setup, query.store, on_progress
+                )
+                measured[subject] = replace(measured[subject], **fields)
     return measured
 
 

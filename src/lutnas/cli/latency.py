@@ -96,6 +96,7 @@ def profile(
     operators: Annotated[
         bool, flag("--operators", "Time operators, to predict any model file.")
     ] = False,
+    verbose: Verbose = False,
     **options: Any,
 ) -> Outcome:
     """Build or resume a device's table.
@@ -106,11 +107,12 @@ def profile(
     options["operators"] = operators
     if len(device) == 1:
         result = lutnas.profile(device[0], name=name, **options)
-        return Outcome(result, lambda: of_tables.profile(result))
+        return Outcome(result, lambda: of_tables.profile(result, verbose))
     if name is not None:
         raise InputError("--name names one table. Profile each device by itself to name them.")
     results = lutnas.profile_all(device, **options)
-    return Outcome(results, lambda: "\n\n".join(map(of_tables.profile, results)))
+    summaries = (of_tables.profile(each, verbose) for each in results)
+    return Outcome(results, lambda: "\n\n".join(summaries))
 
 
 def predict(
@@ -209,6 +211,7 @@ def validate(
     device: Device,
     networks: Annotated[int, option("N", "How many to time.")] = 30,
     strict: Annotated[bool, flag("--strict", "Exit with 3 if the table is stale.")] = False,
+    verbose: Verbose = False,
     **options: Any,
 ) -> Outcome:
     """Check a table against fresh networks.
@@ -217,4 +220,4 @@ def validate(
     """
     result = lutnas.validate(device, networks=networks, on_progress=on_progress, **options)
     missed = result.notes[:1] if strict and result.stale else []
-    return Outcome(result, lambda: of_tables.validation(result), missed=missed)
+    return Outcome(result, lambda: of_tables.validation(result, verbose), missed=missed)

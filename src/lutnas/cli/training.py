@@ -114,13 +114,16 @@ def train(
         bool | None, flag("--strong-students", "Strong views for all subnets.", _STEPS)
     ] = None,
     seed: Annotated[Number, option("N", "Default: 0.", _STEPS)] = None,
+    verbose: Verbose = False,
 ) -> Outcome | None:
     """Train a supernet on few labels and many unlabelled images.
 
     lutnas train --data photos/labelled --unlabelled photos/rest --out run/
     """
-    result = lutnas.train(**locals())  # no other local may be assigned before this line
-    return Outcome(result, lambda: of_training.training(result)) if _speaks() else None
+    options = dict(locals())  # no other local may be assigned before this line
+    del options["verbose"]
+    result = lutnas.train(**options)
+    return Outcome(result, lambda: of_training.training(result, verbose)) if _speaks() else None
 
 
 def evaluate(

@@ -46,9 +46,21 @@ class Operator(NamedTuple):
     def is_sound(self) -> bool:
         return all(0 <= value < 2**40 for value in self if isinstance(value, int))
 
+    @property
+    def unnamed(self) -> "Operator":
+        """A copy that equals every operator of the same kind and sizes."""
+        return self._replace(name="")
+
     def of(self, *words: str) -> "Operator":
         """Return a copy with these words before its family's name. Empty words are skipped."""
         return self._replace(family=" ".join(filter(None, [*words, self.family])))
+
+
+class Layer(NamedTuple):
+    """An operator in a model, with the shape of its first output."""
+
+    operator: Operator
+    shape: Shape = ()
 
 
 class Window(NamedTuple):

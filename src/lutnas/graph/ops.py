@@ -231,6 +231,11 @@ class Binary(Op):
 
 
 @dataclass(frozen=True)
+class CoarseBinary(Binary):
+    """For probes. In 8 bits its output's grid is one that XNNPACK declines, as in some models."""
+
+
+@dataclass(frozen=True)
 class Power(Op):
     exponent: float
 

@@ -3,7 +3,8 @@
 Stored tables know a probe only by its key, so a key must always draw the same graph.
 """
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Iterator, Mapping
 from math import prod
 from random import Random
 from typing import Literal, NamedTuple, TypeVar
@@ -13,6 +14,7 @@ from lutnas.graph.graph import Graph
 from lutnas.graph.probe_builder import ProbeBuilder
 from lutnas.graph.probe_networks import network
 from lutnas.graph.probe_operators import RECIPES, Recipe
+from lutnas.graph.probe_tails import TAILS
 
 Style = TypeVar("Style")
 Role = Literal["reference", "single", "calibration", "test"]
@@ -20,6 +22,7 @@ Role = Literal["reference", "single", "calibration", "test"]
 PROBES = 2200
 FEWEST_PROBES = 100
 _REFERENCES = 3
+_TAIL_EVERY = 10
 _NETWORK_EVERY = 14
 _TEST_EVERY = 4  # of the networks
 _LARGE_EVERY = 16
@@ -88,20 +91,31 @@ def _effort(graph: Graph) -> int:
 
 def plan_probes(count: int) -> list[Probe]:
     """Return the reference networks, then single operators with a network at regular steps."""
-    probes = [Probe(f"reference-{n}", "reference", network, _REFERENCE) for n in range(_REFERENCES)]
+    usual = _usual_probes()
+    tails = _tail_probes()
+    return [next(tails if (n + 1) % _TAIL_EVERY == 0 else usual) for n in range(count)]
+
+
+def _tail_probes() -> Iterator[Probe]:
+    for number, recipe in enumerate(itertools.cycle(TAILS)):
+        yield Probe(f"{recipe.__name__}-{number}", "single", recipe, _SINGLE)
+
+
+def _usual_probes() -> Iterator[Probe]:
+    for number in range(_REFERENCES):
+        yield Probe(f"reference-{number}", "reference", network, _REFERENCE)
     # Each recipe's turns are spread evenly through the cycle.
     turns = sorted(
         ((n + 0.5) / share, recipe.__name__, recipe)
         for recipe, share in RECIPES.items()
         for n in range(share)
     )
-    for number in range(count - len(probes)):
+    for number in itertools.count():
         networks, place = divmod(number, _NETWORK_EVERY)
         if place == 0:
             role: Role = "test" if networks % _TEST_EVERY == 1 else "calibration"
             efforts = _LARGE if networks % _LARGE_EVERY == _LARGE_EVERY - 2 else _NETWORK
-            probes.append(Probe(f"network-{networks}", role, network, efforts))
+            yield Probe(f"network-{networks}", role, network, efforts)
         else:
             _, name, recipe = turns[(number - networks - 1) % len(turns)]
-            probes.append(Probe(f"{name}-{number}", "single", recipe, _SINGLE))
-    return probes
+            yield Probe(f"{name}-{number}", "single", recipe, _SINGLE)

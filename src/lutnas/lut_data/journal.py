@@ -15,7 +15,7 @@ import msgspec
 from lutnas._util.files import write_failure, write_whole
 from lutnas._util.format_version import check_version, undamaged
 from lutnas.errors import InputError
-from lutnas.lut_data.records import BlockHeader, Header, OperatorHeader, ProbeCount, Record
+from lutnas.lut_data.records import BlockHeader, Cutout, Header, OperatorHeader, ProbeCount, Record
 from lutnas.spaces.definition import read_record
 
 VERSION = 1
@@ -104,6 +104,19 @@ def read_records(path: Path) -> list[Record]:
                 if kind := _TYPES.get(fields["type"]):
                     records.append(msgspec.convert(fields, kind))
     return records
+
+
+def split_cutouts(path: Path, content: bytes) -> tuple[bytes, list[Cutout]]:
+    """Return a table's content without its cutouts, and those. No other line is parsed."""
+    others = []
+    cutouts = []
+    for number, line in enumerate(_whole_lines(content).splitlines(keepends=True), start=1):
+        if line.startswith(b'{"type":"cutout"'):
+            with _reading(path, number):
+                cutouts.append(msgspec.json.decode(line, type=Cutout))
+        else:
+            others.append(line)
+    return b"".join(others), cutouts
 
 
 def _open(path: Path) -> io.BufferedIOBase:

@@ -12,8 +12,10 @@ from lutnas.conditions import Conditions, defaults_on
 from lutnas.graph.operator import Operator
 from lutnas.graph.probes import Role as ProbeRole
 from lutnas.spaces import Space
+from lutnas.spaces.donors import DonorSpace
 
 CSV_VERSION = 1  # of the exported rows
+CUTOUT_ROLE = "cutout"  # in those rows
 DEFAULT_SPACE = "donors"  # its networks have pretrained weights
 DEFAULT_RESOLUTION = 224
 DEFAULT_CLASSES = 1000
@@ -76,7 +78,6 @@ class Header(ABC):
         return " ".join([command("profile", options), *words])
 
     def __str__(self) -> str:
-        # Fleets store this text to know their tables by, so it must not change.
         return f"{self.name}: {self.contents}, {self.conditions}"
 
 
@@ -97,6 +98,8 @@ class BlockHeader(Header):
 
     @property
     def contents(self) -> str:
+        if isinstance(self.space, DonorSpace):  # one table serves all of its resolutions
+            return self.space.name
         return f"{self.space.name} at {self.resolution} px"
 
     @property
@@ -168,6 +171,19 @@ class Traced:
     def __post_init__(self) -> None:
         if not self.operators or not all(each.is_sound for each in self.operators):
             raise ValueError("`operators` must be listed, with counts from 0 to a trillion")
+
+
+@dataclass(frozen=True)
+class Cutout:
+    """An operator that was cut from a user's model and timed alone, at the table's pace."""
+
+    model: str
+    operator: Operator
+    ms: float
+
+    def __post_init__(self) -> None:
+        if not (self.operator.is_sound and 0 < self.ms < _LONGEST_MS):
+            raise ValueError("a cutout needs counts from 0 to a trillion, and a time above zero")
 
 
 @dataclass(frozen=True)
@@ -262,4 +278,6 @@ class Interval:
 
 
 PlanRecord = Network | Sample | Prior | ProbeCount  # written before anything is timed
-Record = PlanRecord | Traced | Sitting | Visit | Reading | Done | Failure | Given | Interval
+Record = (
+    PlanRecord | Traced | Cutout | Sitting | Visit | Reading | Done | Failure | Given | Interval
+)

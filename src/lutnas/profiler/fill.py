@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 
+from lutnas.conditions import Conditions
 from lutnas.graph.probes import Probe, plan_probes
 from lutnas.lut_data import journal
 from lutnas.lut_data.records import Done, Failure, Reading, Sitting, Traced, Visit, now
@@ -180,15 +181,22 @@ def _split(probes: list[Probe], most: int) -> list[list[Probe]]:
     return [probes[start::count] for start in range(count)]
 
 
-def _written(probe: Probe, table: OperatorTable) -> tuple[Subject, Traced]:
-    """Write a probe's model, and return it as a subject, with the trace of its operators."""
-    conditions = table.header.conditions
-    runtime = get_runtime(conditions.runtime)
-    content, feeds = write_probe(probe, runtime, conditions.precision)
-    operators = runtime.module("tracer").trace(content, feeds, table.header.is_blocked)
+def probe_subject(probe: Probe, conditions: Conditions) -> Subject:
+    """Write a probe's model, and return it as a subject."""
+    content, feeds = write_probe(probe, get_runtime(conditions.runtime), conditions.precision)
     kind: ModelKind = "probe" if probe.role == "single" else "network"
-    subject = Subject(probe.key, kind, ModelFile("probe", feeds[0].shape, content, feeds))
-    return subject, Traced(probe.key, probe.role, [each._replace(name="") for each in operators])
+    return Subject(probe.key, kind, ModelFile("probe", feeds[0].shape, content, feeds))
+
+
+def _written(probe: Probe, table: OperatorTable) -> tuple[Subject, Traced]:
+    """Return a probe as a subject, with the trace of its operators."""
+    header = table.header
+    subject = probe_subject(probe, header.conditions)
+    file = subject.source
+    assert isinstance(file, ModelFile)
+    tracer = get_runtime(header.conditions.runtime).module("tracer")
+    layers = tracer.trace(file.content, file.feeds, header.is_blocked)
+    return subject, Traced(probe.key, probe.role, [each.operator.unnamed for each in layers])
 
 
 def _loaded(bench: Bench, subjects: list[Subject], kept: Sequence[Subject]) -> dict[str, str]:

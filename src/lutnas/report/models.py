@@ -12,7 +12,8 @@ from lutnas.report.figures import (
     shortened,
 )
 from lutnas.report.page import Section
-from lutnas.tables.model_files import breakdown_fields
+from lutnas.runtimes.breakdown import OperatorTime
+from lutnas.tables.breakdowns import Part, breakdown_fields
 from lutnas.tables.query import TableQuery
 
 MOST_MODELS = 12
@@ -33,7 +34,7 @@ def models_to_show(query: TableQuery) -> list[MeasuredModel]:
 
 
 def model_section(model: MeasuredModel) -> Section:
-    fields = breakdown_fields([(*each, "measured") for each in model.breakdown])
+    fields = breakdown_fields([Part(OperatorTime(*each), "measured") for each in model.breakdown])
     kinds = [
         (f"{each.kind} ({each.count})", each.delegated, each.share) for each in fields["kinds"]
     ]

@@ -6,15 +6,19 @@ after each call: nanoseconds, whether a delegate ran it (1, 0 or -), subgraph, i
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from difflib import SequenceMatcher
 from statistics import median
 from typing import NamedTuple
 
+from lutnas.graph.operator import Layer, Operator
 from lutnas.runtimes.litert.reader import subgraphs, with_only_signature
 from lutnas.runtimes.model_files import FedFile
 
 _CONTAINERS = ("WHILE", "IF", "CALL_ONCE", "STABLEHLO_COMPOSITE", "TfLiteXNNPackDelegate")
 _SETTLING_CALLS = 2
+_XNNPACK_NAMES = {"LOGISTIC": "Sigmoid", "RESHAPE": "Static Reshape", "CONCATENATION": "Copy"}
+_XNNPACK_NAMES |= {"QUANTIZE": "Convert", "DEQUANTIZE": "Convert", "PAD": "Constant Pad"}
 
 
 class OperatorTime(NamedTuple):
@@ -38,6 +42,42 @@ def read_breakdown(events: bytes, file: FedFile, has_provider: bool) -> list[Ope
         for operator, ns in call.items():
             times[operator].append(ns / 1e6)
     return [OperatorTime(*operator, median(ms)) for operator, ms in times.items()]
+
+
+def matching_layers(times: Sequence[OperatorTime], layers: Sequence[Layer]) -> list[Layer | None]:
+    """Return the traced layer that each timed operator is, or None if there is none.
+
+    XNNPACK tells only its own kernels' names, so those are aligned with the layers by their order.
+    """
+    named = {layer.operator.name: layer for layer in layers}
+    found = [named.get(time.name) for time in times]
+    places = [place for place, time in enumerate(times) if time.is_delegated and not found[place]]
+    taken = [each for each in layers if each.shape and "built-in" not in each.operator.family]
+    kernels = [_kernel(times[place].kind) for place in places]
+    expected = [_expected_kernel(each.operator) for each in taken]
+    matcher = SequenceMatcher(a=kernels, b=expected, autojunk=False)
+    for _, start, end, first, last in matcher.get_opcodes():
+        if end - start == last - first:  # alike, or as many between two that are alike
+            for place, layer in zip(places[start:end], taken[first:last], strict=True):
+                found[place] = layer
+    return found
+
+
+def _kernel(kind: str) -> str:
+    """Return what is left of a name like "Convolution (NHWC, F32) DWConv" to align by."""
+    if kind.endswith("DWConv"):
+        return "depthwise"
+    if kind.endswith("GEMM"):
+        return "product"
+    return kind.lower()[:3]
+
+
+def _expected_kernel(op: Operator) -> str:
+    if "depthwise" in op.family:
+        return "depthwise"
+    if op.weights or "product" in op.family:
+        return "product"
+    return _XNNPACK_NAMES.get(op.kind, op.kind).lower()[:3]
 
 
 def _onnx_calls(events: bytes, has_provider: bool) -> Iterator[Call]:

@@ -58,11 +58,28 @@ class Feed(NamedTuple):
     values: bytes | None = None  # where the user gave them
     is_guessed: bool = False  # neither the file nor the user gave its size
 
+    @classmethod
+    def of(cls, name: str, values: NDArray[Any]) -> "Feed":
+        return cls(name, values.shape, values.dtype.name, values=values.tobytes())
+
+    def filled(self) -> "Feed":
+        """Return the feed with the kind of values that it is timed on, if it has none."""
+        if self.values is not None or not self.dtype.startswith("float"):
+            return self
+        return Feed.of(self.name, np.random.default_rng(0).random(self.shape).astype(self.dtype))
+
     def array(self) -> NDArray[Any]:
         """Return its values, or zeros where none were given."""
         if self.values is None:
             return np.zeros(self.shape, self.dtype)
         return np.frombuffer(self.values, self.dtype).reshape(self.shape)
+
+
+class Piece(NamedTuple):
+    """One operator as a model of its own, with the values that it is fed in the whole model."""
+
+    content: bytes
+    feeds: tuple[Feed, ...]
 
 
 class Steering(NamedTuple):

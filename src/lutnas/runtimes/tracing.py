@@ -2,20 +2,29 @@
 
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
 from lutnas.errors import InputError, RunError
 from lutnas.graph import Graph
-from lutnas.graph.operator import Operator
+from lutnas.graph.operator import Layer, Operator
 from lutnas.graph.probes import Probe
-from lutnas.runtimes.description import Feed
+from lutnas.runtimes.description import DTYPES, Feed, Piece
 from lutnas.runtimes.model import UNCALIBRATED, Model, Style, random_weights
 from lutnas.runtimes.model_files import FedFile, with_signature
 from lutnas.runtimes.registry import Runtime, get_runtime
 
 _DISK_FAILED = 75  # an exit status
+
+
+class TracedPiece(NamedTuple):
+    """A piece, and all that the runtime runs for it, such as the call itself."""
+
+    piece: Piece
+    operators: list[Operator]
 
 
 def write_probe(probe: Probe, runtime: Runtime, precision: str) -> tuple[bytes, tuple[Feed, ...]]:
@@ -42,13 +51,26 @@ def write_uncalibrated(
     return runtime.write(model), feeds
 
 
-def trace_file(file: FedFile, is_blocked: bool, timeout_s: float) -> list[Operator]:
-    """Return the operators that the file's runtime runs, traced in a child process.
+def trace_file(file: FedFile, is_blocked: bool, timeout_s: float) -> list[Layer]:
+    """Return the operators that the file's runtime runs."""
+    answer = _in_child(file, is_blocked, None, timeout_s)
+    return msgspec.json.decode(answer, type=list[Layer])
 
-    A runtime may crash or hang on a user's file.
-    """
+
+def cut_file(
+    file: FedFile, is_blocked: bool, wanted: Sequence[Operator], timeout_s: float
+) -> list[TracedPiece | None]:
+    """Return each wanted operator as a model of its own, or None if it cannot run alone."""
+    answer = _in_child(file, is_blocked, wanted, timeout_s)
+    return msgspec.json.decode(answer, type=list[TracedPiece | None])
+
+
+def _in_child(
+    file: FedFile, is_blocked: bool, wanted: Sequence[Operator] | None, timeout_s: float
+) -> bytes:
+    """Trace or cut in a child process, since a runtime may crash or hang on a user's file."""
     request = msgspec.json.encode(
-        [file.runtime.name, file.description.signature, file.feeds, is_blocked]
+        [file.runtime.name, file.description.signature, file.feeds, is_blocked, wanted]
     )
     command = [sys.executable, "-P", "-m", __name__, str(file.path.absolute())]
     try:
@@ -65,19 +87,37 @@ def trace_file(file: FedFile, is_blocked: bool, timeout_s: float) -> list[Operat
         raise file.refused(
             cause if done.returncode == 1 else "it crashed on the file. Export it again."
         )
-    return msgspec.json.decode(done.stdout.splitlines()[-1], type=list[Operator])
+    return done.stdout.splitlines()[-1]
+
+
+def _traced(piece: Piece | None, runtime: Runtime, is_blocked: bool) -> TracedPiece | None:
+    if not (piece and piece.feeds) or any(feed.dtype not in DTYPES for feed in piece.feeds):
+        return None
+    try:
+        layers = runtime.module("tracer").trace(*piece, is_blocked)
+    except Exception:  # the runtimes' errors share no other base
+        return None
+    return TracedPiece(piece, [each.operator for each in layers])
+
+
+def _answer(path: Path, request: str) -> object:
+    name, signature, feeds, is_blocked, wanted = msgspec.json.decode(
+        request, type=tuple[str, str | None, list[Feed], bool, list[Operator] | None]
+    )
+    runtime = get_runtime(name)
+    model = with_signature(path, signature)
+    if wanted is None:
+        return runtime.module("tracer").trace(model, feeds, is_blocked)
+    pieces = runtime.module("cutter").cut(model, feeds, is_blocked, wanted)
+    return [_traced(piece, runtime, is_blocked) for piece in pieces]
 
 
 if __name__ == "__main__":
-    name, signature, feeds, is_blocked = msgspec.json.decode(
-        sys.stdin.read(), type=tuple[str, str | None, list[Feed], bool]
-    )
     try:
-        model = with_signature(Path(sys.argv[1]), signature)
-        operators = get_runtime(name).module("tracer").trace(model, feeds, is_blocked)
+        answer = _answer(Path(sys.argv[1]), sys.stdin.read())
     except RunError as error:
         sys.stderr.write(str(error))
         sys.exit(_DISK_FAILED)
     except Exception as error:  # the runtimes' errors share no other base
         sys.exit(" ".join(str(error).split()))
-    sys.stdout.buffer.write(b"\n" + msgspec.json.encode(operators))
+    sys.stdout.buffer.write(b"\n" + msgspec.json.encode(answer))

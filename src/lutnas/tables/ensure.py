@@ -1,6 +1,7 @@
 """Finding a device's table, and first profiling an attached device that has none."""
 
 from dataclasses import replace
+from typing import Any
 
 from lutnas import devices
 from lutnas.errors import InputError, RunError
@@ -13,12 +14,13 @@ from lutnas.progress import OnProgress, Progress
 from lutnas.spaces import Space
 from lutnas.tables.attach import setup_for
 from lutnas.tables.build import Coverage, Profile, plan_table
+from lutnas.tables.lookup import Query
 from lutnas.tables.query import TableQuery
 
 _EARLIER_DEFAULT = "mbv3-large"  # the user may have a table of this space without choosing it
 
 
-def exact_setup(header: Header, query: TableQuery) -> tuple[Setup | None, str | None]:
+def exact_setup(header: Header, query: Query[Any]) -> tuple[Setup | None, str | None]:
     """Return a setup with exactly the table's conditions, or None and why there is none."""
     wanted = header.conditions
     if not wanted.hardware.is_known:

@@ -12,8 +12,9 @@ from lutnas._util.csv_rows import to_csv
 from lutnas._util.outputs import write_outputs
 from lutnas.conditions import DEFAULTS
 from lutnas.errors import InputError
+from lutnas.graph.operator import Operator
 from lutnas.lut_data.importers.importer import OPERATOR_COLUMNS
-from lutnas.lut_data.records import CSV_VERSION, Reading
+from lutnas.lut_data.records import CSV_VERSION, CUTOUT_ROLE, Cutout, Reading
 from lutnas.lut_data.searches import Candidate
 from lutnas.lut_data.table import OperatorTable, Table
 from lutnas.options import NETWORK_OPTIONS, Options, StrPath, refuse_options
@@ -152,14 +153,19 @@ def _as_yaml(predictor: TablePredictor) -> str:
 
 
 def _probe_rows(table: OperatorTable) -> list[Cells]:
-    """Return a row for each operator of each timed probe."""
+    """Return a row for each operator of each timed probe, and for each cutout."""
+
+    def row(key: str, role: str, probe_ms: float, op: Operator, ms: float) -> Cells:
+        cells = {"probe": key, "role": role, "probe_ms": probe_ms, "latency_ms": ms}
+        return cells | {name: getattr(op, name) for name in OPERATOR_COLUMNS}
+
     costs = fit_of(table).costs
     rows = []
     for probe, probe_ms in table.timed:
         for op, ms in zip(probe.operators, costs.each_ms(probe.operators), strict=True):
-            cells = {"probe": probe.model, "role": probe.role, "probe_ms": probe_ms}
-            own = {name: getattr(op, name) for name in OPERATOR_COLUMNS}
-            rows.append({**cells, "latency_ms": ms, **own})
+            rows.append(row(probe.model, probe.role, probe_ms, op, ms))
+    for each in table.all(Cutout):
+        rows.append(row(each.model, CUTOUT_ROLE, each.ms, each.operator, each.ms))
     return _in_columns(_OPERATOR_ROW, _conditions(table), rows)
 
 

@@ -19,7 +19,6 @@ from lutnas.lut_data.records import BlockHeader, Header, OperatorHeader, now
 from lutnas.lut_data.store import SUFFIX, Entry, H, Store, of_kind
 from lutnas.lut_data.table import TableKind
 from lutnas.options import StrPath
-from lutnas.predictors.operators.predictor import require_xgboost
 from lutnas.profiler.engine import Tools, find_engine
 from lutnas.runtimes import RUNTIMES, get_runtime
 
@@ -217,7 +216,6 @@ class OperatorQuery(Query[OperatorHeader]):
                 f"There is no table of operators for {runtime.name}. Use --runtime {others}."
             )
         runtime.module("tracer")  # this computer needs the tracer, even for a phone
-        require_xgboost()
         return OperatorHeader(name, conditions, created=now())
 
     def _absence(self) -> str:

@@ -111,6 +111,7 @@ def stored_table(entry: Entry[Header]) -> StoredTable:
         hardware=str(header.conditions.hardware),
         space=space,
         resolution=resolution,
+        contents=header.contents,
         runtime=header.conditions.runtime,
         runtime_version=header.conditions.runtime_version,
         precision=header.conditions.precision,

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from lutnas.options import Options, StrPath, refuse_options
 from lutnas.predictors.table import TablePredictor
+from lutnas.progress import OnProgress
 from lutnas.results import BlockCost, Prediction
 from lutnas.runtimes.feeds import Shapes
 from lutnas.runtimes.model_files import check_unconverted, fed_files, is_model_file
@@ -19,6 +20,7 @@ def predict_models(
     shapes: Shapes,
     signature: str | None,
     options: Options,
+    on_progress: OnProgress,
     *,
     with_blocks: bool,
     with_operators: bool,
@@ -41,7 +43,7 @@ def predict_models(
         refuse_options(options, ["space", "supernet", "classes"], cause)
     results = []
     for query, own in zip(queries, found, strict=True):
-        of_files = iter(predictor.on(OperatorQuery.of(query), with_operators))
+        of_files = iter(predictor.on(OperatorQuery.of(query), with_operators, on_progress))
         results += [next(of_files) if isinstance(each, str) else each for each in own]
     return results
 

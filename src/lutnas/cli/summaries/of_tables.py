@@ -29,21 +29,26 @@ def diagnosis(checks: Sequence[lutnas.Check]) -> str:
     return "\n".join([*columns(rows), verdict])
 
 
-def profile(result: lutnas.ProfileResult) -> str:
-    counts = f"{result.blocks_measured} measured, {result.blocks_reused} reused"
-    if result.blocks_estimated:
-        counts += f", {result.blocks_estimated} estimated"
+def profile(result: lutnas.ProfileResult, is_verbose: bool) -> str:
+    """Lead with how well the table predicts, and which budgets it can meet."""
     is_of_blocks = result.fastest_arch is not None
-    rows = [
-        ("Blocks" if is_of_blocks else "Probes", counts),
-        ("Ran on", result.backend),
-        *_errors(result, "held-out"),
-        ("Drift", f"{result.drift:+.1f}% from the first half of the run to the second"),
-    ]
+    rows = [_error(result)]
     if is_of_blocks:
-        rows.append(("Fastest", f"{latency(result.fastest_ms)}  {result.fastest_arch}"))
-        rows.append(("Slowest", f"{latency(result.slowest_ms)}  {result.slowest_arch}"))
-    rows.append(("Table", str(result.path)))
+        span = f"from {latency(result.fastest_ms)} to {latency(result.slowest_ms)}"
+        rows.append(("Networks", span))
+    rows.append(("Saved in", str(result.path)))
+    if is_verbose:
+        counts = f"{result.blocks_measured} measured, {result.blocks_reused} reused"
+        if result.blocks_estimated:
+            counts += f", {result.blocks_estimated} estimated"
+        rows += [
+            ("Blocks" if is_of_blocks else "Probes", counts),
+            ("Ran on", result.backend),
+            *_other_errors(result),
+            ("Drift", f"{result.drift:+.1f}% from the first half of the run to the second"),
+        ]
+    if is_verbose and is_of_blocks:
+        rows += [("Fastest", result.fastest_arch or ""), ("Slowest", result.slowest_arch or "")]
     return "\n".join([result.table, *columns(rows), *result.notes])
 
 
@@ -67,12 +72,12 @@ def imported(result: lutnas.ImportResult) -> str:
     return "\n".join([result.table, *columns(rows), *result.notes])
 
 
-def validation(result: lutnas.Validation) -> str:
-    steady = f"without it the error is {percentage(result.steady_mape)}"
-    rows = [
-        *_errors(result, "fresh"),
-        ("Drift", f"{result.drift:+.1f}% since the profile; {steady}"),
-    ]
+def validation(result: lutnas.Validation, is_verbose: bool) -> str:
+    rows = [_error(result)]
+    if is_verbose:
+        steady = f"without it the error is {percentage(result.steady_mape)}"
+        rows += _other_errors(result)
+        rows.append(("Drift", f"{result.drift:+.1f}% since the profile; {steady}"))
     verdict = "Verdict: stale." if result.stale else "Verdict: still good."
     return "\n".join([result.table, *columns(rows), " ".join([verdict, *result.notes])])
 
@@ -82,7 +87,7 @@ def tables(stored: Sequence[lutnas.StoredTable]) -> str:
     rows = [
         (
             table.name,
-            _contents(table),
+            table.contents,
             f"{table.runtime} {table.runtime_version}, {table.precision}",
             _age(table.created),
             table.kind or "",
@@ -103,7 +108,7 @@ def inventory(result: lutnas.Inventory) -> str:
     tables = [
         (
             table.name,
-            _contents(table),
+            table.contents,
             f"{table.runtime} {table.runtime_version}",
             table.precision,
             f"threads {table.threads}",
@@ -121,11 +126,6 @@ def inventory(result: lutnas.Inventory) -> str:
             *result.notes,
         ]
     )
-
-
-def _contents(table: lutnas.StoredTable) -> str:
-    has_one_resolution = table.resolution and table.space not in ("donors", "dinov2-small")
-    return f"{table.space} at {table.resolution} px" if has_one_resolution else table.space
 
 
 def _hardware(table: lutnas.StoredTable) -> str:
@@ -154,11 +154,14 @@ def _described(device: lutnas.AttachedDevice) -> str:
     return "; ".join(filter(None, parts))
 
 
-def _errors(result: lutnas.Validation, kind: str) -> list[tuple[str, str]]:
-    """Return the rows on a table's prediction error. `kind` says which networks tested it."""
-    within = f"{percentage(result.within_5, 0)} of them within 5%"
+def _error(result: lutnas.Validation) -> tuple[str, str]:
+    networks = f"{result.networks} networks that the table has not learned from"
+    return "Error", f"{percentage(result.mape)} on average, on {networks}"
+
+
+def _other_errors(result: lutnas.Validation) -> list[tuple[str, str]]:
     return [
-        ("Error", f"{percentage(result.mape)} on {result.networks} {kind} networks, {within}"),
+        ("Within 5%", f"{percentage(result.within_5, 0)} of those networks"),
         ("MACs line", f"{percentage(result.macs_baseline_mape)} on the same networks"),
         ("Retest", f"{percentage(result.retest_mape)} between two measurements of one network"),
     ]

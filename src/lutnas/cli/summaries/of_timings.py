@@ -2,13 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import lutnas
 from lutnas._util.units import latency
 from lutnas.cli.summaries.text import columns, interval_text, is_long, megabytes, timeline_text
 
 _OPERATORS_SHOWN = 10
+_KINDS_SHOWN = 10
+_NAME_LENGTH = 40
+
+
+class _Total(NamedTuple):
+    name: str
+    operators: int
+    ms: float
+    share: float
 
 
 def predictions(results: Sequence[lutnas.Prediction], devices: int, is_verbose: bool) -> str:
@@ -27,8 +38,8 @@ def predictions(results: Sequence[lutnas.Prediction], devices: int, is_verbose: 
         if isinstance(result, lutnas.FilePrediction):
             name = f"{result.file}: {_inputs(result)}"
             operator_lines = _breakdown(result)
-            if result.estimated:
-                marks.append(f"{', '.join(result.uncovered)} not covered")
+            if result.uncovered:
+                marks.append(f"{', '.join(result.uncovered)} only guessed; `measure` times it")
         mark = f"  ({', '.join(marks)})" if marks else ""
         where = f"{result.device}  " if devices > 1 else ""
         lines.append(f"{where}{latency(result.expected_ms)}  {interval}  {name}{mark}")
@@ -61,7 +72,7 @@ def measurements(
     has_one_backend = len({r.backend for r in results}) == 1
     title = f"{conditions}, on {results[0].backend}" if has_one_backend else conditions
     inputs = [f"{r.file}: {_inputs(r)}" for r in results if r.file]
-    if not has_one_backend:
+    if is_verbose and not has_one_backend:
         inputs += [f"{r.arch or r.file}: on {r.backend}" for r in results]
     parts = [line for each in results for line in _breakdown(each)]
     timelines = [
@@ -95,41 +106,81 @@ def _every_figure(results: Sequence[lutnas.Measurement]) -> list[str]:
 
 
 def _inputs(result: lutnas.Measurement | lutnas.FilePrediction) -> str:
-    from lutnas.tables.model_files import in_words
+    from lutnas.tables.breakdowns import in_words
 
     signature = f"signature {result.signature}, " if result.signature else ""
     return f"{result.precision}, {signature}fed {in_words(result.inputs)}"
 
 
 def _breakdown(result: lutnas.Measurement | lutnas.FilePrediction) -> list[str]:
-    """Return lines with a model file's latency by kind of operator, and its slowest operators."""
-    if not (result.kinds and result.operators):
+    """Return lines with a model file's time by kind and by stage, and with what to change."""
+    operators = result.operators
+    if not operators:
         return []
-    uncovered = {each.kind for each in result.operators if each.source == "uncovered"}
-
-    def row(each: lutnas.KindCost | lutnas.OperatorCost, label: str) -> tuple[str, ...]:
-        marks = []
-        if each.delegated is False:  # None means that there is no delegate
-            marks.append("off the delegate")
-        if each.kind in uncovered:
-            marks.append("a guess")
-        return (
+    total_ms = sum(each.latency_ms for each in operators)
+    note = " under its profiler" if isinstance(result, lutnas.Measurement) else ""
+    by_kind = sorted(_totals(operators, _marked_label), key=lambda total: -total.ms)
+    lines = [f"{result.file}, by kind: {latency(total_ms)}{note}", *_total_lines(_chief(by_kind))]
+    by_stage = _totals(operators, lambda each: f"maps of {each.stage}")
+    if len(by_stage) > 1:
+        lines += ["By stage", *_total_lines(by_stage)]
+    slowest = sorted(operators, key=lambda each: -each.latency_ms)[:_OPERATORS_SHOWN]
+    lines.append(
+        f"The slowest {len(slowest)} of its {len(operators)} operators, with their outputs"
+    )
+    lines += columns(
+        (
             f"{each.latency_ms:.3f} ms",
             f"{each.share:5.1f}%",
-            each.kind,
-            label,
-            ", ".join(marks),
+            _marked_label(each),
+            "x".join(map(str, each.shape or ())),
+            each.name if len(each.name) <= _NAME_LENGTH else f"...{each.name[-_NAME_LENGTH:]}",
         )
+        for each in slowest
+    )
+    if result.changes:
+        lines.append("What would save most, each alone")
+        lines += columns(
+            (f"{each.saves_ms:.3f} ms", f"{each.share:5.1f}%", each.change)
+            for each in result.changes
+        )
+    return lines
 
-    slowest = sorted(result.operators, key=lambda each: -each.latency_ms)[:_OPERATORS_SHOWN]
-    total_ms = sum(each.latency_ms for each in result.operators)
-    note = " under its profiler" if isinstance(result, lutnas.Measurement) else ""
+
+def _marked_label(operator: lutnas.OperatorCost) -> str:
+    marks = []
+    if operator.delegated is False:  # None means that there is no delegate
+        marks.append("off the delegate")
+    if operator.source == "uncovered":
+        marks.append("a guess")
+    return f"{operator.label} ({', '.join(marks)})" if marks else operator.label
+
+
+def _totals(
+    operators: Sequence[lutnas.OperatorCost], name_of: Callable[[lutnas.OperatorCost], str]
+) -> list[_Total]:
+    groups = defaultdict(list)
+    for each in operators:
+        groups[name_of(each)].append(each)
     return [
-        f"{result.file}, by kind: {latency(total_ms)}{note}",
-        *columns(row(each, f"x{each.count}") for each in result.kinds),
-        f"The slowest {len(slowest)} of its {len(result.operators)} operators",
-        *columns(row(each, each.name[-60:]) for each in slowest),
+        _Total(name, len(own), sum(e.latency_ms for e in own), sum(e.share for e in own))
+        for name, own in groups.items()
     ]
+
+
+def _chief(totals: Sequence[_Total]) -> list[_Total]:
+    """Return the totals, with the small ones joined if there are many."""
+    if len(totals) <= _KINDS_SHOWN:
+        return list(totals)
+    _, operators, ms, shares = zip(*totals[_KINDS_SHOWN - 1 :], strict=True)
+    return [*totals[: _KINDS_SHOWN - 1], _Total("others", sum(operators), sum(ms), sum(shares))]
+
+
+def _total_lines(totals: Sequence[_Total]) -> list[str]:
+    return columns(
+        (f"{each.ms:.3f} ms", f"{each.share:5.1f}%", each.name, f"x{each.operators}")
+        for each in totals
+    )
 
 
 def _comparison(results: Sequence[lutnas.Prediction], devices: int) -> list[str]:

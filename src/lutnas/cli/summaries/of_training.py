@@ -12,21 +12,24 @@ from lutnas.cli.summaries.text import columns
 _MOST_CLASSES = 12
 
 
-def training(result: lutnas.TrainResult) -> str:
-    method = result.method if result.recipe == "matchnas" else result.recipe
-    steps = f"{result.warmup_steps} of warm-up and {result.steps} of {method}"
+def training(result: lutnas.TrainResult, is_verbose: bool) -> str:
     images = f"{result.labelled:,} labelled in {len(result.classes)} classes"
     skipped = f", {len(result.skipped)} files skipped (see skipped.csv)" if result.skipped else ""
+    method = result.method if result.recipe == "matchnas" else result.recipe
+    warmup = f", after {result.warmup_steps} of warm-up" if result.warmup_steps else ""
     rows = [
         ("Images", f"{images}, {result.unlabelled:,} unlabelled{skipped}"),
         ("Start", result.started_from or "random weights"),
     ]
     if result.teacher:
         rows.append(("Teacher", result.teacher))
-    rows.append(("Steps", f"{steps}, in {duration(result.seconds)}"))
-    title = f"{result.run}: {result.space} at {result.resolution} px"
-    tested = [evaluations(result.subnets)] if result.subnets else []
-    return "\n".join([title, *columns(rows), *tested, *attempts(result.tried), *result.reasons])
+    rows.append(("Steps", f"{result.steps} of {method}{warmup}, in {duration(result.seconds)}"))
+    lines = [f"{result.run}: {result.space}, at up to {result.resolution} px", *columns(rows)]
+    if result.subnets:
+        lines.append(evaluations(result.subnets))
+    if is_verbose:  # the reasons were also said as they arose
+        lines += [*attempts(result.tried), *result.reasons]
+    return "\n".join(lines)
 
 
 def attempts(tried: Sequence[lutnas.Attempt]) -> list[str]:

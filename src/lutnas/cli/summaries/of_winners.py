@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def demo(result: Demo) -> str:
-    parts = [training(result.training), profile(result.profile)]
+    parts = [training(result.training, is_verbose=False), profile(result.profile, is_verbose=False)]
     files = f"The table is exported to {result.csv}. For the plots, open {result.report}."
     return "\n\n".join([*parts, search(result.search, result.model_folder), files])
 

@@ -17,8 +17,10 @@ from lutnas.lut_data.importers import ofa
 from lutnas.lut_data.importers.sheets import Row, Sheet
 from lutnas.lut_data.records import (
     CSV_VERSION,
+    CUTOUT_ROLE,
     DEFAULT_CLASSES,
     BlockHeader,
+    Cutout,
     Given,
     Header,
     Interval,
@@ -267,8 +269,12 @@ def _placed(
 def _probe_records(rows: list[tuple[Row, float]], path: Path) -> list[Record]:
     """Return the records of a table of operators, from rows with the same conditions."""
     probes = defaultdict(list)
+    cutouts = []
     for row, ms in rows:
-        probes[row.cells["probe"]].append((row, ms))
+        if row.cells["role"].lower() == CUTOUT_ROLE:
+            cutouts.append(Cutout(row.cells["probe"], _operator(row), ms))
+        else:
+            probes[row.cells["probe"]].append((row, ms))
     if len(probes) < FEWEST_PROBES:
         raise InputError(
             f"{rows[0][0].place}: there are {len(probes)} probes with its device and "
@@ -288,7 +294,7 @@ def _probe_records(rows: list[tuple[Row, float]], path: Path) -> list[Record]:
         records += [Traced(key, cast(Role, role), operators), Given(key, ms)]
     if not roles.issuperset(["test", "calibration"]):
         raise InputError(f"{path} lacks the whole networks of a table. Export it again.")
-    return records
+    return [*records, *cutouts]
 
 
 def _operator(row: Row) -> Operator:

@@ -18,6 +18,7 @@ from lutnas.images.layouts import read_catalogue
 from lutnas.images.reader import ImageReader
 from lutnas.images.seen import Seen
 from lutnas.images.split import Data
+from lutnas.lut_data.records import BlockHeader
 from lutnas.nas.ccdnas.photo_start import START_FILE
 from lutnas.nas.ccdnas.sites import saved
 from lutnas.nas.training import checkpoints
@@ -104,7 +105,7 @@ def prepare(
                 raise InputError("It has too few images to hold any out. Give others as `test`.")
             query = replace(query, classes=len(classes))
             target = Target.prepare(query, Budgets(latency_ms=plan.budget_ms), verify, on_progress)
-            table = str(target.predictor.table.header)
+            table = _table_key(target.predictor.table.header)
             folder = out / plan.folder_name
             request = common | {"table": table, "images": [data.fingerprint, classes]}
             _refuse_another_search(folder, request, fleet.settings.steps)
@@ -198,6 +199,11 @@ def _saved_request(path: Path) -> dict[str, Any]:
     with checkpoints.opened(path) as (_, facts):
         msgspec.convert(facts["request"]["images"], _Fingerprints)
         return dict(facts["request"])
+
+
+def _table_key(header: BlockHeader) -> str:
+    """Return the text that a stored fleet knows a site's table by, so it must not change."""
+    return f"{header.name}: {header.space.name} at {header.resolution} px, {header.conditions}"
 
 
 def _refuse_another_search(folder: Path, request: dict[str, Any], steps: int) -> None:

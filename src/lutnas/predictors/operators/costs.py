@@ -1,13 +1,10 @@
-"""The cost of an operator: a non-negative linear model of its work, corrected by boosted trees."""
+"""The cost of an operator: a non-negative linear model of its work."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lutnas.graph.operator import CALL, Operator
 
-# For each node: its two children or -1, the trait that it tests, and its threshold or value.
-Tree = list[tuple[int, int, int, float]]
 Term = tuple[str, str]  # a family, and an amount's name
 
 _MEMORY = "memory"
@@ -25,7 +22,6 @@ class Costs:
     """
 
     rates: dict[str, dict[str, float]]
-    trees: dict[str, list[Tree]]
     start_ms: float
     guesses: tuple[float, float]
 
@@ -47,20 +43,9 @@ class Costs:
 
     def _ms(self, op: Operator, model_bytes: int) -> float:
         amounts = work(op, model_bytes).items()
-        ms = sum(
+        return sum(
             self.rates.get(family, {}).get(name, 0) * amount for (family, name), amount in amounts
         )
-        features = traits(op)
-        log_factor = sum(_leaf(tree, features) for tree in self.trees.get(op.family, ()))
-        return ms * math.exp(log_factor)
-
-
-def _leaf(tree: Tree, own: Sequence[float]) -> float:
-    """Return the value of the leaf that an operator with the traits `own` reaches."""
-    left, right, trait, value = tree[0]
-    while left >= 0:
-        left, right, trait, value = tree[left if own[trait] < value else right]
-    return value
 
 
 def weight_bytes(operators: Sequence[Operator]) -> int:
@@ -91,23 +76,6 @@ def work(op: Operator, model_bytes: int) -> dict[Term, float]:
     if op.fused:
         terms[f"fused {op.fused}", "written"] = op.written
     return terms
-
-
-def traits(op: Operator) -> list[float]:
-    """Return the features that the boosted trees may split on."""
-    sizes = [op.read, op.written, op.run, op.groups, op.rows, op.columns, op.depth]
-    sizes += [op.taps, op.stride, op.width, op.edge]
-    tiled = [(op.columns, 16), (op.columns, 32), (op.groups, 16), (op.rows, 6), (op.width, 3)]
-    return [
-        *map(float, sizes),
-        *(_up(count, tile) / max(count, 1) for count, tile in tiled),
-        # Strides that are powers of two meet in the same sets of the cache.
-        *(math.gcd(count, 1024) for count in (op.depth, op.columns, op.groups, op.rows, op.run)),
-        op.edge / max(op.width, 1),
-        op.written / max(op.read, 1),
-        op.written / max(op.run, 1),
-        float(bool(op.fused)),
-    ]
 
 
 def _products(op: Operator) -> dict[str, float]:

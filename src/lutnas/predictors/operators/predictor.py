@@ -2,13 +2,11 @@
 
 import hashlib
 import math
-import sys
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import msgspec
 import numpy as np
@@ -19,10 +17,13 @@ from lutnas.graph.operator import Operator
 from lutnas.lut_data import journal
 from lutnas.lut_data.history import profile_occasion
 from lutnas.lut_data.measured_models import MeasuredModel
+from lutnas.lut_data.records import Cutout
 from lutnas.lut_data.table import OperatorTable, TableKind
 from lutnas.predictors.accuracy import MacsLine, PaceRange, covering
 from lutnas.predictors.operators.costs import Costs
 from lutnas.version import __version__
+
+Source = Literal["predicted", "measured", "scaled", "uncovered"]
 
 # Real models are less like the probes than the probes are like each other.
 _UNLIKENESS = 0.06
@@ -31,7 +32,13 @@ _DEVICE_DOUBT = 0.04
 _FAMILY_DOUBT = 0.1
 _MODEL_DOUBT = 0.04
 _LARGEST_CORRECTION = 0.7
-_OPAQUE = ("WHILE", "IF", "LSTM", "GRU", "RNN", "Einsum", "Attention", "NonMaxSuppression")
+_SCALED_DOUBT = 2.0  # the factor by which a time from this computer may be off on the device
+_YARDSTICKS = 12
+_LEAST_YARDSTICK_MS = 0.04  # so that the call itself counts for little
+# The shapes of these do not tell how much work they do.
+_OPAQUE = ["WHILE", "IF", "LSTM", "GRU", "RNN", "Einsum", "Attention"]
+_OPAQUE += ["NonMaxSuppression", "NON_MAX_SUPPRESSION", "PostProcess"]
+_BRANCHING = "PReLU"  # Its kernels may branch on each sign, which no probe's values imitate.
 
 
 @dataclass(frozen=True)
@@ -39,6 +46,8 @@ class OperatorFit:
     """An operator table's cost model and its error.
 
     `held_out` has the predicted time, the measured time and the MACs of each test network.
+    `yardsticks` has the times of a few probes with no MACs, like most operators that a table lacks.
+    `taps` has the smallest and the largest window that was probed in each family.
     """
 
     costs: Costs
@@ -46,30 +55,59 @@ class OperatorFit:
     macs_line: MacsLine
     half_width: float
     pace: PaceRange
+    yardsticks: dict[str, float]
+    taps: dict[str, tuple[int, int]]
+
+    def lacks(self, op: Operator) -> bool:
+        """Return whether an operator must be timed itself for its time to be known."""
+        if not self.costs.covers(op) or _BRANCHING in op.family:
+            return True
+        fewest, most = self.taps[op.family]
+        is_global = op.rows == 1  # a window over the whole map has no kernel of its own
+        return not (is_global or fewest <= op.taps <= most)
+
+
+class Known(NamedTuple):
+    """An operator's own time: from the device, or scaled from this computer."""
+
+    ms: float
+    is_scaled: bool
 
 
 class Estimate(NamedTuple):
-    """The predicted time of each operator, and an interval for the whole model.
+    """The time of each operator with its source, and an interval for the whole model.
 
-    `high_ms` is None if an uncovered operator's shapes do not tell how much work it does.
+    `high_ms` is None if a guessed operator's shapes do not tell how much work it does.
     """
 
     each_ms: list[float]
+    sources: list[Source]
     low_ms: float
     high_ms: float | None
-    uncovered: list[str]
+
+
+def is_opaque(op: Operator) -> bool:
+    return any(word in op.kind for word in _OPAQUE)
+
+
+def cutout_key(op: Operator, file_digest: str) -> str:
+    """Return what a table knows a cutout by: its sizes, and its file if those tell too little."""
+    is_particular = is_opaque(op) or _BRANCHING in op.family
+    facts = [*op.unnamed, file_digest if is_particular else ""]
+    return f"cutout-{hashlib.sha256(msgspec.json.encode(facts)).hexdigest()[:16]}"
 
 
 def fit_of(table: OperatorTable | Path) -> OperatorFit:
     """Return the fit of a table or of a table's file, from the cache if possible.
 
-    Fitting takes seconds, so it is cached until the table, this code or the release changes.
+    Fitting takes seconds, so it is cached until the probes, this code or the release changes.
     A file is not even parsed if its fit is cached.
     """
     if isinstance(table, Path):
-        content = table.read_bytes()
+        content, _ = journal.split_cutouts(table, table.read_bytes())
     else:
-        content = journal.serialised(table.header, table.records)
+        records = [each for each in table.records if not isinstance(each, Cutout)]
+        content = journal.serialised(table.header, records)
     code = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
     name = hashlib.sha256(b"".join([__version__.encode(), content, *code])).hexdigest()[:32]
 
@@ -83,20 +121,9 @@ def fit_of(table: OperatorTable | Path) -> OperatorFit:
         return msgspec.json.decode(make(), type=OperatorFit)
 
 
-def require_xgboost() -> None:
-    try:
-        import_module("xgboost")
-    except (ImportError, ValueError) as error:  # its own error is a ValueError
-        fix = "brew install libomp" if sys.platform == "darwin" else "pip install xgboost-cpu"
-        raise InputError(
-            f"A table of operators needs XGBoost, which does not load. Run: {fix}"
-        ) from error
-
-
-def fitted(table: OperatorTable, is_boosted: bool = True) -> OperatorFit:
+def fitted(table: OperatorTable) -> OperatorFit:
     """Fit the costs on all probes but the test networks, which then give the error."""
-    require_xgboost()
-    from lutnas.predictors.operators.fit import fit_costs
+    from lutnas.predictors.operators.fit import fit_costs  # slow to import
 
     tests = [(probe, ms) for probe, ms in table.timed if probe.role == "test"]
     others = [(probe, ms) for probe, ms in table.timed if probe.role != "test"]
@@ -106,21 +133,35 @@ def fitted(table: OperatorTable, is_boosted: bool = True) -> OperatorFit:
             "Export it again" if table.header.imported else f"Run: {table.header.profile_command()}"
         )
         raise InputError(f"The table {table.header} is unfinished. {advice}")
-    costs = fit_costs(others, is_boosted)
+    costs = fit_costs(others)
     held_out = [(sum(costs.each_ms(p.operators)), ms, _macs(p.operators)) for p, ms in tests]
     errors = np.log([max(predicted, 1e-9) / ms for predicted, ms, _ in held_out])
     half_width = math.hypot(covering(errors), _UNLIKENESS)
     line = MacsLine.fit(*np.array(networks).T)
     pace = PaceRange.of([profile_occasion(table)] if table.visits else [])
-    return OperatorFit(costs, held_out, line, half_width, pace)
+    return OperatorFit(costs, held_out, line, half_width, pace, _yardsticks(table), _taps(table))
+
+
+def _taps(table: OperatorTable) -> dict[str, tuple[int, int]]:
+    seen = defaultdict(set)
+    for probe, _ in table.timed:
+        for op in probe.operators:
+            seen[op.family].add(op.taps)
+    return {family: (min(own), max(own)) for family, own in seen.items()}
+
+
+def _yardsticks(table: OperatorTable) -> dict[str, float]:
+    """Return the first probes with no MACs that are long enough, or else the longest."""
+    plain = {probe.model: ms for probe, ms in table.timed if not _macs(probe.operators)}
+    keys = sorted(plain, key=lambda key: -min(plain[key], _LEAST_YARDSTICK_MS))
+    return {key: plain[key] for key in keys[:_YARDSTICKS]}
 
 
 class OperatorPredictor:
     def __init__(self, fit: OperatorFit, measured: Sequence[MeasuredModel] = ()) -> None:
         self.fit = fit
-        costs = fit.costs
         usable = [
-            each for each in measured if each.operators and all(map(costs.covers, each.operators))
+            each for each in measured if each.operators and not any(map(fit.lacks, each.operators))
         ]
         self.calibrated_on = len(usable)
         self._device = 0.0
@@ -128,23 +169,33 @@ class OperatorPredictor:
         if usable:
             self._calibrate(usable)
 
-    def estimate(self, operators: Sequence[Operator]) -> Estimate:
+    def estimate(self, operators: Sequence[Operator], known: Mapping[Operator, Known]) -> Estimate:
+        """`known` has the operators that were timed themselves, by their unnamed copies."""
         costs = self.fit.costs
+        each_ms = []
+        sources: list[Source] = []
+        least_ms = 0.0
+        most_ms = 0.0
+        for op, ms in zip(operators, costs.each_ms(operators), strict=True):
+            timed = known.get(op.unnamed)
+            if timed:
+                ms = timed.ms
+                doubt = _SCALED_DOUBT if timed.is_scaled else 1
+                sources.append("scaled" if timed.is_scaled else "measured")
+                low, high = ms / doubt, ms * doubt
+            elif costs.covers(op):
+                ms *= math.exp(self._device + self._families.get(op.family, 0))
+                sources.append("predicted")
+                low, high = ms, ms
+            else:
+                sources.append("uncovered")
+                low, high = 0, math.inf if is_opaque(op) else costs.guess_ms(op, is_dear=True)
+            each_ms.append(ms)
+            least_ms += low
+            most_ms += high
         lower, upper = self.fit.pace.widths(math.expm1(self.fit.half_width))
-        each_ms = [
-            ms * math.exp(self._device + self._families.get(op.family, 0))
-            for op, ms in zip(operators, costs.each_ms(operators), strict=True)
-        ]
-        known_ms = sum(ms for op, ms in zip(operators, each_ms, strict=True) if costs.covers(op))
-        uncovered = [op for op in operators if not costs.covers(op)]
-        most_ms = known_ms + sum(costs.guess_ms(op, is_dear=True) for op in uncovered)
-        is_open = any(word in op.kind for op in uncovered for word in _OPAQUE)
-        return Estimate(
-            each_ms,
-            known_ms / (1 + lower),
-            None if is_open else max(most_ms, sum(each_ms)) * (1 + upper),
-            [*dict.fromkeys(op.kind for op in uncovered)],
-        )
+        high_ms = most_ms * (1 + upper) if math.isfinite(most_ms) else None
+        return Estimate(each_ms, sources, least_ms / (1 + lower), high_ms)
 
     def _calibrate(self, models: Sequence[MeasuredModel]) -> None:
         """Fit a log factor for the device and one for each family to the measured models.

@@ -9,7 +9,7 @@ from typing import Any
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from lutnas.graph import operator
-from lutnas.graph.operator import Operator, Shape, Window
+from lutnas.graph.operator import Layer, Operator, Shape, Window
 from lutnas.runtimes.description import Feed
 from lutnas.runtimes.litert.reader import Node, Tensor, subgraphs
 
@@ -44,11 +44,18 @@ _ALIKE = {
 }
 
 
-def trace(model: bytes | Path, feeds: Sequence[Feed], is_blocked: bool) -> list[Operator]:
+def trace(model: bytes | Path, feeds: Sequence[Feed], is_blocked: bool) -> list[Layer]:
     """Return the operators that run. Only the main graph is seen, so a loop is one operator."""
-    data = model.read_bytes() if isinstance(model, Path) else model
+    overheads, by_node = traced_nodes(
+        model.read_bytes() if isinstance(model, Path) else model, feeds
+    )
+    return [*map(Layer, overheads), *by_node.values()]
+
+
+def traced_nodes(data: bytes, feeds: Sequence[Feed]) -> tuple[list[Operator], dict[int, Layer]]:
+    """Return the overheads of a call, and each node that is not fused away, by its place."""
     graph = subgraphs(data)[0]
-    interpreter = _prepared(data, feeds, OpResolverType.AUTO)
+    interpreter = prepared(data, feeds, OpResolverType.AUTO)
     details = interpreter._get_ops_details()  # No public method gives these.
     tensors = graph.tensors
     is_resized = [tensors[x].shape for x in graph.inputs] != [feed.shape for feed in feeds]
@@ -77,10 +84,14 @@ def trace(model: bytes | Path, feeds: Sequence[Feed], is_blocked: bool) -> list[
     output_shapes = [tensors[x].shape for x in graph.outputs]
     parts = len(details) - len(graph.nodes)
     handover = Operator("DELEGATE", "handover to XNNPACK", 4, 0, 0)
-    return [operator.call(input_shapes, output_shapes), *[handover] * parts, *found.values()]
+    layers = {}
+    for place, op in found.items():
+        outputs = graph.nodes[place].outputs
+        layers[place] = Layer(op, tensors[outputs[0]].shape if outputs else ())
+    return [operator.call(input_shapes, output_shapes), *[handover] * parts], layers
 
 
-def _prepared(data: bytes, feeds: Sequence[Feed], resolver: Any) -> Any:
+def prepared(data: bytes, feeds: Sequence[Feed], resolver: Any) -> Any:
     interpreter = Interpreter(
         model_content=data, num_threads=1, experimental_op_resolver_type=resolver
     )
@@ -96,7 +107,7 @@ def _resized(data: bytes, feeds: Sequence[Feed], tensors: list[Tensor]) -> list[
 
     The model runs without XNNPACK, which does not reveal the shapes of its own tensors.
     """
-    interpreter = _prepared(data, feeds, OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES)
+    interpreter = prepared(data, feeds, OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES)
     for spec, feed in zip(interpreter.get_input_details(), feeds, strict=True):
         interpreter.set_tensor(spec["index"], feed.array())
     interpreter.invoke()

@@ -34,6 +34,7 @@ PROBE_STYLES = {
     },
 }
 _PROBE_GRID = Grid(0.05, 0)
+_COARSE_GRID = Grid(1000, 0)
 _PRESCRIBED_GRIDS = {
     Code.LOGISTIC: SIGMOID_GRID,
     Code.SOFTMAX: SIGMOID_GRID,
@@ -152,6 +153,8 @@ class _Writer:
                 return self.normalise(norm, inputs[0])
             case ops.Unary(function):
                 return self.function(function, inputs[0])
+            case ops.CoarseBinary(function):
+                return self.emit(_BINARY[function], inputs, grid=_COARSE_GRID)
             case ops.Binary(function, activation):
                 return self.emit(_BINARY[function], inputs, [("Int8", _FUSED[activation])])
             case ops.Power(exponent):

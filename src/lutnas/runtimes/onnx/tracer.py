@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from lutnas.graph import operator
-from lutnas.graph.operator import Operator, Shape, Window
+from lutnas.graph.operator import Layer, Operator, Shape, Window
 from lutnas.runtimes.description import Feed
 from lutnas.runtimes.onnx.reader import kernel_name, scratch_folder
 from lutnas.runtimes.onnx.schema import GraphProto, ModelProto, NodeProto
@@ -60,7 +60,7 @@ _ALIKE = {
 }
 
 
-class _Ran(NamedTuple):
+class Ran(NamedTuple):
     """A node, with the shapes and types that the profiler saw when it ran."""
 
     node: NodeProto
@@ -77,48 +77,56 @@ class _Ran(NamedTuple):
         return default
 
 
-def trace(model: bytes | Path, feeds: Sequence[Feed], is_blocked: bool) -> list[Operator]:
+def trace(model: bytes | Path, feeds: Sequence[Feed], is_blocked: bool) -> list[Layer]:
     """Run the model once, and return the operators that ran.
 
     `is_blocked` is whether the device keeps channels in blocks, as x86 processors do.
     """
     with scratch_folder() as folder:
-        options = ort.SessionOptions()
-        options.intra_op_num_threads = 1
-        options.log_severity_level = 4
-        options.enable_profiling = True
-        options.profile_file_prefix = f"{folder}/profile"
-        options.optimized_model_filepath = f"{folder}/model.onnx"
-        setting = options.add_session_config_entry
-        setting("session.optimized_model_external_initializers_file_name", "weights")
-        setting("session.disable_prepacking", "1")  # or the weights' shapes would be missing
-        skipped = set() if is_blocked else {"NchwcTransformer"}
-        providers = ["CPUExecutionProvider"]
-        session = ort.InferenceSession(model, options, providers, disabled_optimizers=skipped)
-        results = session.run(None, {feed.name: feed.array() for feed in feeds})
-        events = json.loads(Path(session.end_profiling()).read_bytes())
-        graph = ModelProto.FromString(Path(folder, "model.onnx").read_bytes()).graph
-    input_shapes = [feed.shape for feed in feeds]
-    output_shapes = [getattr(each, "shape", ()) for each in results]
-    return [operator.call(input_shapes, output_shapes), *map(_described, _matched(events, graph))]
+        nodes, output_shapes = run_optimised(model, feeds, is_blocked, folder / "model.onnx")
+    call = operator.call([feed.shape for feed in feeds], output_shapes)
+    return [Layer(call), *(Layer(described(ran), ran.outputs[0]) for ran in nodes)]
 
 
-def _graphs(graph: GraphProto) -> Iterator[GraphProto]:
+def run_optimised(
+    model: bytes | Path, feeds: Sequence[Feed], is_blocked: bool, path: Path
+) -> tuple[list[Ran], list[Shape]]:
+    """Save the optimised model at `path`, and return the nodes that ran and the outputs' shapes."""
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 4
+    options.enable_profiling = True
+    options.profile_file_prefix = str(path.with_name("profile"))
+    options.optimized_model_filepath = str(path)
+    setting = options.add_session_config_entry
+    setting("session.optimized_model_external_initializers_file_name", "weights")
+    setting("session.disable_prepacking", "1")  # or the weights' shapes would be missing
+    skipped = set() if is_blocked else {"NchwcTransformer"}
+    providers = ["CPUExecutionProvider"]
+    session = ort.InferenceSession(model, options, providers, disabled_optimizers=skipped)
+    results = session.run(None, {feed.name: feed.array() for feed in feeds})
+    events = json.loads(Path(session.end_profiling()).read_bytes())
+    graph = ModelProto.FromString(path.read_bytes()).graph
+    return list(_matched(events, graph)), [getattr(each, "shape", ()) for each in results]
+
+
+def graphs_in(graph: GraphProto) -> Iterator[GraphProto]:
+    """Yield the graph, and those of its branches and loops."""
     yield graph
     for attribute in (attribute for node in graph.node for attribute in node.attribute):
         if attribute.HasField("g"):
-            yield from _graphs(attribute.g)
+            yield from graphs_in(attribute.g)
 
 
-def _matched(events: list[dict[str, Any]], graph: GraphProto) -> Iterator[_Ran]:
+def _matched(events: list[dict[str, Any]], graph: GraphProto) -> Iterator[Ran]:
     """Match each of the profiler's events to its node.
 
     The profiler makes up a name for a node that has none, so such nodes are matched by order.
     """
-    constants = {tensor.name for each in _graphs(graph) for tensor in each.initializer}
+    constants = {tensor.name for each in graphs_in(graph) for tensor in each.initializer}
     named = {}
     unnamed = defaultdict(list)
-    for node in (node for each in _graphs(graph) for node in each.node):
+    for node in (node for each in graphs_in(graph) for node in each.node):
         if node.name:
             named[node.name] = node
         else:
@@ -137,7 +145,7 @@ def _matched(events: list[dict[str, Any]], graph: GraphProto) -> Iterator[_Ran]:
         dtypes, inputs = _types_and_shapes(facts["input_type_shape"])
         result_dtypes, outputs = _types_and_shapes(facts["output_type_shape"])
         is_constant = [each in constants for each in node.input if each] + [False] * len(inputs)
-        yield _Ran(node, inputs, dtypes, is_constant, outputs, result_dtypes[0])
+        yield Ran(node, inputs, dtypes, is_constant, outputs, result_dtypes[0])
 
 
 def _types_and_shapes(tensors: list[dict[str, list[int]]]) -> tuple[list[str], list[Shape]]:
@@ -147,7 +155,7 @@ def _types_and_shapes(tensors: list[dict[str, list[int]]]) -> tuple[list[str], l
     return dtypes or ["int64"], shapes or [()]
 
 
-def _described(ran: _Ran) -> Operator:
+def described(ran: Ran) -> Operator:
     kind = ran.node.op_type
     dtype = ran.dtypes[0]
     moving = [s for s, is_fixed in zip(ran.inputs, ran.is_constant, strict=False) if not is_fixed]
@@ -163,7 +171,7 @@ def _described(ran: _Ran) -> Operator:
     return found.of(dtype.removeprefix("u"), layout)
 
 
-def _image_shapes(ran: _Ran) -> tuple[Shape, Shape]:
+def _image_shapes(ran: Ran) -> tuple[Shape, Shape]:
     """Return the shapes of the first input and output, channels first."""
     is_last = ran.attribute("channels_last") or ran.node.op_type.startswith("Nhwc")
     source, result = (
@@ -173,13 +181,13 @@ def _image_shapes(ran: _Ran) -> tuple[Shape, Shape]:
     return source, result
 
 
-def _window(ran: _Ran, kernel: Sequence[int]) -> Window:
+def _window(ran: Ran, kernel: Sequence[int]) -> Window:
     stride = max(ran.attribute("strides", [1]))
     dilation = max(ran.attribute("dilations", [1]))
     return Window(tuple(kernel), stride, dilation)
 
 
-def _convolution(ran: _Ran, base: Operator) -> Operator:
+def _convolution(ran: Ran, base: Operator) -> Operator:
     place = _CONVOLUTIONS[base.kind]
     window = _window(ran, ran.inputs[place][2:])
     found = operator.convolution(base, *_image_shapes(ran), window, ran.attribute("group", 1))
@@ -189,7 +197,16 @@ def _convolution(ran: _Ran, base: Operator) -> Operator:
     return found.of("dynamic" if base.kind == "ConvInteger" else "")
 
 
-def _other(ran: _Ran, base: Operator) -> Operator:
+def _takes_one_at_a_time(operands: Sequence[Shape], result: Shape) -> bool:
+    """Return whether a broadcast has runs of one value, which makes it some 50 times slower.
+
+    The runtime looks for a run only among the axes of the operand that has fewest.
+    """
+    axes = min(map(len, operands))
+    return 0 < axes < len(result) and prod(result[-axes:]) == 1 < prod(result)
+
+
+def _other(ran: Ran, base: Operator) -> Operator:
     """Give a family to any operator but a plain or grouped convolution."""
     kind = base.kind
     source, result = ran.inputs[0], ran.outputs[0]
@@ -210,6 +227,8 @@ def _other(ran: _Ran, base: Operator) -> Operator:
         return operator.pooling(base, family, source, result, window)
     if bare in _BINARY:
         operands = ran.inputs[0:4:3] if kind != bare else ran.inputs
+        if _takes_one_at_a_time(operands, result):
+            return base._replace(family=f"{_BINARY[bare]}, broadcast", run=1)
         return operator.binary(base, _BINARY[bare], operands, result)
     if bare in _COPIES:
         largest = max(ran.inputs, key=prod) if bare == "Concat" else source
