@@ -221,9 +221,16 @@ def test_its_table_of_operators_predicts_with_the_board_off(cli, board, runtime,
     conditions = ("--device", ADDRESS, "--runtime", runtime, "--precision", precision)
     made = cli("profile", *conditions, "--operators", "--blocks", 100, "--json").json
     assert (made["blocks_measured"], "refused" in str(made["notes"])) == (100, False)
+    if runtime == "onnxruntime":
+        odd = conv_onnx("odd.onnx", [1, 3, 64, 64], then=["Atan"])
+        [found] = cli("predict", *conditions, odd, "--breakdown", "--json").json
+        assert [e["source"] for e in found["operators"] if e["kind"] == "Atan"] == ["measured"]
+        assert board.is_clean()
     board.power("stop")
     if runtime == "onnxruntime":
-        model = conv_onnx("a.onnx", [1, 3, 64, 64])
+        model = conv_onnx("a.onnx", [1, 3, 64, 64], then=["Tan"])
+        [found] = cli("predict", *conditions, model, "--breakdown", "--json").json
+        assert [e["source"] for e in found["operators"] if e["kind"] == "Tan"] == ["scaled"]
     else:
         lutnas.search(macs="1G", space=TINY, resolution=32, out=".", **settings)
         model = "model.tflite"

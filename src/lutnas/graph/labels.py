@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 
-from lutnas.graph.operator import CALL, Operator
+from lutnas.graph.operator import CALL, Layer, Operator
 
 LAYOUT_CHANGE = "change of layout"
 _NAMES = {
@@ -62,13 +62,13 @@ def label_of_kind(kind: str) -> str:
     return _NAMES.get(words, words)
 
 
-def stages_of(operators: Sequence[Operator | None]) -> list[str | None]:
-    """Return each operator's stage: the size of the last feature map that a convolution made.
+def stages_of(layers: Sequence[Layer | None]) -> list[str | None]:
+    """Return each layer's stage: the size of the last feature map that a convolution made.
 
     A map of one pixel begins no stage, since squeeze-excite makes those. A model without
     convolutions has no stages.
     """
-    sizes = list(map(_map_size, operators))
+    sizes = [_map_size(layer) if layer else None for layer in layers]
     stage = next(filter(None, sizes), None)
     stages = []
     for size in sizes:
@@ -77,11 +77,11 @@ def stages_of(operators: Sequence[Operator | None]) -> list[str | None]:
     return stages
 
 
-def _map_size(op: Operator | None) -> str | None:
-    is_convolution = op and op.weights and "linear" not in op.family
-    if not (op and is_convolution) or op.rows <= 1 or "deconvolution" in op.family:
-        return None
-    return f"{op.rows // max(op.width, 1)}x{op.width}"
+def _map_size(layer: Layer) -> str | None:
+    op = layer.operator
+    is_convolution = op.weights and "linear" not in op.family and "deconvolution" not in op.family
+    pixels = op.rows // max(layer.shape[0], 1) if is_convolution else 0  # of one in the batch
+    return f"{pixels // op.width}x{op.width}" if pixels > 1 else None
 
 
 def _window(op: Operator) -> str:

@@ -36,7 +36,7 @@ class Part(NamedTuple):
 def breakdown_fields(parts: Sequence[Part], costs: Costs | None = None) -> dict[str, Any]:
     """Return the `operators`, `kinds` and `changes` of a result. `costs` price the changes."""
     total_ms = sum(part.time.ms for part in parts) or 1
-    traced = [part.layer.operator if part.layer else None for part in parts]
+    stages = stages_of([part.layer for part in parts])
     operators = [
         OperatorCost(
             name=(part.layer and part.layer.operator.name) or part.time.name,
@@ -49,12 +49,13 @@ def breakdown_fields(parts: Sequence[Part], costs: Costs | None = None) -> dict[
             shape=list(part.layer.shape) if part.layer and part.layer.shape else None,
             stage=stage,
         )
-        for part, stage in zip(parts, stages_of(traced), strict=True)
+        for part, stage in zip(parts, stages, strict=True)
     ]
+    traced = [part.layer.operator for part in parts if part.layer]
     each_ms = [part.time.ms for part in parts if part.layer]
     changes = [
         Change(change=change, saves_ms=ms, share=100 * ms / total_ms)
-        for change, ms in best_savings([op for op in traced if op], each_ms, costs)
+        for change, ms in best_savings(traced, each_ms, costs)
     ]
     return {"operators": operators, "kinds": _kinds(operators), "changes": changes}
 

@@ -68,6 +68,8 @@ def _plain_activations(operators: Sequence[Operator]) -> Edits:
     for place, op in enumerate(operators):
         if label_of(op) in _DEAR_ACTIVATIONS:
             yield place, None
+        elif op.fused == "HardSwish":
+            yield place, op._replace(fused="Relu")
 
 
 def _no_squeeze_excite(operators: Sequence[Operator]) -> Edits:
@@ -106,8 +108,9 @@ def _no_layout_changes(operators: Sequence[Operator]) -> Edits:
 
 
 def _smaller_input(operators: Sequence[Operator]) -> Edits:
-    if not any(op.taps > 1 and op.weights for op in operators):
-        return  # with no convolution, it may not take an image
+    first = next((op for op in operators if op.weights), None)
+    if not (first and first.taps > 1 and first.rows > first.width > 1):
+        return  # it takes no image
     area = _SMALLER_SIDE**2
     for place, op in enumerate(operators):
         if op.family != CALL and op.rows != 1:
@@ -117,7 +120,7 @@ def _smaller_input(operators: Sequence[Operator]) -> Edits:
 
 _CHANGES: dict[str, Callable[[Sequence[Operator]], Edits]] = {
     "Replace or remove what runs off the delegate ({kinds})": _off_the_delegate,
-    "Use ReLU in place of {kinds}": _plain_activations,
+    "Use ReLU in place of dearer activations": _plain_activations,
     "Drop squeeze-excite": _no_squeeze_excite,
     "Use 3x3 in place of {kinds}": _small_windows,
     "Split each full convolution into a depthwise and a pointwise one": _separable,
