@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from lutnas.api.predict import predict
     from lutnas.api.profile import profile
     from lutnas.api.profile_all import profile_all
+    from lutnas.api.review import review
     from lutnas.api.search import search
     from lutnas.api.train import train
     from lutnas.api.validate import validate
@@ -58,6 +59,8 @@ if TYPE_CHECKING:
         Prediction,
         ProfileResult,
         Report,
+        Review,
+        ReviewedPhoto,
         SearchResult,
         StoredTable,
         TrainResult,
@@ -93,6 +96,8 @@ __all__ = [
     "ProfileResult",
     "Progress",
     "Report",
+    "Review",
+    "ReviewedPhoto",
     "RunError",
     "SearchResult",
     "StoredTable",
@@ -115,6 +120,7 @@ __all__ = [
     "predict",
     "profile",
     "profile_all",
+    "review",
     "search",
     "train",
     "validate",

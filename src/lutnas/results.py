@@ -331,6 +331,26 @@ class SearchResult:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ReviewedPhoto:
+    """A photo's own `label`, if it has one, and a classifier's `guess` with its probability."""
+
+    file: str
+    label: str | None
+    guess: str
+    probability: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Review:
+    """Each list has the most urgent first. `mistakes` needs a winner. `path` is the page."""
+
+    suspects: list[ReviewedPhoto]
+    to_label: list[ReviewedPhoto]
+    mistakes: list[ReviewedPhoto] | None
+    path: Path
+
+
+@dataclass(frozen=True, kw_only=True)
 class Evaluation:
     """The accuracy of one subnet or model file.
 
@@ -339,7 +359,7 @@ class Evaluation:
     for each guess, both in the order of `per_class`. A winner's evaluation has its `file`.
     The interval counts `groups`. `on` is "test", "validation" if no image was new to the network,
     or "unchecked" if nothing records what it has seen. A model of the user's own has an empty
-    `arch`, and no counts.
+    `arch`, and no counts. `mistakes` has the surest first, and is None in the result of a run.
     """
 
     arch: str
@@ -355,6 +375,7 @@ class Evaluation:
     file: str | None = None
     groups: int | None = None
     on: str = "test"
+    mistakes: list[ReviewedPhoto] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

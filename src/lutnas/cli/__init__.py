@@ -19,6 +19,7 @@ _PANELS: dict[str, list[Command]] = {
         searches.search,
         winners.classify,
         training.evaluate,
+        winners.review,
         winners.convert,
         training.customize,
     ],

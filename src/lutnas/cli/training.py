@@ -131,6 +131,7 @@ def evaluate(
     run: Annotated[str, Argument(help="A run, a winner, or an ONNX or LiteRT file.")],
     data: Annotated[str, option("PATH", "Labelled images.")],
     arch: Annotated[Texts, Argument(help="Default: smallest, medium and largest.")] = None,
+    csv: Annotated[Text, option("FILE", "Write every mistake there.")] = None,
     class_names: ClassNames = None,
     mean: Mean = None,
     std: Std = None,
@@ -140,7 +141,14 @@ def evaluate(
     lutnas evaluate best/ --data photos/test
     """
     results = lutnas.evaluate(
-        run, data, arch or (), class_names=class_names, mean=mean, std=std, on_progress=on_progress
+        run,
+        data,
+        arch or (),
+        csv=csv,
+        class_names=class_names,
+        mean=mean,
+        std=std,
+        on_progress=on_progress,
     )
     return Outcome(results, lambda: of_training.evaluations(results))
 

@@ -9,7 +9,18 @@ import lutnas
 from lutnas._util.files import safe_name
 from lutnas._util.outputs import descriptor_of
 from lutnas.cli.command import Outcome
-from lutnas.cli.options import ClassNames, Mean, Std, Text, Verbose, device_option, flag, option
+from lutnas.cli.options import (
+    ClassNames,
+    LabelColumn,
+    Layout,
+    Mean,
+    Std,
+    Text,
+    Verbose,
+    device_option,
+    flag,
+    option,
+)
 from lutnas.cli.summaries import of_training, of_winners
 from lutnas.errors import InputError
 from lutnas.progress import OnProgress
@@ -49,6 +60,27 @@ def classify(
         return Outcome(found, lambda: as_csv(found), "utf-8")
     wrote = f"Wrote {len(found):,} rows to {file}."
     return Outcome(found, lambda: wrote if file else of_training.classifications(found))
+
+
+def review(
+    on_progress: OnProgress,
+    photos: Annotated[str, Argument(help="Labelled photos.")],
+    unlabelled: Annotated[Text, option("PATH", "Photos that you could label next.")] = None,
+    count: Annotated[int, option("N", "How many of those to choose.")] = 50,
+    winner: Annotated[Text, option("DIR", "Also show this winner's mistakes.")] = None,
+    test: Annotated[Text, option("PATH", "Labelled photos to find those among.")] = None,
+    teacher: Annotated[Text, option("SOURCE", "A backbone to judge by, in place of ours.")] = None,
+    layout: Layout = None,
+    label_column: LabelColumn = None,
+    out: Annotated[str, option("FILE", "The page, which holds your photos.")] = "review.html",
+    csv: Annotated[Text, option("FILE", "Write the same lists there.")] = None,
+) -> Outcome:
+    """Find wrong labels, and the photos most worth labelling.
+
+    lutnas review photos/ --unlabelled rest/
+    """
+    result = lutnas.review(**locals())  # no other local may be assigned before this line
+    return Outcome(result, lambda: of_training.review(result))
 
 
 def convert(

@@ -35,6 +35,12 @@ class TestSet(NamedTuple):
     kind: Literal["test", "validation", "unchecked"]
 
 
+class _File(NamedTuple):
+    data_set: Path
+    name: str
+    label: str | None
+
+
 @dataclass
 class ImageReader:
     """Reads data sets, and remembers each image's file and fingerprint.
@@ -47,7 +53,7 @@ class ImageReader:
     reading: Reading = field(default_factory=Reading)
     skipped: list[Skipped] = field(default_factory=list)
     # Both of these are keyed by the image's digest.
-    _files: dict[int, list[tuple[Path, str]]] = field(default_factory=dict)
+    _files: dict[int, list[_File]] = field(default_factory=dict)
     _fingerprints: dict[int, bytes] = field(default_factory=dict)
 
     def for_training(self, path: Path, catalogue: Catalogue) -> tuple[Images, list[str]]:
@@ -120,7 +126,19 @@ class ImageReader:
 
     def files(self, images: Images) -> list[tuple[Path, str]]:
         """Return each image's data set, and its name there."""
-        return [self._files[digest][0] for digest in images.digests.tolist()]
+        return [self._files[digest][0][:2] for digest in images.digests.tolist()]
+
+    def names(self, images: Images, classes: Sequence[str]) -> list[str]:
+        """Return each image's path. Exact copies are told apart by label and order."""
+        taken = Counter[tuple[int, int]]()
+        names = []
+        for digest, label in zip(images.digests.tolist(), images.labels.tolist(), strict=True):
+            wanted = None if label == UNLABELLED else classes[label]
+            files = [each for each in self._files[digest] if each.label == wanted]
+            file = files[taken[digest, label] % len(files)]
+            taken[digest, label] += 1
+            names.append(str(file.data_set / file.name))
+        return names
 
     def copies(self, images: Images) -> Indices:
         """For each image, return the row of the first copy of its picture. Report the copies."""
@@ -174,7 +192,7 @@ class ImageReader:
         return TestSet(images[is_new], "test")
 
     def _name(self, digest: int, place: int) -> str:
-        return str(Path(*self._files[digest][place]))
+        return str(Path(*self._files[digest][place][:2]))
 
     def _load(self, path: Path, catalogue: Catalogue, classes: Sequence[str]) -> Images:
         for remark in catalogue.remarks:
@@ -209,7 +227,7 @@ class ImageReader:
         for item, digest, fingerprint in zip(
             read, images.digests.tolist(), loaded.fingerprints, strict=True
         ):
-            self._files.setdefault(digest, []).append((path, item.name))
+            self._files.setdefault(digest, []).append(_File(path, item.name, item.label))
             self._fingerprints.setdefault(digest, fingerprint)
         self._account_for(path, [Skipped(str(path / file), reason) for file, reason in skipped])
         return images

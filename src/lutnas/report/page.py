@@ -55,6 +55,12 @@ class Section:
 
 
 def page(sections: Sequence[Section], notes: Sequence[str], verdict: Verdict | None) -> bytes:
+    facts = {"version": __version__, "date": now()[:10]}
+    return rendered("page.html", sections=sections, notes=notes, verdict=verdict, **facts)
+
+
+def rendered(template: str, **values: object) -> bytes:
+    """Fill one of this folder's templates. Every value is escaped."""
     templates = Environment(
         loader=FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -62,10 +68,7 @@ def page(sections: Sequence[Section], notes: Sequence[str], verdict: Verdict | N
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    html = templates.get_template("page.html").render(
-        sections=sections, notes=notes, verdict=verdict, version=__version__, date=now()[:10]
-    )
-    return html.encode(errors="replace")
+    return templates.get_template(template).render(values).encode(errors="replace")
 
 
 def without_places(note: str, store_folder: Path) -> str:

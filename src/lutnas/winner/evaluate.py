@@ -1,8 +1,9 @@
 """The accuracy of a run's subnets, or of a winner's files."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from lutnas.errors import InputError
 from lutnas.images.reader import ImageReader, TestSet
@@ -20,6 +21,15 @@ from lutnas.winner.export import Scorecard, score_file
 from lutnas.winner.folder import RESULT_FILE, WinnerFolder, is_lone_model, refuse_model_options
 from lutnas.winner.own_file import evaluate_own
 from lutnas.winner.winner import UNCHECKED
+
+
+class TestedFile(NamedTuple):
+    """A winner's file, with the test set, each image's name, and what the file made of each."""
+
+    file: str
+    test: TestSet
+    names: list[str]
+    card: Scorecard
 
 
 def evaluate_folder(
@@ -48,50 +58,61 @@ def _of_run(
     subnets = {name: described.subnet(name) for name in names} or described.landmarks
 
     @cache
-    def images_at(side: int) -> TestSet:
+    def images_at(side: int) -> tuple[TestSet, list[str]]:
         is_first = not images_at.cache_info().currsize
         reader = ImageReader(side, on_progress if is_first else ignore, described.reading)
-        return read_test_set(data, reader, described.classes, trained.seen)
+        test = read_test_set(data, reader, described.classes, trained.seen)
+        return test, reader.names(test.images, described.classes)
 
     return evaluations(trained, subnets, images_at, on_progress)
 
 
 def _of_winner(folder: WinnerFolder, data: Path, on_progress: OnProgress) -> list[Evaluation]:
-    """Test each of a winner's exported files in its own runtime."""
     result = folder.result
+    classes = folder.classes
+    rows = []
+    for file, test, names, card in tested_files(folder, data, on_progress):
+        fields = card.fields(classes)
+        fields["mistakes"] = card.mistakes(names, classes)
+        fields |= {"macs": result.macs, "params": result.params}
+        rows.append(Evaluation(arch=result.arch, name=None, file=file, on=test.kind, **fields))
+    return rows
+
+
+def tested_files(folder: WinnerFolder, data: Path, on_progress: OnProgress) -> Iterator[TestedFile]:
+    """Test each of a winner's exported files in its own runtime, the main one first."""
     setups = {name: folder.setup(name) for name in folder.models}
     classes = folder.classes
-    reader = ImageReader(result.input.resolution, on_progress, folder.reading)
-    images, kind = read_test_set(data, reader, classes, seen_by(folder, Store.at(None)))
-    if kind == "unchecked":
+    reader = ImageReader(folder.result.input.resolution, on_progress, folder.reading)
+    test = read_test_set(data, reader, classes, seen_by(folder, Store.at(None)))
+    if test.kind == "unchecked":
         on_progress(Progress(UNCHECKED))
-    rows = []
+    names = reader.names(test.images, classes)
     for name, input in folder.models.items():
-        card = score_file(folder.path / name, input, setups[name], images, on_progress)
-        fields = card.fields(classes)
-        fields |= {"macs": result.macs, "params": result.params}
-        rows.append(Evaluation(arch=result.arch, name=None, file=name, on=kind, **fields))
-    return rows
+        card = score_file(folder.path / name, input, setups[name], test.images, on_progress)
+        yield TestedFile(name, test, names, card)
 
 
 def evaluations(
     trained: Trained,
     subnets: Mapping[str, Architecture],
-    images_at: Callable[[int], TestSet],
+    images_at: Callable[[int], tuple[TestSet, list[str] | None]],
     on_progress: OnProgress = ignore,
 ) -> list[Evaluation]:
-    """Test each subnet on the images that `images_at` gives for its resolution."""
+    """Test each subnet on the images that `images_at` gives, with any names, for its size."""
     classes = trained.run.domain.classes
     results = []
     for number, (name, arch) in enumerate(subnets.items()):
         on_progress(Progress("Evaluating", number / len(subnets)))
-        images, kind = images_at(arch.resolution)
+        (images, kind), files = images_at(arch.resolution)
         logits = extracted_logits(supernet_for(trained, arch), arch, trained.calibration, images)
+        card = Scorecard(logits, images.labels, images.group_count)
         results.append(
             Evaluation(
                 arch=str(arch),
                 name=name if name in trained.run.landmarks else None,
-                **Scorecard(logits, images.labels, images.group_count).fields(trained.run.classes),
+                **card.fields(trained.run.classes),
+                mistakes=card.mistakes(files, trained.run.classes) if files else None,
                 on=kind,
                 macs=arch.macs(classes),
                 params=arch.params(classes),

@@ -19,7 +19,7 @@ from lutnas.options import Options
 from lutnas.profiler.bench import Setup, Subject, open_bench
 from lutnas.profiler.engine import ModelFile, Tools
 from lutnas.progress import OnProgress, Progress
-from lutnas.results import ModelInput
+from lutnas.results import ModelInput, ReviewedPhoto
 from lutnas.runtimes import get_runtime
 from lutnas.runtimes.description import Feed
 from lutnas.runtimes.model import Array, with_integer_ends
@@ -59,12 +59,24 @@ class Scorecard:
         np.add.at(counts, (self.labels, self.guesses), 1)
         return counts
 
-    def surest_mistakes(self, most: int) -> list[tuple[int, float]]:
+    def surest_mistakes(self, most: int | None = None) -> list[tuple[int, float]]:
         """Return the row and the guess's probability for each mistake, the surest first."""
         sureness = softmax(self.logits).max(1)
         wrong = np.flatnonzero(self.guesses != self.labels)
         surest = wrong[np.argsort(-sureness[wrong])][:most]
         return [(int(row), float(sureness[row])) for row in surest]
+
+    def mistakes(self, names: Sequence[str], classes: Sequence[str]) -> list[ReviewedPhoto]:
+        """Return every mistake, the surest first. `names` has a file for each row."""
+        return [
+            ReviewedPhoto(
+                file=names[row],
+                label=classes[self.labels[row]],
+                guess=classes[self.guesses[row]],
+                probability=round(probability, 6),
+            )
+            for row, probability in self.surest_mistakes()
+        ]
 
     def fields(self, classes: Sequence[str]) -> dict[str, Any]:
         """Return the fields of an `Evaluation` that give the accuracy."""

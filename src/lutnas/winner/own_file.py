@@ -46,6 +46,7 @@ def evaluate_own(
             raise
     card = Scorecard(own_logits(model, images, on_progress), images.labels, images.group_count)
     fields = card.fields(classes)
+    fields["mistakes"] = card.mistakes(reader.names(images, classes), classes)
     return Evaluation(arch="", name=None, file=path.name, on=kind, macs=None, params=None, **fields)
 
 

@@ -73,6 +73,15 @@ def classifications(results: Sequence[lutnas.Classification]) -> str:
     return "\n".join(line[2:] for line in columns(rows))  # without the indent
 
 
+def review(result: lutnas.Review) -> str:
+    rows = [("Labels to check", str(len(result.suspects)))]
+    if result.to_label:
+        rows.append(("Photos to label next", str(len(result.to_label))))
+    if result.mistakes is not None:
+        rows.append(("The winner's mistakes", str(len(result.mistakes))))
+    return "\n".join([f"Wrote {result.path}, which holds your photos.", *columns(rows)])
+
+
 def _by_class(result: lutnas.Evaluation) -> list[str]:
     """Return each class's accuracy with the confusion matrix, or only the worst of many classes."""
     names = list(result.per_class)

@@ -88,6 +88,11 @@ class Intake:
             flip = self._by_leader(lambda: self._may_flip(data))
         return data, Choices(self.reader.reading.fit, bool(flip), groups)
 
+    def grouped(self) -> Images:
+        """Return the images, with copies and near shots in groups."""
+        groups = self._groups(self.images, self.reader.copies(self.images), earlier=None)
+        return replace(self.images, groups=groups)
+
     def examples(self, data: Data) -> Images:
         """Return the images to choose flips and crops by. The user's model may label some."""
         others = data.unlabelled[: max(_FIT_IMAGES - len(data.labelled), 0)]

@@ -248,7 +248,7 @@ def _result(
     subnets = []
     if processes.leads and len(data.validation):
         validating = TestSet(data.validation, "validation")
-        subnets = evaluations(Trained.read(run), run.landmarks, lambda side: validating)
+        subnets = evaluations(Trained.read(run), run.landmarks, lambda side: (validating, None))
     return TrainResult(
         run=folder,
         space=run.domain.space.name,
