@@ -103,7 +103,9 @@ def test_one_command_goes_from_photos_to_a_measured_file_and_its_report(given, c
     assert (winner["arch"], winner["accuracy"]) == (result["arch"], result["accuracy"])
     assert all(e["low"] <= e["accuracy"] <= e["high"] and e["latency_ms"] for e in result["tried"])
     assert json.loads(Path("best/result.json").read_text())["tried"] == result["tried"]
-    assert "Search: best" in Path("best/report.html").read_text("utf-8")
+    page = Path("best/report.html").read_text("utf-8")
+    assert "Search: best" in page
+    assert all(f" px, {each['recipe']}: {each['accuracy']:.1f}%" in page for each in trials)
     # The run holds photos, and the winner's folder may be passed on.
     assert Path(result["training"]["run"]).parent == Path("best-runs")
     for file in Path("best").iterdir():

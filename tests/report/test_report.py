@@ -69,13 +69,15 @@ def visit(browser):
     """Opens a report, which must ask for nothing, run nothing and log nothing."""
     events, context = [], browser.new_context(offline=True)
 
-    def open_page(path, width=1366):
+    def open_page(path, width=1366, is_unfolded=True):
         page, address = context.new_page(), Path(path).resolve().as_uri()
         page.set_viewport_size({"width": width, "height": 800})
         for event in ("console", "pageerror", "dialog"):
             page.on(event, lambda what: events.append(what))
         page.on("request", lambda request: request.url == address or events.append(request.url))
         page.goto(address)
+        if is_unfolded:
+            page.locator("details").evaluate_all("all => all.forEach(each => each.open = true)")
         return page
 
     yield open_page
@@ -204,16 +206,19 @@ def test_a_run_alone_has_its_curves_and_a_moved_one_is_named(trained, store):
 
 
 @pytest.mark.parametrize("width", [1366, 360])
-def test_the_first_screen_says_whether_to_ship_and_the_mistakes_follow(
+def test_it_opens_with_one_chart_and_the_verdict_and_the_mistakes_follow(
     trained, photos, store, visit, cli, width
 ):
     test = Path(shutil.copytree(photos / "test", "test"))
     (test / "blue/0.png").rename(test / "red one/blue.png")
     write_table(store, space=TINY, resolution=16, classes=3)
     lutnas.search("standin", 1, supernet=trained[0].run, score="macs", data=test, out="best")
-    page = visit(lutnas.write_report(photos=True).path, width)
+    page = visit(lutnas.write_report(photos=True).path, width, is_unfolded=False)
+    assert page.locator("figure:visible").count() == 2  # the chart, and the photos' matrix
+    assert page.locator("#choice svg text", has_text="the winner: 96.7%").count() == 1
     box, text = page.locator("#verdict").bounding_box(), page.locator("#verdict").inner_text()
-    assert box["y"] + box["height"] < 640
+    chart = page.locator("#choice").bounding_box()
+    assert chart["y"] + chart["height"] <= box["y"] < 640
     assert all(
         words in text for words in ("Not yet", "of 1 ms", "only predicted", "96.7% (83 to 99%)")
     )

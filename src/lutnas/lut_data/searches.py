@@ -68,6 +68,23 @@ class WholeDonor:
 
 
 @dataclass(frozen=True)
+class Contender:
+    """A network with its accuracy in percent, the interval of that, and what it was tested `on`."""
+
+    name: str
+    latency_ms: float
+    is_measured: bool
+    accuracy: float
+    low: float
+    high: float
+    on: str
+
+    def __post_init__(self) -> None:
+        if not 0 < self.latency_ms < 1e8:
+            raise ValueError("a rival's `latency_ms` must be a time of up to a day")
+
+
+@dataclass(frozen=True)
 class Search:
     """The record of a search on one device.
 
@@ -93,6 +110,7 @@ class Search:
     timeline: list[tuple[float, float, float]] = field(default_factory=list)  # s, median, slowest
     tested: Tested | None = None
     donor: WholeDonor | None = None
+    rivals: list[Contender] = field(default_factory=list)
 
     @property
     def label(self) -> str:

@@ -18,6 +18,7 @@ from lutnas.options import StrPath, refuse_options
 from lutnas.predictors.table import TablePredictor
 from lutnas.progress import OnProgress, counter
 from lutnas.report import sections
+from lutnas.report.choice import choice_chart
 from lutnas.report.figures import styled
 from lutnas.report.models import model_section, models_to_show
 from lutnas.report.page import Section, Verdict, page, without_places
@@ -39,6 +40,7 @@ class Outline:
 
     writers: list[Writer]
     verdict: Verdict | None
+    newest: tuple[str, Search] | None  # the newest search on its first device, with that label
     tables: list[str]
     notes: list[str]
     wants_photos: bool
@@ -81,7 +83,9 @@ def outline_report(
     ]
     tables = [str(source.table.header) for source in sources]
     answer = verdict(newest) if newest else None
-    return Outline(writers, answer, tables, notes, photos, query.store.folder)
+    return Outline(
+        writers, answer, next(iter(newest), None), tables, notes, photos, query.store.folder
+    )
 
 
 def draw_report(
@@ -107,8 +111,11 @@ def draw_report(
             raise InputError("\n".join(["There is nothing to report.", *notes]))
         if outline.wants_photos and not any(section.photos for section in written):
             notes.append("There are no photos: this computer has none that the winner got wrong.")
+        chart = choice_chart(*outline.newest) if outline.newest else None
         pictures = _plot_files(written, plots, format) if plots else {}
-        html = page(written, shareable(notes), outline.verdict)
+        if plots and chart:
+            pictures[plots / f"{chart.name}.{format}"] = chart.as_file(format)
+        html = page(written, shareable(notes), outline.verdict, chart)
     write_outputs({out: html, **pictures}, on_progress)
     return Report(path=out, plots=list(pictures), tables=outline.tables, notes=notes)
 

@@ -54,8 +54,11 @@ class Section:
     photos: list[Photo] = field(default_factory=list)
 
 
-def page(sections: Sequence[Section], notes: Sequence[str], verdict: Verdict | None) -> bytes:
-    facts = {"version": __version__, "date": now()[:10]}
+def page(
+    sections: Sequence[Section], notes: Sequence[str], verdict: Verdict | None, chart: Plot | None
+) -> bytes:
+    """Return the report. If a `chart` opens it, the sections are folded away."""
+    facts = {"version": __version__, "date": now()[:10], "chart": chart}
     return rendered("page.html", sections=sections, notes=notes, verdict=verdict, **facts)
 
 

@@ -25,6 +25,7 @@ from lutnas.pipeline.build.cheaper import cheaper_equal
 from lutnas.pipeline.build.original import compared, kept_original
 from lutnas.pipeline.build.ranking import Entrant, ranked
 from lutnas.pipeline.build.request import REPORT_FILE, BuildRequest
+from lutnas.pipeline.build.rivals import rivals_of
 from lutnas.pipeline.build.tracks import Track, Tracks
 from lutnas.pipeline.search.delivery import Delivery
 from lutnas.pipeline.search.from_transformer import TransformerSource
@@ -81,7 +82,8 @@ class Build:
 
         result = delivery.result(is_kept=True)
         recipe = LINEAR_HEAD if entrant.track.is_transformer else run.recipe
-        tried = [*_trials(run, entrants), *_winners_row(result, recipe, run)]
+        trials = _trials(run, entrants)
+        tried = [*trials, *_winners_row(result, recipe, run)]
         trained = next((each for each in entrants if not each.track.is_transformer), entrant)
         cheaper = cheaper_equal(trained, delivery, result, request.goals[0].query.conditions)
         remarks = self._reasons
@@ -96,7 +98,8 @@ class Build:
             original = compared(model, delivery, entrant.source, self._on_progress)
             if result.accuracy_on == "validation":
                 remarks.append(_MAY_FLATTER.format(original.file))
-        delivery = replace(delivery, tried=tried, remarks=remarks)
+        rivals = rivals_of(result, trials, cheaper, original)
+        delivery = replace(delivery, tried=tried, remarks=remarks, rivals=rivals)
         result = delivery.deliver(request.out, self._store, self._on_progress)
         return BuildResult(
             **vars(result),

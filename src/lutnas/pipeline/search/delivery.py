@@ -18,6 +18,7 @@ from lutnas.images.collection import Images
 from lutnas.lut_data.records import now
 from lutnas.lut_data.searches import (
     Candidate,
+    Contender,
     Mistake,
     Search,
     Tested,
@@ -53,6 +54,7 @@ class Delivery:
     own_bests: Sequence[Architecture] = ()  # with several targets, the winner for each one alone
     remarks: Sequence[str] = ()
     tried: Sequence[Attempt] = ()
+    rivals: Sequence[Contender] = ()  # on the first device
 
     def deliver(self, out: Path | None, store: Store, on_progress: OnProgress) -> SearchResult:
         """Return the result. With `out`, write the winner there, and record the search."""
@@ -136,6 +138,7 @@ class Delivery:
                 timeline=[(each.at_s, each.p50_ms, each.slowest_ms) for each in device.timeline],
                 tested=_tested(scorecard, result.classes or [], test) if scorecard else None,
                 donor=_donor(*whole, target) if whole else None,
+                rivals=list(self.rivals) if target is self.targets[0] else [],
             )
             records.append(record)
         return records

@@ -1,0 +1,70 @@
+"""The chart that opens a report: accuracy against latency, for the winner and its rivals."""
+
+from matplotlib.axes import Axes
+
+from lutnas._util.units import accuracy_interval
+from lutnas.lut_data.searches import Contender, Search
+from lutnas.report.figures import BLUE, GREY, INK, ORANGE, Plot, new_axes, plain_log_ticks
+
+_LONGEST_NAME = 56
+_LOG_SPAN = 5  # times the lowest latency
+_LEGEND_ROW = 0.2  # inches
+
+
+def choice_chart(device: str, search: Search) -> Plot | None:
+    """Plot the winner beside its whole donor and whatever else a build tried, if it was tested."""
+    contenders = _contenders(search)
+    if not contenders:
+        return None
+    height = 3 + _LEGEND_ROW * len(contenders)
+    figure, axes = new_axes(height, xlabel=f"latency on {device} (ms)", ylabel="accuracy (%)")
+    for number, each in enumerate(contenders, start=1):
+        colour = ORANGE if number == 1 else GREY if each.on == "cross-validation" else BLUE
+        _draw(axes, each, number, colour)
+    times = [each.latency_ms for each in contenders]
+    if search.budget_ms:
+        times.append(search.budget_ms)
+        label = f"the budget, {search.budget_ms:g} ms"
+        axes.axvline(search.budget_ms, color=INK, linestyle="--", linewidth=1, label=label)
+    if max(times) > _LOG_SPAN * min(times):
+        axes.set_xscale("log")
+        plain_log_ticks(axes.xaxis)
+    else:
+        axes.set_xlim(0, 1.15 * max(times))
+    figure.legend(loc="outside lower center", fontsize=8)
+    caption = "Up and to the left is better. Bars are 95% intervals."
+    if not all(each.is_measured for each in contenders):
+        caption += " A hollow point's latency is predicted."
+    if any(each.on == "cross-validation" for each in contenders):
+        caption += " Grey points are short trials, cross-validated on your labels."
+    return Plot("choice", "Accuracy against latency", caption, figure)
+
+
+def _contenders(search: Search) -> list[Contender]:
+    """Return the winner, its donor if that differs, and the search's rivals."""
+    if search.accuracy is None or not search.tested:
+        return []
+    images = search.tested.independent_images
+    on = search.accuracy_on or ""
+
+    def tested(name: str, accuracy: float, ms: float, is_measured: bool) -> Contender:
+        return Contender(name, ms, is_measured, accuracy, *accuracy_interval(accuracy, images), on)
+
+    measured_ms = search.held_ms or search.winner.measured_ms
+    winner_ms = measured_ms or search.winner.predicted_ms
+    found = [tested("the winner", search.accuracy, winner_ms, bool(measured_ms))]
+    donor = search.donor
+    if donor and donor.accuracy is not None:
+        found.append(tested(f"{donor.name}, whole", donor.accuracy, donor.predicted_ms, False))
+    return [*found, *search.rivals]
+
+
+def _draw(axes: Axes, contender: Contender, number: int, colour: str) -> None:
+    """Draw one numbered point. The names are in the legend, since points may lie close."""
+    ms = contender.latency_ms
+    axes.plot([ms, ms], [contender.low, contender.high], color=colour, linewidth=1)
+    face = colour if contender.is_measured else "white"
+    label = f"{number}. {contender.name[:_LONGEST_NAME]}: {contender.accuracy:.1f}%"
+    axes.plot(ms, contender.accuracy, "o", color=colour, mfc=face, label=label, zorder=3)
+    place = (ms, contender.accuracy)
+    axes.annotate(str(number), place, (5, -3), textcoords="offset points", size=8)
