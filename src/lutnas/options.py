@@ -64,6 +64,8 @@ def refuse_options(options: Mapping[str, object], unused: Iterable[str], cause: 
 
 
 def refuse_tools(options: Mapping[str, object]) -> None:
-    """Refuse the user's own programs, for a command that times nothing."""
-    cause = "This command times nothing. To choose one build's table, give its --runtime-version."
+    """Refuse the user's own programs, for a command that loads none."""
+    cause = (
+        "This command runs no tool of yours. To choose a build's table, give its --runtime-version."
+    )
     refuse_options(options, TOOL_OPTIONS, cause)

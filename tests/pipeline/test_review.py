@@ -98,7 +98,8 @@ def test_a_winners_mistakes_are_named_by_review_and_by_evaluate(cli, given):
         ({"csv": "review.html"}, "two outputs"),
     ],
 )
-def test_a_wrong_option_is_refused_before_any_download(given, options, message):
+def test_a_wrong_option_is_refused_before_any_download(given, options, message, monkeypatch):
+    monkeypatch.setattr("lutnas.pipeline.review._backbones", None)
     with pytest.raises(InputError, match=message):
         lutnas.review(given / "photos", **options)
 
@@ -108,6 +109,21 @@ def test_a_class_of_one_photo_is_not_doubted():
     noise = torch.randn(21, 3, generator=torch.Generator().manual_seed(0))
     images = Images.of(np.arange(21, dtype=np.uint8).reshape(21, 1, 1, 1), labels)
     assert doubted_labels(torch.eye(3)[labels] + noise / 20, images, classes=3) == []
+
+
+def test_a_wrong_label_in_a_class_of_two_is_doubted():
+    labels = np.array([0] * 10 + [1] * 10 + [2, 2])
+    noise = torch.randn(22, 3, generator=torch.Generator().manual_seed(0))
+    looks = torch.eye(3)[[0] * 10 + [1] * 10 + [1, 0]] + noise / 20
+    images = Images.of(np.arange(22, dtype=np.uint8).reshape(22, 1, 1, 1), labels)
+    assert {each.row for each in doubted_labels(looks, images, classes=3)} == {20, 21}
+
+
+def test_its_own_csv_among_the_photos_is_no_sheet_of_labels(given):
+    photos, _, _ = planted(given, "photos")
+    options = {"teacher": given / "teacher", "csv": photos / "review.csv"}
+    first = lutnas.review(photos, **options)
+    assert lutnas.review(photos, **options) == first
 
 
 def test_the_choice_goes_to_unsure_photos_and_to_each_kind_of_them():

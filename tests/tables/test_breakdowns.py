@@ -73,6 +73,11 @@ def test_the_last_pooling_is_no_squeeze_excite(runtime):
     assert not any("squeeze" in each.change for each in best_savings(operators, each_ms, None))
 
 
+def test_silu_is_found_where_it_is_two_operators():
+    pair = [Operator(kind, kind, 4, 900, 900) for kind in ("LOGISTIC", "MUL")]
+    assert best_savings(pair, [1, 2], None) == [("Use ReLU in place of dearer activations", 3)]
+
+
 def test_a_table_prices_a_change_by_the_devices_own_kernels():
     large = Operator("Conv", "depthwise, medium", 4, 900, 900, 1, 25, 1, 900, 1, 1, 25)
     for small_ms, is_advised in ((1, True), (4, False)):

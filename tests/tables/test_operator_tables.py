@@ -120,12 +120,13 @@ def test_a_recurrent_layer_is_timed_for_its_own_file_only(tables):
 
 def test_an_operator_that_cannot_be_cut_out_is_named_as_a_guess(cli, tables):
     nodes = [
-        helper.make_node("SplitToSequence", ["x"], ["parts"]),
+        helper.make_node("Atan", ["x"], ["angles"]),
+        helper.make_node("SplitToSequence", ["angles"], ["parts"]),
         helper.make_node("ConcatFromSequence", ["parts"], ["y"], axis=1),
     ]
     model = write_onnx("a.onnx", nodes, {"x": [9, 200]})
-    [found] = lutnas.predict("cpu", model)
-    assert "ConcatFromSequence" in found.uncovered
+    [found] = lutnas.predict("cpu", model, breakdown=True)
+    assert ("ConcatFromSequence" in found.uncovered, sources(found)["Atan"]) == (True, "measured")
     assert "ConcatFromSequence only guessed" in cli("predict", "--device", "cpu", model).out
 
 

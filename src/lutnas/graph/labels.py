@@ -86,4 +86,5 @@ def _map_size(layer: Layer) -> str | None:
 
 def _window(op: Operator) -> str:
     side = math.isqrt(op.taps)
-    return f"{side}x{side}" if side * side == op.taps else f"of {op.taps} taps"
+    is_one_line = op.rows == op.width > 1
+    return f"{side}x{side}" if side * side == op.taps and not is_one_line else f"of {op.taps} taps"

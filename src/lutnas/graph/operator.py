@@ -9,6 +9,7 @@ import numpy as np
 Shape = tuple[int, ...]
 
 CALL = "call"  # The family for a call's own overhead, apart from its operators.
+CUSTOM = "custom"  # In the family of an operator that its runtime does not define.
 _BOOKKEEPING = 16  # An output of at most this many integers is a shape or a list of indices.
 
 

@@ -107,6 +107,8 @@ class Sheets:
         if not file_column:
             return
         columns = [*dict.fromkeys(name for record in records for name in record)]
+        if {"guess", "format_version"} <= set(columns):  # our own list of mistakes, or a review
+            return
         split_column, splits = _split_column(columns, records)
         if split_column and not any(splits.values()):
             self.remarks.append(

@@ -137,7 +137,7 @@ class ImageReader:
             files = [each for each in self._files[digest] if each.label == wanted]
             file = files[taken[digest, label] % len(files)]
             taken[digest, label] += 1
-            names.append(str(file.data_set / file.name))
+            names.append(str(file.data_set / file.name.lstrip("/")))
         return names
 
     def copies(self, images: Images) -> Indices:

@@ -49,14 +49,17 @@ def setting_of(conditions: Conditions) -> Conditions:
 def write_measured_model(store: Store, model: MeasuredModel) -> None:
     """Store a measurement in place of any earlier one of the same model and setting.
 
-    If the new measurement has no breakdown, the earlier breakdown is kept.
+    If the new measurement has no breakdown or no trace, the earlier one is kept.
     """
     key = model.digest, setting_of(model.conditions)
-    if not model.breakdown:
-        stored, _ = read_measured_models(store)
-        for earlier in stored:
-            if (earlier.digest, setting_of(earlier.conditions)) == key:
-                model = replace(model, breakdown=earlier.breakdown)
+    stored, _ = read_measured_models(store)
+    for earlier in stored:
+        if (earlier.digest, setting_of(earlier.conditions)) == key:
+            model = replace(
+                model,
+                breakdown=model.breakdown or earlier.breakdown,
+                operators=model.operators or earlier.operators,
+            )
     _FORMAT.write(_FORMAT.path(store.folder, model.file, key), asdict(model))
 
 

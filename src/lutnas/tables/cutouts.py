@@ -14,7 +14,7 @@ from lutnas.lut_data import journal
 from lutnas.lut_data.records import Cutout, OperatorHeader
 from lutnas.lut_data.store import Entry
 from lutnas.lut_data.summary import summarise
-from lutnas.predictors.operators.predictor import Known, OperatorFit, cutout_key
+from lutnas.predictors.operators.predictor import Known, OperatorFit, cutout_key, identity
 from lutnas.profiler.bench import ModelError, Setup, Subject, open_bench
 from lutnas.profiler.engine import ModelFile, timeout_s
 from lutnas.profiler.fill import probe_subject
@@ -38,12 +38,12 @@ def known_times(
     query: OperatorQuery,
     on_progress: OnProgress,
 ) -> dict[Operator, Known]:
-    """Return a time for each operator that the fit cannot predict, by its unnamed copy.
+    """Return a time for each operator that the fit cannot predict, by its identity.
 
     Those that the table has no cutout of are timed on the device, and added to it. If the device
     is away, they are timed on this computer, and scaled.
     """
-    lacking = {op.unnamed: op for op in operators if fit.lacks(op)}
+    lacking = {identity(op): op for op in operators if fit.lacks(op)}
     if not lacking:
         return {}
     digest = file.digest
@@ -51,9 +51,9 @@ def known_times(
     stored = {each.model: each.ms for each in cutouts}
     known = {}
     wanted = []
-    for unnamed, op in lacking.items():
+    for same, op in lacking.items():
         if ms := stored.get(cutout_key(op, digest)):
-            known[unnamed] = Known(ms, is_scaled=False)
+            known[same] = Known(ms, is_scaled=False)
         else:
             wanted.append(op)
     if not (wanted and _takes_its_real_path(file)):
@@ -71,7 +71,7 @@ def known_times(
         new = [Cutout(cutout_key(op, digest), op.unnamed, ms) for op, ms in times.items()]
         with suppress(LutnasError), query.store.writing(setup.device.hardware):  # it is a cache
             journal.append(entry.path, new)
-    return known | {op.unnamed: Known(ms, is_scaled=not is_own) for op, ms in times.items()}
+    return known | {identity(op): Known(ms, is_scaled=not is_own) for op, ms in times.items()}
 
 
 def _takes_its_real_path(file: FedFile) -> bool:

@@ -126,6 +126,8 @@ def _prediction(
             delegated = not op.family.startswith("built-in")
         parts.append(Part(OperatorTime(op.name, op.kind, delegated, ms), source, layer))
     uncovered = [part.time.kind for part in parts if part.source == "uncovered"]
+    sources = zip(operators, estimate.sources, strict=True)
+    of_lacking = [source for op, source in sources if predictor.fit.lacks(op)]
     return FilePrediction(
         arch=None,
         file=file.name,
@@ -134,7 +136,7 @@ def _prediction(
         latency_ms=sum(estimate.each_ms),
         low_ms=estimate.low_ms,
         high_ms=estimate.high_ms,
-        estimated=bool(uncovered) or "scaled" in estimate.sources,
+        estimated=any(source != "measured" for source in of_lacking),
         imported=entry.header.imported,
         blocks=None,
         conditions=str(replace(entry.header.conditions, precision=file.description.precision)),
@@ -170,8 +172,10 @@ def keep_measurement(
         return {}
     layers: list[Layer] = []
     if file.runtime.is_traced:
-        with suppress(LutnasError):  # as for a device that lays maps out otherwise
+        try:
             layers = _trace(file, conditions.hardware.is_x86)
+        except LutnasError as error:
+            on_progress(Progress(f"Its operators' shapes are unknown. {error}"))
     matched = matching_layers(times, layers)
     parts = [Part(time, "measured", layer) for time, layer in zip(times, matched, strict=True)]
     model = MeasuredModel(

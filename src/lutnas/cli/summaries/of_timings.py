@@ -40,6 +40,8 @@ def predictions(results: Sequence[lutnas.Prediction], devices: int, is_verbose: 
             operator_lines = _breakdown(result)
             if result.uncovered:
                 marks.append(f"{', '.join(result.uncovered)} only guessed; `measure` times it")
+            elif result.estimated:
+                marks.append("attach the device for a closer figure")
         mark = f"  ({', '.join(marks)})" if marks else ""
         where = f"{result.device}  " if devices > 1 else ""
         lines.append(f"{where}{latency(result.expected_ms)}  {interval}  {name}{mark}")
@@ -72,7 +74,7 @@ def measurements(
     has_one_backend = len({r.backend for r in results}) == 1
     title = f"{conditions}, on {results[0].backend}" if has_one_backend else conditions
     inputs = [f"{r.file}: {_inputs(r)}" for r in results if r.file]
-    if is_verbose and not has_one_backend:
+    if not has_one_backend:
         inputs += [f"{r.arch or r.file}: on {r.backend}" for r in results]
     parts = [line for each in results for line in _breakdown(each)]
     timelines = [
@@ -153,6 +155,8 @@ def _marked_label(operator: lutnas.OperatorCost) -> str:
         marks.append("off the delegate")
     if operator.source == "uncovered":
         marks.append("a guess")
+    if operator.source == "scaled":
+        marks.append("scaled from this computer")
     return f"{operator.label} ({', '.join(marks)})" if marks else operator.label
 
 

@@ -16,12 +16,11 @@ _CLEARLY_DOUBTED = 0.3  # the lead in probability of another class
 
 
 class Doubt(NamedTuple):
-    """An image's row, the likeliest class, and the probabilities of that and of its own label."""
+    """An image's row, the likeliest class, and the probability of that."""
 
     row: int
     guess: int
     probability: float
-    own_probability: float
 
 
 def side_by_side(parts: Sequence[Tensor]) -> Tensor:
@@ -42,13 +41,20 @@ def doubted_labels(features: Tensor, images: Images, classes: int) -> list[Doubt
     labels = torch.as_tensor(images.labels)
     folds = torch.as_tensor(_dealt(images))
     is_trusted = torch.ones(len(labels), dtype=torch.bool)
+    chances = functional.one_hot(labels, classes).float()
     for _ in range(2):
-        chances = _out_of_fold(features, labels, classes, folds, is_trusted)
+        for fold in range(_FOLDS):
+            taught = (folds != fold) & is_trusted
+            # An image whose class is not taught keeps the probabilities that it had.
+            judged = (folds == fold) & torch.isin(labels, labels[taught])
+            if judged.any():
+                known = features[taught]
+                chances[judged] = class_chances(known, labels[taught], classes, features[judged])
         own = chances[torch.arange(len(labels)), labels]
         best, guesses = chances.max(1)
         is_trusted = best - own < _CLEARLY_DOUBTED
     rows = [row for row in own.argsort().tolist() if guesses[row] != labels[row]]
-    return [Doubt(row, int(guesses[row]), float(best[row]), float(own[row])) for row in rows]
+    return [Doubt(row, int(guesses[row]), float(best[row])) for row in rows]
 
 
 def worth_labelling(unknown: Tensor, chances: Tensor, count: int) -> Indices:
@@ -81,17 +87,3 @@ def _dealt(images: Images) -> Indices:
     _, firsts, groups = np.unique(images.groups, return_index=True, return_inverse=True)
     turns = np.argsort(np.lexsort([images.digests[firsts], images.labels[firsts]]))
     return np.asarray(turns[groups] % _FOLDS)
-
-
-def _out_of_fold(
-    features: Tensor, labels: Tensor, classes: int, folds: Tensor, is_trusted: Tensor
-) -> Tensor:
-    """Return each image's probabilities. One whose class no other fold has keeps its label."""
-    chances = functional.one_hot(labels, classes).float()
-    for fold in range(_FOLDS):
-        taught = (folds != fold) & is_trusted
-        judged = (folds == fold) & torch.isin(labels, labels[taught])
-        if judged.any():
-            known = features[taught]
-            chances[judged] = class_chances(known, labels[taught], classes, features[judged])
-    return chances

@@ -13,7 +13,7 @@ import numpy as np
 
 from lutnas._util import home
 from lutnas.errors import InputError
-from lutnas.graph.operator import Operator
+from lutnas.graph.operator import CUSTOM, Operator
 from lutnas.lut_data import journal
 from lutnas.lut_data.history import profile_occasion
 from lutnas.lut_data.measured_models import MeasuredModel
@@ -32,12 +32,12 @@ _DEVICE_DOUBT = 0.04
 _FAMILY_DOUBT = 0.1
 _MODEL_DOUBT = 0.04
 _LARGEST_CORRECTION = 0.7
-_SCALED_DOUBT = 2.0  # the factor by which a time from this computer may be off on the device
+_SCALED_DOUBT = 2.0  # the factor by which a scaled or an extrapolated time may be off
 _YARDSTICKS = 12
 _LEAST_YARDSTICK_MS = 0.04  # so that the call itself counts for little
 # The shapes of these do not tell how much work they do.
 _OPAQUE = ["WHILE", "IF", "LSTM", "GRU", "RNN", "Einsum", "Attention"]
-_OPAQUE += ["NonMaxSuppression", "NON_MAX_SUPPRESSION", "PostProcess"]
+_OPAQUE += ["NonMaxSuppression", "NON_MAX_SUPPRESSION", "CONV_3D", "COMPOSITE"]
 _BRANCHING = "PReLU"  # Its kernels may branch on each sign, which no probe's values imitate.
 
 
@@ -87,13 +87,18 @@ class Estimate(NamedTuple):
 
 
 def is_opaque(op: Operator) -> bool:
-    return any(word in op.kind for word in _OPAQUE)
+    return CUSTOM in op.family or any(word in op.kind for word in _OPAQUE)
+
+
+def identity(op: Operator) -> Operator:
+    """Return what is equal among the operators of one model that take the same time."""
+    return op if is_opaque(op) else op.unnamed
 
 
 def cutout_key(op: Operator, file_digest: str) -> str:
     """Return what a table knows a cutout by: its sizes, and its file if those tell too little."""
     is_particular = is_opaque(op) or _BRANCHING in op.family
-    facts = [*op.unnamed, file_digest if is_particular else ""]
+    facts = [*identity(op), file_digest if is_particular else ""]
     return f"cutout-{hashlib.sha256(msgspec.json.encode(facts)).hexdigest()[:16]}"
 
 
@@ -161,7 +166,9 @@ class OperatorPredictor:
     def __init__(self, fit: OperatorFit, measured: Sequence[MeasuredModel] = ()) -> None:
         self.fit = fit
         usable = [
-            each for each in measured if each.operators and not any(map(fit.lacks, each.operators))
+            each
+            for each in measured
+            if each.operators and all(map(fit.costs.covers, each.operators))
         ]
         self.calibrated_on = len(usable)
         self._device = 0.0
@@ -170,14 +177,14 @@ class OperatorPredictor:
             self._calibrate(usable)
 
     def estimate(self, operators: Sequence[Operator], known: Mapping[Operator, Known]) -> Estimate:
-        """`known` has the operators that were timed themselves, by their unnamed copies."""
+        """`known` has the operators that were timed themselves, by their identities."""
         costs = self.fit.costs
         each_ms = []
         sources: list[Source] = []
         least_ms = 0.0
         most_ms = 0.0
         for op, ms in zip(operators, costs.each_ms(operators), strict=True):
-            timed = known.get(op.unnamed)
+            timed = known.get(identity(op))
             if timed:
                 ms = timed.ms
                 doubt = _SCALED_DOUBT if timed.is_scaled else 1
@@ -186,7 +193,8 @@ class OperatorPredictor:
             elif costs.covers(op):
                 ms *= math.exp(self._device + self._families.get(op.family, 0))
                 sources.append("predicted")
-                low, high = ms, ms
+                doubt = _SCALED_DOUBT if self.fit.lacks(op) else 1
+                low, high = ms / doubt, ms * doubt
             else:
                 sources.append("uncovered")
                 low, high = 0, math.inf if is_opaque(op) else costs.guess_ms(op, is_dear=True)

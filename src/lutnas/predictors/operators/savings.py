@@ -68,8 +68,16 @@ def _plain_activations(operators: Sequence[Operator]) -> Edits:
     for place, op in enumerate(operators):
         if label_of(op) in _DEAR_ACTIVATIONS:
             yield place, None
+        elif place and _is_silu(operators[place - 1], op):
+            yield from [(place - 1, None), (place, None)]
         elif op.fused == "HardSwish":
             yield place, op._replace(fused="Relu")
+
+
+def _is_silu(first: Operator, second: Operator) -> bool:
+    """Return whether these are a sigmoid and its product with a map of its own size."""
+    is_pair = (label_of(first), label_of(second)) == ("sigmoid", "multiply")
+    return is_pair and first.written == second.written
 
 
 def _no_squeeze_excite(operators: Sequence[Operator]) -> Edits:
@@ -79,7 +87,7 @@ def _no_squeeze_excite(operators: Sequence[Operator]) -> Edits:
             continue
         following = operators[start + 1 : start + _MOST_GATE_STEPS]
         for end, later in enumerate(following, start + 1):
-            if later.weights and later.rows > 1:
+            if later.weights and later.width > 1:
                 break
             if label_of(later) == "multiply" and later.written >= op.read // 2:
                 if any(each.weights for each in operators[start:end]):

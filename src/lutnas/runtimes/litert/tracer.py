@@ -190,5 +190,7 @@ def _with_family(
         return operator.reduction(base, _REDUCTIONS[kind], source, result)
     if kind == "TRANSPOSE":
         return operator.transposition(base, source, inputs[1].values or range(len(source))[::-1])
+    if isinstance(node.code, str):
+        return base._replace(family=kind).of(operator.CUSTOM)
     run = prod(source[-1:]) if kind.startswith("RESIZE") else base.run
     return base._replace(family=_ALIKE.get(kind, kind), run=run)

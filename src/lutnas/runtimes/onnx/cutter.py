@@ -58,7 +58,7 @@ def _piece(model: onnx.ModelProto, ran: Ran, values: Values) -> Piece | None:
     for name, shape, dtype in zip(names, ran.inputs, ran.dtypes, strict=True):
         if name in weights:
             continue
-        if dtype not in DTYPES:
+        if dtype not in DTYPES or isinstance(values.get(name), list):  # a sequence
             return None
         # The values inside a branch or a loop cannot be read, so those are made up.
         feeds[name] = Feed.of(name, values[name]) if name in values else Feed(name, shape, dtype)
