@@ -8,7 +8,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 from random import Random
-from statistics import mean, median
+from statistics import median
 
 import numpy as np
 import pytest
@@ -22,6 +22,7 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from simulated import NEIGHBOUR_S, SimulatedDevice
 
 SPACE = {"space": "mbv3-small", "resolution": 96}
+TIMINGS = 30
 THROTTLES = {"is_phone": True, "when_hot": 1.4}
 TEMPERS = {  # the device, the search's options, and the seconds of the later loop
     "steady": ({}, {}, 5),
@@ -34,7 +35,10 @@ TEMPERS = {  # the device, the search's options, and the seconds of the later lo
 
 
 def used(temper, numbers):
-    """The share of each of these budgets that its winner takes, on one device with one profile."""
+    """For each budget, the shares of it that its winner takes when it is timed later.
+
+    There is one device, with one profile. Beside a neighbour there are many timings.
+    """
     traits, options, seconds = TEMPERS[temper]
     with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory() as store:
         device = SimulatedDevice(load_space(SPACE["space"]), rng=Random(numbers[0]), **traits)
@@ -43,24 +47,28 @@ def used(temper, numbers):
         for budget in np.geomspace(1.8 * table.fastest_ms, 0.9 * table.slowest_ms, 20)[numbers]:
             device.idle(600)
             winner = lutnas.search("cpu", budget, score="macs", store=store, **SPACE, **options)
-            device.idle(1800)
-            calls_ms = device.stopwatch_ms(winner.arch, seconds)
-            shares.append(median(calls_ms[-len(calls_ms) // 4 :]) / budget)
+            shares.append([])
+            for _ in range(TIMINGS if "with_neighbour" in traits else 1):
+                device.idle(1800)
+                calls_ms = device.stopwatch_ms(winner.arch, seconds)
+                shares[-1].append(median(calls_ms[-len(calls_ms) // 4 :]) / budget)
         return shares
 
 
 def verdict(shares):
-    return f"{sum(share <= 1 for share in shares)} of 20, using {mean(shares):.0%}"
+    return f"{20 * np.mean(np.array(shares) <= 1):.3g} of 20, using {np.mean(shares):.0%}"
 
 
 def most_usable(temper):
-    """The mean share of a budget that is used by a network which just fits beside the neighbour.
+    """The mean share of the budget that a search with perfect knowledge uses, if 19 of 20 hold.
 
-    Any slower one misses whenever the neighbour is busy, which is far more than one time in 20.
+    A network either just fits beside the neighbour, or just fits alone and misses when it is busy.
     """
     slowdown = TEMPERS[temper][0].get("with_neighbour", 1)
     busy = NEIGHBOUR_S[True] / sum(NEIGHBOUR_S.values())
-    return f"{busy + (1 - busy) / slowdown:.0%}"
+    bold = (1 / 20) / busy  # the share of winners that may be of the second kind
+    mean_pace = busy * slowdown + 1 - busy
+    return f"{min(mean_pace * (bold + (1 - bold) / slowdown), 1):.0%}"
 
 
 def measured(temper):

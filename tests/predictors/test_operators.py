@@ -101,7 +101,7 @@ def test_a_transposition_is_known_by_what_it_really_moves(order, family, run):
 
 @pytest.mark.parametrize(
     ("shape", "operand", "run"),
-    [((1, 64, 1, 1), (1,), 1), ((1, 64, 1, 1), (), 64), ((1, 4, 4, 4), (1,), 64)],
+    [((1, 64, 1, 1), (1,), 1), ((1, 64, 1, 1), (), 1), ((1, 4, 4, 4), (1,), 64)],
 )
 def test_onnx_runtime_broadcasts_value_by_value_over_a_last_axis_of_one(shape, operand, run):
     node = helper.make_node("Add", ["x", "term"], ["y"])

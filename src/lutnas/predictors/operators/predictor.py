@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -47,7 +47,7 @@ class OperatorFit:
 
     `held_out` has the predicted time, the measured time and the MACs of each test network.
     `yardsticks` has the times of a few probes with no MACs, like most operators that a table lacks.
-    `taps` has the smallest and the largest window that was probed in each family.
+    `windows` has each family with each number of taps and stride that it was probed with.
     """
 
     costs: Costs
@@ -56,15 +56,14 @@ class OperatorFit:
     half_width: float
     pace: PaceRange
     yardsticks: dict[str, float]
-    taps: dict[str, tuple[int, int]]
+    windows: set[tuple[str, int, int]]
 
     def lacks(self, op: Operator) -> bool:
         """Return whether an operator must be timed itself for its time to be known."""
         if not self.costs.covers(op) or _BRANCHING in op.family:
             return True
-        fewest, most = self.taps[op.family]
         is_global = op.rows == 1  # a window over the whole map has no kernel of its own
-        return not (is_global or fewest <= op.taps <= most)
+        return not (is_global or _window(op) in self.windows)
 
 
 class Known(NamedTuple):
@@ -90,15 +89,18 @@ def is_opaque(op: Operator) -> bool:
     return CUSTOM in op.family or any(word in op.kind for word in _OPAQUE)
 
 
+def _is_particular(op: Operator) -> bool:
+    return is_opaque(op) or _BRANCHING in op.family
+
+
 def identity(op: Operator) -> Operator:
     """Return what is equal among the operators of one model that take the same time."""
-    return op if is_opaque(op) else op.unnamed
+    return op if _is_particular(op) else op.unnamed
 
 
 def cutout_key(op: Operator, file_digest: str) -> str:
     """Return what a table knows a cutout by: its sizes, and its file if those tell too little."""
-    is_particular = is_opaque(op) or _BRANCHING in op.family
-    facts = [*identity(op), file_digest if is_particular else ""]
+    facts = [*identity(op), file_digest if _is_particular(op) else ""]
     return f"cutout-{hashlib.sha256(msgspec.json.encode(facts)).hexdigest()[:16]}"
 
 
@@ -144,15 +146,12 @@ def fitted(table: OperatorTable) -> OperatorFit:
     half_width = math.hypot(covering(errors), _UNLIKENESS)
     line = MacsLine.fit(*np.array(networks).T)
     pace = PaceRange.of([profile_occasion(table)] if table.visits else [])
-    return OperatorFit(costs, held_out, line, half_width, pace, _yardsticks(table), _taps(table))
+    windows = {_window(op) for probe, _ in others for op in probe.operators}
+    return OperatorFit(costs, held_out, line, half_width, pace, _yardsticks(table), windows)
 
 
-def _taps(table: OperatorTable) -> dict[str, tuple[int, int]]:
-    seen = defaultdict(set)
-    for probe, _ in table.timed:
-        for op in probe.operators:
-            seen[op.family].add(op.taps)
-    return {family: (min(own), max(own)) for family, own in seen.items()}
+def _window(op: Operator) -> tuple[str, int, int]:
+    return op.family, op.taps, op.stride
 
 
 def _yardsticks(table: OperatorTable) -> dict[str, float]:

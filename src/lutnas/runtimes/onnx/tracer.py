@@ -200,10 +200,11 @@ def _convolution(ran: Ran, base: Operator) -> Operator:
 def _takes_one_at_a_time(operands: Sequence[Shape], result: Shape) -> bool:
     """Return whether a broadcast has runs of one value, which makes it some 50 times slower.
 
-    The runtime looks for a run only among the axes of the operand that has fewest.
+    The runtime looks for a run only in as many last axes as its smaller operand has, or in one.
     """
-    axes = min(map(len, operands))
-    return 0 < axes < len(result) and prod(result[-axes:]) == 1 < prod(result)
+    axes = max(min(map(len, operands)), 1)
+    is_broadcast = len(set(operands)) > 1
+    return is_broadcast and prod(result[-axes:]) == 1 < prod(result)
 
 
 def _other(ran: Ran, base: Operator) -> Operator:
