@@ -5,6 +5,7 @@ The searches share one device and its history, or each is the first on a device 
 
 import sys
 import tempfile
+from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from random import Random
@@ -16,6 +17,7 @@ from harness import print_table, step
 
 import lutnas
 from lutnas._util.files import safe_name
+from lutnas.lut_data import history
 from lutnas.spaces import load_space
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
@@ -34,6 +36,11 @@ TEMPERS = {  # the device, the search's options, and the seconds of the later lo
 }
 
 
+def time_of_day(device):
+    """A history counts its looks by the clock, so it gets the simulated one."""
+    return datetime.fromtimestamp(device.now_s, UTC).isoformat(timespec="seconds")
+
+
 def used(temper, numbers):
     """For each budget, the shares of it that its winner takes when it is timed later.
 
@@ -43,6 +50,7 @@ def used(temper, numbers):
     with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory() as store:
         device = SimulatedDevice(load_space(SPACE["space"]), rng=Random(numbers[0]), **traits)
         device.attach(patch)
+        patch.setattr(history, "now", partial(time_of_day, device))
         table, shares = lutnas.profile("cpu", store=store, **SPACE), []
         for budget in np.geomspace(1.8 * table.fastest_ms, 0.9 * table.slowest_ms, 20)[numbers]:
             device.idle(600)
