@@ -125,11 +125,13 @@ def test_a_model_that_does_not_lower_still_teaches(given, kind):
     else:
         model = as_tflite(given, "mine.tflite")
     said = []
-    options = {"test": given / "test", "steps": 2, "on_progress": said.append}
+    options = {"test": given / "test", "steps": 30, "on_progress": said.append}
     result = lutnas.build(given / "flat", macs="9M", from_model=model, **options)
     assert any("only teaches" in each.message and kind in each.message for each in said)
     assert (students(result), result.classes) == (["mobilenetv3_small"], NAMES)
-    assert result.original.agreement > 70
+    # The model is always right, so the winner agrees with it wherever the winner is right too.
+    assert result.original.agreement == pytest.approx(result.accuracy)
+    assert result.accuracy > 70
 
 
 def test_evaluate_and_classify_take_a_file(given, cli):
