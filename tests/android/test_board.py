@@ -198,7 +198,7 @@ def test_anyones_files_are_fed_and_broken_down(cli, board):
     [lite] = cli(*measure, "open.tflite").json
     assert [each["kind"] for each in text["operators"]] == ["Add", "Gather"]
     assert [(e["name"], e["delegated"]) for e in lite["operators"]] == [
-        ("#0", True),
+        ("map", True),
         ("best", False),
     ]
     assert min(apart["peak_memory_mb"], lite["peak_memory_mb"]) > 512 * 512 * 32 * 4 / 1e6
