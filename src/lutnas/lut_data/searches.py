@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path, PureWindowsPath
 
 from lutnas._util.files import read_text
+from lutnas._util.units import accuracy_interval
 from lutnas.lut_data.records import BlockHeader, Header
 from lutnas.lut_data.store import DocumentFormat, Store
 from lutnas.spaces.definition import read_record
@@ -82,6 +83,13 @@ class Contender:
     def __post_init__(self) -> None:
         if not 0 < self.latency_ms < 1e8:
             raise ValueError("a rival's `latency_ms` must be a time of up to a day")
+
+    @classmethod
+    def tested(
+        cls, name: str, ms: float, is_measured: bool, accuracy: float, *, images: int, on: str
+    ) -> "Contender":
+        """Return one with the interval that so many independent images give."""
+        return cls(name, ms, is_measured, accuracy, *accuracy_interval(accuracy, images), on)
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,9 @@
 """The chart that opens a report: accuracy against latency, for the winner and its rivals."""
 
+from functools import partial
+
 from matplotlib.axes import Axes
 
-from lutnas._util.units import accuracy_interval
 from lutnas.lut_data.searches import Contender, Search
 from lutnas.report.figures import BLUE, GREY, INK, ORANGE, Plot, new_axes, plain_log_ticks
 
@@ -45,17 +46,13 @@ def _contenders(search: Search) -> list[Contender]:
     if search.accuracy is None or not search.tested:
         return []
     images = search.tested.independent_images
-    on = search.accuracy_on or ""
-
-    def tested(name: str, accuracy: float, ms: float, is_measured: bool) -> Contender:
-        return Contender(name, ms, is_measured, accuracy, *accuracy_interval(accuracy, images), on)
-
+    tested = partial(Contender.tested, images=images, on=search.accuracy_on or "")
     measured_ms = search.held_ms or search.winner.measured_ms
     winner_ms = measured_ms or search.winner.predicted_ms
-    found = [tested("the winner", search.accuracy, winner_ms, bool(measured_ms))]
+    found = [tested("the winner", winner_ms, bool(measured_ms), search.accuracy)]
     donor = search.donor
     if donor and donor.accuracy is not None:
-        found.append(tested(f"{donor.name}, whole", donor.accuracy, donor.predicted_ms, False))
+        found.append(tested(f"{donor.name}, whole", donor.predicted_ms, False, donor.accuracy))
     return [*found, *search.rivals]
 
 

@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from base64 import b64encode
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -72,6 +73,11 @@ def rendered(template: str, **values: object) -> bytes:
         lstrip_blocks=True,
     )
     return templates.get_template(template).render(values).encode(errors="replace")
+
+
+def jpeg_address(jpeg: bytes) -> str:
+    """Return a data URL, by which a page holds the photo itself."""
+    return f"data:image/jpeg;base64,{b64encode(jpeg).decode()}"
 
 
 def without_places(note: str, store_folder: Path) -> str:

@@ -1,16 +1,12 @@
 """The page of a review: thumbnails with their names, in one HTML file that loads nothing."""
 
-import io
-from base64 import b64encode
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from PIL import Image
-
-from lutnas.images.catalogue import Pixels
 from lutnas.images.collection import Images
-from lutnas.report.page import rendered
+from lutnas.images.thumbnails import jpeg_thumbnail
+from lutnas.report.page import jpeg_address, rendered
 from lutnas.results import ReviewedPhoto
 
 MOST_SHOWN = 1000  # in each list
@@ -43,7 +39,9 @@ def _tiles(shown: Shown) -> list[_Tile]:
         return []
     pixels = shown.images[:MOST_SHOWN].pixels()
     return [
-        _Tile(_address(image), _name(Path(photo.file), shown.roots), photo)
+        _Tile(
+            jpeg_address(jpeg_thumbnail(image, _SIDE)), _name(Path(photo.file), shown.roots), photo
+        )
         for photo, image in zip(shown.photos, pixels, strict=False)
     ]
 
@@ -52,11 +50,3 @@ def _name(file: Path, roots: Sequence[Path]) -> str:
     """Return a file's name from its data set on. The folders above may be named for the user."""
     root = next(each for each in roots if file.is_relative_to(each))
     return Path(root.name, file.relative_to(root)).as_posix()
-
-
-def _address(pixels: Pixels) -> str:
-    image = Image.fromarray(pixels)
-    image.thumbnail((_SIDE, _SIDE))
-    file = io.BytesIO()
-    image.save(file, "JPEG", quality=85)
-    return f"data:image/jpeg;base64,{b64encode(file.getvalue()).decode()}"

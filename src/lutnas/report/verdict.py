@@ -1,6 +1,5 @@
 """The top of the report: should the newest winner ship, and what does it get wrong?"""
 
-from base64 import b64encode
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -8,7 +7,7 @@ from pathlib import Path
 from lutnas._util.home import cache_folder
 from lutnas._util.units import latency, with_interval
 from lutnas.lut_data.searches import Search, Tested
-from lutnas.report.page import Line, Photo, Section, Verdict
+from lutnas.report.page import Line, Photo, Section, Verdict, jpeg_address
 from lutnas.report.search_plots import confusion_matrix
 
 _FEW_IMAGES = 100
@@ -44,7 +43,7 @@ def mistakes_section(tested: Tested, with_photos: bool) -> Section:
             data = (cache_folder("mistakes") / Path(each.photo).name).read_bytes()
             truth, guess = tested.classes[each.truth], tested.classes[each.guess]
             caption = f"{truth}, taken for {guess} ({each.probability:.0%})"
-            photos.append(Photo(f"data:image/jpeg;base64,{b64encode(data).decode()}", caption))
+            photos.append(Photo(jpeg_address(data), caption))
     subtitle = f"The exported file on {tested.images:,} labelled images."
     if photos:
         subtitle += " The photos are its surest mistakes."

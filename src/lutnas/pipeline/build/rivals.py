@@ -1,8 +1,8 @@
 """What a build's winner is compared with in the report."""
 
 from collections.abc import Sequence
+from functools import partial
 
-from lutnas._util.units import accuracy_interval
 from lutnas.lut_data.searches import Contender
 from lutnas.results import Attempt, Cheaper, Original, SearchResult
 from lutnas.spaces import ArchPrefix
@@ -15,16 +15,13 @@ def rivals_of(
     original: Original | None,
 ) -> list[Contender]:
     """Return the user's own model, the cheaper equal, and each trial that has a latency."""
-
-    def tested(name: str, accuracy: float, ms: float, is_measured: bool) -> Contender:
-        low, high = accuracy_interval(accuracy, result.accuracy_groups or 1)
-        return Contender(name, ms, is_measured, accuracy, low, high, result.accuracy_on or "")
-
+    images = result.accuracy_groups or 1
+    tested = partial(Contender.tested, images=images, on=result.accuracy_on or "")
     rivals = []
     if original and original.accuracy is not None and original.latency_ms:
-        rivals.append(tested(original.file, original.accuracy, original.latency_ms, True))
+        rivals.append(tested(original.file, original.latency_ms, True, original.accuracy))
     if cheaper:
-        rivals.append(tested("the cheaper equal", cheaper.accuracy, cheaper.latency_ms, False))
+        rivals.append(tested("the cheaper equal", cheaper.latency_ms, False, cheaper.accuracy))
     for each in trials:
         if each.latency_ms:
             name = f"{_network(each.arch)}, {each.recipe}"

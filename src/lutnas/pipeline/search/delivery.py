@@ -1,20 +1,20 @@
 """The end of a search: its result, the winner's folder, and a record for the report."""
 
 import hashlib
-import io
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from lutnas._util import home
 from lutnas.budgets.measurement import trial_fields
 from lutnas.budgets.target import Target
 from lutnas.errors import RunError
 from lutnas.images.collection import Images
+from lutnas.images.thumbnails import jpeg_thumbnail
 from lutnas.lut_data.records import now
 from lutnas.lut_data.searches import (
     Candidate,
@@ -193,13 +193,10 @@ def _donor(arch: Architecture, accuracy: float | None, target: Target) -> WholeD
 def _tested(card: Scorecard, classes: list[str], test: Images) -> Tested:
     mistakes = []
     for row, probability in card.surest_mistakes(_MISTAKES):
-        image = Image.fromarray(test[row : row + 1].pixels()[0])
-        image.thumbnail((_THUMBNAIL, _THUMBNAIL))
-        file = io.BytesIO()
-        image.save(file, "JPEG", quality=85)
+        jpeg = jpeg_thumbnail(test[row : row + 1].pixels()[0], _THUMBNAIL)
         # In the user's own cache, since the folder of tables may be shared.
-        name = f"{hashlib.sha256(file.getvalue()).hexdigest()[:24]}.jpg"
-        home.cached("mistakes", name, file.getvalue)
+        name = f"{hashlib.sha256(jpeg).hexdigest()[:24]}.jpg"
+        home.cached("mistakes", name, partial(bytes, jpeg))
         mistakes.append(Mistake(int(card.labels[row]), int(card.guesses[row]), probability, name))
     counts = card.confusion
     cells = [
