@@ -328,6 +328,7 @@ class SearchResult:
     layout: str | None = None
     label_column: str | None = None
     tried: list[Attempt] = field(default_factory=list)  # by `build`
+    tells_strangers: bool = False  # then an image is known if the mean of its logits is above 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -360,6 +361,8 @@ class Evaluation:
     The interval counts `groups`. `on` is "test", "validation" if no image was new to the network,
     or "unchecked" if nothing records what it has seen. A model of the user's own has an empty
     `arch`, and no counts. `mistakes` has the surest first, and is None in the result of a run.
+    A winner that tells strangers counts the percentage `known` of the images as known, and
+    `strangers_rejected` percent of any `strangers` as unknown.
     """
 
     arch: str
@@ -376,6 +379,9 @@ class Evaluation:
     groups: int | None = None
     on: str = "test"
     mistakes: list[ReviewedPhoto] | None = None
+    known: float | None = None
+    strangers: int | None = None
+    strangers_rejected: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -386,11 +392,15 @@ class Guess:
 
 @dataclass(frozen=True, kw_only=True)
 class Classification:
-    """An image's labels, with probabilities from 0 to 1. An unreadable file has only an `error`."""
+    """An image's labels, with probabilities from 0 to 1. An unreadable file has only an `error`.
+
+    `is_known` is false for an image that is unlike every class, and None if the model cannot tell.
+    """
 
     file: str
     label: str | None = None
     probability: float | None = None
+    is_known: bool | None = None
     top: list[Guess] = field(default_factory=list)
     error: str | None = None
 
@@ -432,7 +442,7 @@ class Cheaper:
 
 @dataclass(frozen=True, kw_only=True)
 class Original:
-    """The user's own model, beside the winner that was made from it.
+    """The user's own model, beside the winner.
 
     `agreement` is the percentage of `images` to which both give one class. `accuracy` is the
     model's own, on test images. `speedup` is its latency over the winner's, on the first device.
@@ -447,6 +457,22 @@ class Original:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Growth:
+    """The accuracy of the last build's winner and of the new one, on the classes that both know.
+
+    Of the `images`, the new winner has `mended` some mistakes, and `spoilt` some right answers.
+    """
+
+    before: float
+    after: float
+    mended: int
+    spoilt: int
+    images: int
+    on: str
+    new_classes: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
 class BuildResult(SearchResult):
     """A search's result, with the training behind it. `result.json` has only the former."""
 
@@ -455,6 +481,8 @@ class BuildResult(SearchResult):
     report: Path | None  # there is none without a device
     cheaper: Cheaper | None
     original: Original | None  # of --from
+    compared: list[Original]  # of --compare
+    growth: Growth | None  # if it carried on from the last build
     seconds: float
 
 

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import torch
 from pictures import (
+    as_onnx,
     write_classes,
     write_donor_and_teacher,
     write_siglip,
@@ -32,7 +33,7 @@ from lutnas.nas.rewriting.chooser import Chooser
 from lutnas.nas.runs import trainer
 from lutnas.nas.runs.donors import DonorTrainer
 from lutnas.nas.runs.run import Run
-from lutnas.nas.runs.trained import Trained
+from lutnas.nas.runs.trained import CachedData, Trained, seen_by_run
 from lutnas.pipeline.build import one_bar, stage
 from lutnas.pipeline.search import from_transformer
 from lutnas.pipeline.search.from_run import RunSource
@@ -117,6 +118,61 @@ def test_one_command_goes_from_photos_to_a_measured_file_and_its_report(given, c
         words for words in ("profiled first", "Comparing", "Expected") if words in again.err
     ]
     assert all(words in again.out for words in ("Tried", "cross-validation", "The recipe is"))
+
+
+def test_a_grown_folder_carries_on_and_keeps_its_split(given, cli):
+    shutil.copytree(given / "labelled", "photos")
+    line = ["build", "photos", "--unlabelled", given / "rest", "--macs", "1G"]
+    line += ["--json"]
+    runs = [Run.read(Path(cli(*line).json["training"]["run"]))]
+    for seed, added in enumerate(["blue", "ring"], start=7):
+        if added == "ring":
+            write_shapes(Path("photos"), ["ring"], 6)
+        for file in write_classes(Path(f"new{seed}"), 5, seed, side=72).glob("blue/*"):
+            file.rename(f"photos/blue/{seed}-{file.name}")
+        ran = cli(*line)
+        runs.append(Run.read(Path(ran.json["training"]["run"])))
+        before, after = runs[-2:]
+        assert "carries on" in ran.err
+        assert "Comparing" not in ran.err
+        assert after.started_from == str(before.folder)
+        assert (after.recipe, after.tried) == (before.recipe, before.tried)
+        assert after.credits(after.landmarks["largest"])["donor"] == "tiny.onnx"
+        old, new = seen_by_run(before), seen_by_run(after)
+        assert np.isin(old.validated["digest"], new.validated["digest"]).all()
+        assert not np.isin(new.validated["digest"], new.trained["digest"]).any()
+        old_held, new_held = (CachedData.read(each.samples).held_out for each in runs[-2:])
+        assert {*map(bytes, old_held.pixels())} == {*map(bytes, new_held.pixels())}
+        growth = ran.json["growth"]
+        assert growth["new_classes"] == [added] * (added == "ring")
+        assert growth["images"] == ran.json["accuracy_images"] - len(growth["new_classes"])
+        assert growth["before"] > 70
+
+    shutil.rmtree(runs[1].folder)
+    assert cli(*line).json["training"]["run"] == str(runs[2].folder)
+    Path("photos/blue/0.png").rename("photos/grün/was-blue.png")
+    ran = cli(*line)
+    assert "relabelled or removed" in ran.err
+    assert (ran.json["training"]["started_from"], ran.json["growth"]) == (
+        runs[0].started_from,
+        None,
+    )
+
+
+def test_own_models_join_the_chart_whatever_their_order_of_classes(given, cli):
+    class ByColour(torch.nn.Module):
+        def forward(self, images):
+            return images.mean((2, 3))
+
+    as_onnx(ByColour(), "mine.onnx", labels=["red one", "grün", "blue"])
+    line = ["build", given / "labelled", "--device", "cpu", "--latency", "1s", "--steps", 4]
+    line += ["--compare", "mine.onnx"]
+    assert "Give others as --test" in cli(*line).err
+    [own] = cli(*line, "--test", given / "test", "--json").json["compared"]
+    assert (own["accuracy"], own["latency_ms"] > 0) == (100, True)
+    page = Path("best/report.html").read_text("utf-8")
+    assert "mine.onnx: 100.0%" in page
+    assert "latency is predicted" not in page
 
 
 @pytest.mark.parametrize("is_harmful", [False, True])
@@ -306,7 +362,7 @@ def test_less_time_means_fewer_steps_and_a_run_of_its_own(given, standin, monkey
     monkeypatch.setitem(donors._FROZEN, "steps", 100)
     short, long = (
         lutnas.build(given / "labelled", time=each, recipe="fine-tune", **standin).training
-        for each in ("85s", "100s")
+        for each in ("115s", "130s")
     )
     assert 10 <= long.steps - short.steps <= 15  # the rest is kept back for the search
     assert short.run != long.run

@@ -10,6 +10,7 @@ import pytest
 from onnxruntime.tools.mobile_helpers import usability_checker
 from onnxruntime.tools.onnx_model_utils import optimize_model
 
+from lutnas.graph.familiarity import with_familiarity
 from lutnas.graph.ops import Conv
 from lutnas.runtimes import get_runtime
 from lutnas.runtimes.litert.flatbuffer import Code
@@ -38,7 +39,7 @@ def form(request):
 def graph(request, form):
     chain = DONORS.chain(request.param, 64)
     if form == "whole":
-        return chain.whole.graph(10)
+        return with_familiarity(chain.whole.graph(10))
     in_turn = [list(offer)[number % len(offer)] for number, offer in enumerate(chain.options)]
     in_turn[-1] = next(iter(chain.ends[-1]), in_turn[-1])
     return chain.architecture(in_turn).graph(10)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from lutnas._util.outputs import check_outputs, write_outputs
-from lutnas.options import Colour, StrPath, listed, model_options
+from lutnas.options import Colour, StrPath, listed, model_options, optional_path
 from lutnas.progress import OnProgress, ignore
 from lutnas.results import Evaluation
 from lutnas.winner.evaluate import evaluate_folder
@@ -16,6 +16,7 @@ def evaluate(
     data: StrPath,
     archs: str | Iterable[str] = (),
     *,
+    strangers: StrPath | None = None,
     csv: StrPath | None = None,
     class_names: StrPath | Sequence[str] | None = None,
     mean: Colour | None = None,
@@ -25,12 +26,14 @@ def evaluate(
     """Test subnets, by default the smallest, medium and largest, on the labelled images at `data`.
 
     Images that were trained on are left out. `csv` gets every mistake.
-    `run` may also be a winner. Then each of its exported files is tested, in its own runtime.
+    `run` may also be a winner. Then each of its exported files is tested, in its own runtime,
+    and also on any `strangers`, which are images of none of its classes.
     It may also be a classifier of your own, which `class_names`, `mean` and `std` describe.
     """
     options = model_options(class_names, mean, std)
     check_outputs(csv)
-    results = evaluate_folder(Path(run), Path(data), listed(archs), options, on_progress)
+    others = optional_path(strangers)
+    results = evaluate_folder(Path(run), Path(data), listed(archs), others, options, on_progress)
     if csv:
         text = mistakes_as_csv(results)
         write_outputs({Path(csv): text.encode(errors="backslashreplace")}, on_progress)

@@ -16,4 +16,4 @@ def load(winner: StrPath) -> nn.Module:
     It can be trained. Batch norm is folded into its convolutions, so keep the learning rate low.
     """
     network = WinnerFolder.read(Path(winner)).network
-    return to_module(network.model).requires_grad_()
+    return to_module(network.whole_model).requires_grad_()

@@ -22,6 +22,7 @@ def search(
     out: StrPath | None = None,
     score: Literal["zen", "macs", "agreement", "accuracy"] | None = None,
     data: StrPath | None = None,
+    strangers: StrPath | None = None,
     strategy: Literal["exact", "random"] = "exact",
     statistic: Literal["median", "p90", "p99"] = "median",
     fps: Quantity | None = None,
@@ -40,6 +41,7 @@ def search(
     Finalists are measured on each device that is attached, which is profiled first if it has no
     table. With `supernet`, the winner has that run's weights, and its file is tested on the
     labelled images at `data`. From a run of donors, a rewritten one is first fine-tuned.
+    `strangers` are images of none of the classes, which help the winner to tell such images.
     With no run, it is the best pretrained ImageNet classifier, or untrained in a `space` that has
     no weights. With `out`, the model and `result.json` are written to that folder.
     """
@@ -58,6 +60,7 @@ def search(
         goals=device_goals(device, latency, shared, options, on_progress),
         run=optional_path(options.get("supernet")),
         data=optional_path(data),
+        strangers=optional_path(strangers),
         out=optional_path(out),
         method=method,
     )

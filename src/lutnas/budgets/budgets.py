@@ -1,15 +1,18 @@
 """What a network may cost on one device, and the one check of a figure against that."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, Literal
 
 import msgspec
 
 from lutnas._util.units import count, megabytes, milliseconds, share
 from lutnas.errors import InputError
+from lutnas.graph import Graph
+from lutnas.graph.familiarity import with_familiarity
 from lutnas.profiler.trial import Workload
-from lutnas.spaces import Domain, Limit, PerBlock
+from lutnas.spaces import Block, Domain, Limit, PerBlock
 
 Quantity = float | str
 Kind = Literal["latency", "MACs", "parameters", "memory", "size"]
@@ -22,9 +25,9 @@ _UNITS: dict[Kind, str] = {
     "size": "MB",
 }
 # These add up over a network's blocks, so they need no measuring.
-_COUNTED: dict[Kind, PerBlock] = {
-    "MACs": lambda block: block.graph.macs,
-    "parameters": lambda block: block.graph.params,
+_COUNTED: dict[Kind, Callable[[Graph], int]] = {
+    "MACs": lambda graph: graph.macs,
+    "parameters": lambda graph: graph.params,
 }
 
 
@@ -111,12 +114,13 @@ class Budgets:
                 )
         return sentences
 
-    def count_limits(self, domain: Domain) -> list[Limit]:
+    def count_limits(self, domain: Domain, tells_strangers: bool) -> list[Limit]:
         """Return the limits on MACs and parameters. Refuse one that no network can meet."""
         limits = []
-        for kind, cost in _COUNTED.items():
+        for kind in _COUNTED:
             if kind not in self.most:
                 continue
+            cost = _counter(kind, tells_strangers)
             least = domain.total(domain.least(cost), cost)
             if not self.allows(kind, least):
                 raise InputError(
@@ -136,3 +140,12 @@ class Budgets:
         if self.workload != Workload():
             words.append(str(self.workload))
         return words
+
+
+@cache  # so that equal limits are found to be equal
+def _counter(kind: Kind, tells_strangers: bool) -> PerBlock:
+    def count(block: Block) -> float:
+        has_more = tells_strangers and block.kind == "classifier"
+        return _COUNTED[kind](with_familiarity(block.graph) if has_more else block.graph)
+
+    return count

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from lutnas.budgets.budgets import Budgets
 from lutnas.conditions import UNKNOWN
 from lutnas.errors import InputError, LutnasError, RunError
+from lutnas.graph.familiarity import shipped
 from lutnas.lut_data.history import Occasion, add_to_history
 from lutnas.lut_data.store import Store
 from lutnas.lut_data.table import BlockTable, TableKind
@@ -103,6 +104,7 @@ class Target:
     screened: dict[Architecture, Screened] = field(default_factory=dict)
     trials: dict[Architecture, Trial] = field(default_factory=dict)
     float_blocks: frozenset[str] = frozenset()  # of an int8 file
+    tells_strangers: bool = False  # then networks are timed with the layers for that
     _startups: dict[Architecture, Startup] = field(default_factory=dict)
     _drift: float = 0.0
     _bias: float = 1.0  # steady time divided by predicted time, among the last finalists
@@ -340,7 +342,7 @@ class Target:
         return self.budget_ms / self._bias / pace
 
     def subject(self, arch: Architecture) -> Subject:
-        graph = arch.graph(self.predictor.classes).with_float_blocks(self.float_blocks)
+        graph = shipped(arch.graph(self.predictor.classes), self.float_blocks, self.tells_strangers)
         return Subject(str(arch), "network", graph)
 
     def _remember(self, paces: Sequence[float]) -> None:

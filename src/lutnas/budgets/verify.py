@@ -9,6 +9,7 @@ from typing import Protocol
 from lutnas.budgets.budgets import Budgets, Kind
 from lutnas.budgets.target import Target
 from lutnas.errors import InputError, LutnasError
+from lutnas.graph.familiarity import shipped
 from lutnas.nas.search.scores import Score
 from lutnas.nas.search.strategies import Propose
 from lutnas.progress import OnProgress
@@ -200,11 +201,12 @@ def size_verifier(
     float_blocks: frozenset[str],
     domain: Domain,
     card_of: Callable[[Architecture], Card | None],
+    tells_strangers: bool,
 ) -> Footprint:
     """Return the verifier of the file's size, which writes files with random weights."""
 
     def file_mb(arch: Architecture) -> float:
-        graph = arch.graph(domain.classes).with_float_blocks(float_blocks)
+        graph = shipped(arch.graph(domain.classes), float_blocks, tells_strangers)
         model = format.applied_to(Model.untrained(graph))
         model = replace(model, card=card_of(arch), warning=UNTRAINED)
         return len(get_runtime(format.runtime).write(model)) / 1e6

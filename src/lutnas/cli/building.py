@@ -8,11 +8,12 @@ from typer import Argument, Option
 import lutnas
 from lutnas.cli import options as shared
 from lutnas.cli.command import Outcome
-from lutnas.cli.options import NETWORK, Number, Text, option
+from lutnas.cli.options import NETWORK, Number, Text, Texts, option
 from lutnas.cli.summaries import of_winners
 from lutnas.progress import OnProgress
 
 _RECIPE = "distil, fine-tune, matchnas or linear-head. Default: by cross-validation."
+_COMPARE = "A classifier to test and time beside the winner. May be repeated."
 _FROM = Option(
     "--from",
     metavar="MODEL",
@@ -28,9 +29,11 @@ def build(
     latency: shared.Latencies = None,
     unlabelled: shared.Unlabelled = None,
     test: Annotated[Text, option("PATH", "Other labelled images, to test the winner on.")] = None,
+    strangers: shared.Strangers = None,
     time: Annotated[Text, option("TIME", "To spend, apart from downloads. Default: 15min.")] = None,
     out: Annotated[str, option("DIR", "For the model. Its run goes in DIR-runs.")] = "best",
     from_model: Annotated[Text, _FROM] = None,
+    compare: Annotated[Texts, option("MODEL", _COMPARE, shared.OWN_MODEL)] = None,
     class_names: shared.ClassNames = None,
     mean: shared.Mean = None,
     std: shared.Std = None,

@@ -88,6 +88,7 @@ _BY_DEFAULT = "for RGB from 0 to 1. Default: from its metadata, or ImageNet's."
 ClassNames = Annotated[Text, option("FILE", "A line for each of its outputs.", OWN_MODEL)]
 Mean = Annotated[Text, option("R,G,B", f"Its images' mean, {_BY_DEFAULT}", OWN_MODEL)]
 Std = Annotated[Text, option("R,G,B", f"Their deviation, {_BY_DEFAULT}", OWN_MODEL)]
+Strangers = Annotated[Text, option("PATH", "Images of none of the classes, as examples.")]
 Unlabelled = Annotated[Text, option("PATH", "More images, in any folders.")]
 Layout = Annotated[
     Literal["classes", "sheet"] | None,

@@ -22,6 +22,7 @@ from lutnas.cli.options import (
     Params,
     Size,
     Statistic,
+    Strangers,
     Text,
     Verbose,
     flag,
@@ -47,6 +48,7 @@ def search(
     size: Size = None,
     out: Annotated[Text, option("DIR", "For the model. Default: best/DEVICE-BUDGET.")] = None,
     data: Annotated[Text, option("PATH", "Labelled images to test the exported file on.")] = None,
+    strangers: Strangers = None,
     pareto: Annotated[Text, option("FILE", _PARETO)] = None,
     score: Annotated[
         Literal["zen", "macs", "agreement", "accuracy"] | None, option("NAME", _SCORE, _HOW)
@@ -85,6 +87,7 @@ def search(
             # An option that has its default value counts as not given.
             of_winner = {
                 "data": data,
+                "strangers": strangers,
                 "score": None if score == "zen" else score,
                 "strategy": None if strategy == "exact" else strategy,
                 "margin": margin,
@@ -110,6 +113,7 @@ def search(
         out=folder,
         score=score,
         data=data,
+        strangers=strangers,
         strategy=strategy,
         statistic=statistic,
         fps=fps,

@@ -51,6 +51,7 @@ class ImageReader:
     resolution: int
     on_progress: OnProgress
     reading: Reading = field(default_factory=Reading)
+    skips_new_classes: bool = False  # in a test set, in place of refusing them
     skipped: list[Skipped] = field(default_factory=list)
     # Both of these are keyed by the image's digest.
     _files: dict[int, list[_File]] = field(default_factory=dict)
@@ -107,6 +108,12 @@ class ImageReader:
             )
         others = sorted(set(catalogue.classes) - set(classes))
         images = self._load(path, catalogue, [*classes, *others])
+        is_new = images.labels >= len(classes)
+        # Where a class is missing, another name may be a misspelling of it.
+        if self.skips_new_classes and is_new.any() and set(classes) <= set(catalogue.classes):
+            names = _few(map(repr, others), _SHOWN)
+            self._say(f"{path}: {is_new.sum():,} images are of new classes, and left out: {names}.")
+            images = images[~is_new]
         last = images.labels.max()
         if last >= len(classes):
             raise InputError(

@@ -56,13 +56,15 @@ def split(
     validation: Images | None,
     rng: np.random.Generator,
     copies: Indices | None = None,
+    held: Sequence[int] = (),
 ) -> Data:
     """Split the images, holding out whole groups for validation.
 
     With `labels`, only that many images keep their label, and some of the others validate.
 
     A group with a negative number never validates. Of the images that share a number in `copies`,
-    only one does.
+    only one does. The images with the digests in `held` were held out before. They validate if they
+    can, and otherwise come first in the pool, where a run takes those that it holds out.
     """
     copies = np.arange(len(images)) if copies is None else copies
     if validation is not None:
@@ -75,6 +77,7 @@ def split(
             )
         images, copies = images[is_apart], copies[is_apart]
     groups = images.groups
+    was_held = np.isin(images.digests, np.array(held, np.int64))
     known = np.flatnonzero(images.labels != UNLABELLED)
     known = known[rng.permutation(len(known))]
     places, _ = _places_in_class(images.labels[known])
@@ -94,19 +97,20 @@ def split(
     else:
         distinct = _one_each(known, copies)
         kept = known
-        spare = distinct[_held_out(images.labels[distinct], groups[distinct])]
+        spare = distinct[_held_out(images.labels[distinct], groups[distinct], was_held[distinct])]
     if validation is None:
         images_left = np.flatnonzero(~np.isin(groups, groups[spare]))
         validation = images[spare]
         kept = np.intersect1d(kept, images_left)
     else:
         images_left = np.arange(len(images))
-    pool = images[rng.permutation(images_left)].without_labels()
+    shuffled = rng.permutation(images_left)
+    pool = images[shuffled[np.argsort(~was_held[shuffled], kind="stable")]].without_labels()
     return Data(images[kept], pool, validation[rng.permutation(len(validation))])
 
 
-def _held_out(labels: Indices, groups: Indices) -> NDArray[np.bool_]:
-    """Choose the first groups that fit into each class's share."""
+def _held_out(labels: Indices, groups: Indices, was_held: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Choose the groups that were held out before, then the first that fit each class's share."""
     members: dict[int, Counter[int]] = defaultdict(Counter)
     for label, group in zip(labels.tolist(), groups.tolist(), strict=True):
         if group >= 0:
@@ -123,6 +127,8 @@ def _held_out(labels: Indices, groups: Indices) -> NDArray[np.bool_]:
                 taken[label] += count
             chosen.append(group)
 
+    for group in members.keys() & set(groups[was_held].tolist()):
+        take_if_within(group, sizes // 2)
     for group in [*members]:
         take_if_within(group, wanted)
     # A class whose groups are all larger than its share gives up its smallest, up to half of it.

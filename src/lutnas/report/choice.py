@@ -42,7 +42,7 @@ def choice_chart(device: str, search: Search) -> Plot | None:
 
 
 def _contenders(search: Search) -> list[Contender]:
-    """Return the winner, its donor if that differs, and the search's rivals."""
+    """Return the winner and a build's rivals, or else the winner and its whole donor."""
     if search.accuracy is None or not search.tested:
         return []
     images = search.tested.independent_images
@@ -51,7 +51,7 @@ def _contenders(search: Search) -> list[Contender]:
     winner_ms = measured_ms or search.winner.predicted_ms
     found = [tested("the winner", winner_ms, bool(measured_ms), search.accuracy)]
     donor = search.donor
-    if donor and donor.accuracy is not None:
+    if donor and donor.accuracy is not None and not search.rivals:
         found.append(tested(f"{donor.name}, whole", donor.predicted_ms, False, donor.accuracy))
     return [*found, *search.rivals]
 

@@ -114,7 +114,8 @@ def search_section(parts: Sequence[tuple[str, Search, BlockTable]]) -> Section:
             )
             called += " today"
         whole_front = None if is_outdated else _whole_front(search, predictor)
-        plots.append(front_with_winner(label, search, whole_front))
+        if not search.rivals:  # or else the page's first chart shows the choice, by accuracy
+            plots.append(front_with_winner(label, search, whole_front))
         plots.append(table_plots.time_by_block(predictor, arch, called))
         if search.timeline:
             plots.append(latency_over_time(label, search))

@@ -24,13 +24,6 @@ _CURVES = [
         },
     ),
     (
-        "loss",
-        "Loss",
-        "loss",
-        "The mean since the point before. After the warm-up it covers other subnets and terms.",
-        {"loss": ("loss", BLUE)},
-    ),
-    (
         "mask-rate",
         "Pseudo-labels",
         "mask rate (%)",

@@ -130,12 +130,14 @@ def channel_factors(graph: Graph, peaks: Mapping[str, Array]) -> dict[str, Array
     Each factor is 127 over a whole number, so that its inverse is exact in int8.
     """
     groups: dict[str, list[Node]] = {INPUT: []}
+    shapes = {INPUT: graph.input} | {node.name: node.shape for node in graph.nodes}
     for node in graph.nodes:
         if node.weight_shape or isinstance(node.op, Concat):
             sources: Sequence[str] = ()
         else:
             is_sum = isinstance(node.op, Binary) and node.op.function == "add"
-            sources = node.inputs if is_sum else node.inputs[:1]
+            is_broadcast = any(shapes[name] != node.shape for name in node.inputs)
+            sources = node.inputs if is_sum and not is_broadcast else node.inputs[:1]
         group = [*dict.fromkeys(each for name in sources for each in groups[name]), node]
         groups |= dict.fromkeys((each.name for each in group), group)
     unscaled = {graph.output.name}

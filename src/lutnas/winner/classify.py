@@ -21,7 +21,7 @@ from lutnas.options import ModelOptions, StrPath
 from lutnas.progress import OnProgress, Progress
 from lutnas.results import Classification, Guess
 from lutnas.runtimes.model import Array
-from lutnas.winner.export import running, softmax
+from lutnas.winner.export import is_known, running, softmax
 from lutnas.winner.folder import WinnerFolder, is_lone_model, refuse_model_options
 
 _ARCHIVES = (".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz")
@@ -33,6 +33,7 @@ class _Classifier(NamedTuple):
     side: int
     reading: Reading
     logits: Callable[[Pixels], Array]
+    tells_strangers: bool = False
 
 
 @contextmanager
@@ -51,7 +52,8 @@ def _opened(path: Path, options: ModelOptions, on_progress: OnProgress) -> Itera
     classes = folder.classes
     name, input = next(iter(folder.models.items()))
     with running(folder.path / name, input, folder.setup(name), on_progress) as logits:
-        yield _Classifier(classes, input.resolution, folder.reading, logits)
+        tells_strangers = folder.result.tells_strangers
+        yield _Classifier(classes, input.resolution, folder.reading, logits, tells_strangers)
 
 
 def classify_images(
@@ -69,12 +71,11 @@ def classify_images(
 
     def read(item: Item) -> Pixels | str:
         try:
-            return decode(item, side, reading).pixels
+            return decode(item, classifier.side, classifier.reading).pixels
         except UnreadableError as error:
             return str(error)
 
     with _opened(model, options, on_progress) as classifier, ThreadPoolExecutor(2) as pool:
-        classes, side, reading, logits = classifier
         items = [item for path in paths for item in _items(Path(path))]
         for start in range(0, len(items), _CHUNK):
             on_progress(Progress("Classifying", start / len(items)))
@@ -86,7 +87,7 @@ def classify_images(
                     on_progress(Progress(f"Skipped {item.name!r}: {image}."))
                     results.append(Classification(file=item.name, error=image))
                 else:
-                    results.append(_labelled(item.name, logits(image[None])[0], classes, top))
+                    results.append(_labelled(item.name, image, classifier, top))
     if all(each.error for each in results):
         raise InputError("There is no readable image among those. Check the paths.")
     if csv:
@@ -105,7 +106,7 @@ def as_csv(results: Sequence[Classification]) -> str:
             suffix = f"_{rank + 1}" if rank > 0 else ""
             row[f"label{suffix}"] = guess.label if guess else None
             row[f"probability{suffix}"] = guess.probability if guess else None
-        rows.append(row | {"error": each.error, "format_version": 1})
+        rows.append(row | {"error": each.error, "format_version": 1, "is_known": each.is_known})
     return to_csv(rows)
 
 
@@ -118,8 +119,11 @@ def _items(path: Path) -> Iterator[Item]:
         yield Item(os.fspath(path), file_on_disk(path), None)
 
 
-def _labelled(file: str, logits: Array, classes: Sequence[str], top: int) -> Classification:
+def _labelled(file: str, image: Pixels, classifier: _Classifier, top: int) -> Classification:
+    classes = classifier.classes
+    [logits] = classifier.logits(image[None])
+    known = bool(is_known(logits)) if classifier.tells_strangers else None
     chances = softmax(logits)
     best = np.argsort(-logits, kind="stable")[:top]
     guesses = [Guess(label=classes[n], probability=round(float(chances[n]), 6)) for n in best]
-    return Classification(file=file, **vars(guesses[0]), top=guesses)
+    return Classification(file=file, **vars(guesses[0]), is_known=known, top=guesses)

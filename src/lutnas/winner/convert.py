@@ -94,9 +94,10 @@ def _network(source: WinnerFolder) -> Network:
     card = stored.model.card
     if not card:
         return stored
-    return Network.trained(
+    network = Network.trained(
         stored.arch, stored.model, card.labels, source.reading, stored.source, stored.credits
     )
+    return replace(network, familiarity=stored.familiarity)
 
 
 def _with_integer_ends(format: ModelFormat, network: Network) -> ModelFormat:

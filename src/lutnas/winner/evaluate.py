@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lutnas.errors import InputError
+from lutnas.images.collection import Images
 from lutnas.images.reader import ImageReader, TestSet
+from lutnas.images.seen import Seen
 from lutnas.lut_data.store import Store
 from lutnas.nas.rewriting.rewriter import supernet_for
 from lutnas.nas.runs.run import DESCRIPTION, Run
@@ -33,20 +35,31 @@ class TestedFile(NamedTuple):
 
 
 def evaluate_folder(
-    path: Path, data: Path, names: Sequence[str], options: ModelOptions, on_progress: OnProgress
+    path: Path,
+    data: Path,
+    names: Sequence[str],
+    strangers: Path | None,
+    options: ModelOptions,
+    on_progress: OnProgress,
 ) -> list[Evaluation]:
     """Test the user's model or the winner at `path`, or else the named subnets of the run there."""
-    if is_lone_model(path):
+    is_own = is_lone_model(path)
+    folder = path if path.is_dir() else path.parent
+    has_result = (folder / RESULT_FILE).exists() and (path.exists() or path.suffix)
+    is_winner = not is_own and has_result and not (path / DESCRIPTION).exists()
+    if strangers and not is_winner:
+        raise InputError(
+            f"Only a winner tells strangers, and {path} is none. Leave out --strangers."
+        )
+    if is_own:
         if names:
             raise InputError(f"{path} is one model, which has no subnets. Leave them out.")
         return [evaluate_own(path, data, options, on_progress)]
     refuse_model_options(options)
-    folder = path if path.is_dir() else path.parent
-    is_winner = (folder / RESULT_FILE).exists()
-    if is_winner and (path.exists() or path.suffix) and not (path / DESCRIPTION).exists():
+    if is_winner:
         if names:
             raise InputError(f"{path} is a winner, which has no subnets. Leave them out.")
-        return _of_winner(WinnerFolder.read(path), data, on_progress)
+        return _of_winner(WinnerFolder.read(path), data, strangers, on_progress)
     return _of_run(path, data, names, on_progress)
 
 
@@ -60,30 +73,58 @@ def _of_run(
     @cache
     def images_at(side: int) -> tuple[TestSet, list[str]]:
         is_first = not images_at.cache_info().currsize
-        reader = ImageReader(side, on_progress if is_first else ignore, described.reading)
+        reader = ImageReader(
+            side, on_progress if is_first else ignore, described.reading, skips_new_classes=True
+        )
         test = read_test_set(data, reader, described.classes, trained.seen)
         return test, reader.names(test.images, described.classes)
 
     return evaluations(trained, subnets, images_at, on_progress)
 
 
-def _of_winner(folder: WinnerFolder, data: Path, on_progress: OnProgress) -> list[Evaluation]:
+def _of_winner(
+    folder: WinnerFolder, data: Path, strangers: Path | None, on_progress: OnProgress
+) -> list[Evaluation]:
     result = folder.result
     classes = folder.classes
+    others = _read_strangers(folder, strangers, on_progress) if strangers else None
     rows = []
     for file, test, names, card in tested_files(folder, data, on_progress):
         fields = card.fields(classes)
         fields["mistakes"] = card.mistakes(names, classes)
         fields |= {"macs": result.macs, "params": result.params}
+        if result.tells_strangers:
+            fields["known"] = card.known
+        if others:
+            input = folder.models[file]
+            tried = score_file(folder.path / file, input, folder.setup(file), others, on_progress)
+            fields |= {"strangers": len(others), "strangers_rejected": 100 - tried.known}
         rows.append(Evaluation(arch=result.arch, name=None, file=file, on=test.kind, **fields))
     return rows
+
+
+def _read_strangers(folder: WinnerFolder, path: Path, on_progress: OnProgress) -> Images:
+    """Return the images at `path`, without any that the winner was shown."""
+    if not folder.result.tells_strangers:
+        raise InputError(
+            f"{folder.path} does not tell strangers. Search again, or leave out --strangers."
+        )
+    reader = ImageReader(folder.result.input.resolution, on_progress, folder.reading)
+    images = reader.unlabelled(path)
+    was_shown, _ = (folder.seen or Seen.of_nothing()).find(reader.fingerprints(images))
+    if was_shown.all():
+        raise InputError(f"The winner was shown every image in {path}. Give other strangers.")
+    if was_shown.any():
+        on_progress(Progress(f"{was_shown.sum():,} images in {path} were shown, and are left out."))
+    return images[~was_shown]
 
 
 def tested_files(folder: WinnerFolder, data: Path, on_progress: OnProgress) -> Iterator[TestedFile]:
     """Test each of a winner's exported files in its own runtime, the main one first."""
     setups = {name: folder.setup(name) for name in folder.models}
     classes = folder.classes
-    reader = ImageReader(folder.result.input.resolution, on_progress, folder.reading)
+    side = folder.result.input.resolution
+    reader = ImageReader(side, on_progress, folder.reading, skips_new_classes=True)
     test = read_test_set(data, reader, classes, seen_by(folder, Store.at(None)))
     if test.kind == "unchecked":
         on_progress(Progress(UNCHECKED))

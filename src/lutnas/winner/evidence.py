@@ -42,6 +42,7 @@ class Evidence:
     held: Sequence[Images] = ()
     test: TestSet = _NO_TEST
     seen: Seen | None = None
+    strangers: Images = NO_IMAGES  # the user's examples of none of the classes
 
     @classmethod
     def of_run(cls, trained: "Trained") -> "Evidence":
@@ -64,6 +65,11 @@ class Evidence:
             return replace(self, held=held, test=test)
         spared, others = _spare(test.images)
         return Evidence(spared, held, TestSet(others, test.kind), self._also_seen(spared, reader))
+
+    def with_strangers(self, path: Path, reader: ImageReader) -> "Evidence":
+        strangers = reader.unlabelled(path)
+        strangers = strangers[np.random.default_rng(0).permutation(len(strangers))]
+        return replace(self, strangers=strangers, seen=self._also_seen(strangers, reader))
 
     def _with_unlabelled(self, images: Images, reader: ImageReader) -> "Evidence":
         was_trained, _ = (self.seen or Seen.of_nothing()).find(reader.fingerprints(images))

@@ -29,6 +29,11 @@ from lutnas.tables.query import TableQuery
 from lutnas.winner.network import Network
 
 
+def is_known(logits: Array) -> NDArray[np.bool_]:
+    """Return which rows are familiar, for the logits of a winner that tells strangers."""
+    return np.asarray(logits.mean(-1) > 0)
+
+
 def softmax(logits: Array) -> Array:
     powers = np.exp(logits - logits.max(-1, keepdims=True))
     return np.asarray(powers / powers.sum(-1, keepdims=True))
@@ -47,6 +52,11 @@ class Scorecard:
     @property
     def accuracy(self) -> float:
         return 100 * int((self.guesses == self.labels).sum()) / len(self.labels)
+
+    @property
+    def known(self) -> float:
+        """The percentage of the images that count as known, if the model tells strangers."""
+        return 100 * float(is_known(self.logits).mean())
 
     @property
     def interval(self) -> tuple[float, float]:
@@ -114,7 +124,7 @@ class Exported:
         runtime = get_runtime(format.runtime)
         if network.model.graph.is_transformer:
             format.require_transformers()
-        model = format.applied_to(network.model)
+        model = format.applied_to(network.whole_model)
         input = network.input(format)
         if format.has_integer_ends:
             model = with_integer_ends(model)

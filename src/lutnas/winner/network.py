@@ -1,16 +1,20 @@
 """A winner apart from any runtime, and weights.safetensors, which holds it."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
 from lutnas._util.format_version import pack_arrays, read_arrays, undamaged
 from lutnas.errors import InputError
+from lutnas.graph import Node
+from lutnas.graph.familiarity import familiarity_layers
 from lutnas.images.catalogue import FULL_WHITE, PAD_RGB, Fit, Reading
 from lutnas.images.collection import Images
 from lutnas.nas.pretrained.stock import public_name
 from lutnas.results import ModelInput
+from lutnas.runtimes.familiarity import appended
 from lutnas.runtimes.model import (
     ONE_MEAN,
     ONE_STD,
@@ -19,6 +23,7 @@ from lutnas.runtimes.model import (
     Card,
     Model,
     Parameters,
+    Weights,
     renormalised,
 )
 from lutnas.runtimes.model_format import ModelFormat
@@ -26,7 +31,7 @@ from lutnas.spaces import Architecture, Space
 from lutnas.spaces.definition import read_record
 
 WEIGHTS_FILE = "weights.safetensors"
-VERSION = 1
+VERSION = 2
 RESIZES: dict[Fit, str] = {"crop": "center-crop", "pad": "pad", "stretch": "stretch"}
 _SQUARES = {
     "crop": "an image's central square",
@@ -45,6 +50,7 @@ class _Facts:
     source: str
     credits: dict[str, str]
     fit: Fit = "crop"
+    tells_strangers: bool = False
 
 
 def card_for(arch: Architecture, classes: list[str], source: str, fit: Fit) -> Card:
@@ -55,13 +61,17 @@ def card_for(arch: Architecture, classes: list[str], source: str, fit: Fit) -> C
 
 @dataclass(frozen=True)
 class Network:
-    """An architecture with its weights. The model has a card only if it is trained."""
+    """An architecture with its weights. The model has a card only if it is trained.
+
+    A network that tells strangers has the `familiarity` layers too, which its files append.
+    """
 
     arch: Architecture
     model: Model
     reading: Reading
     source: str  # a digest of the training that made the weights
     credits: dict[str, str]  # the donor and the teacher
+    familiarity: Weights = field(default_factory=dict)
 
     @classmethod
     def untrained(cls, arch: Architecture, class_count: int) -> "Network":
@@ -90,6 +100,11 @@ class Network:
         reading = replace(reading, white_level=reading.white_level or FULL_WHITE)
         return cls(arch, model, reading, source, credits)
 
+    @property
+    def whole_model(self) -> Model:
+        """The model that its files hold."""
+        return appended(self.model, self.familiarity) if self.familiarity else self.model
+
     def input(self, format: ModelFormat) -> ModelInput:
         """Describe the input of a file in this format, and how to prepare an image for it."""
         plain = format.input(self.arch.resolution)
@@ -114,21 +129,22 @@ class Network:
         )
 
     def logits(self, images: Images) -> Array:
-        """Return the logits in fp32, as PyTorch computes them on this computer's CPU."""
+        """Return the files' logits in fp32, as PyTorch computes them on this computer's CPU."""
         from lutnas.images import views
         from lutnas.runtimes.pytorch.module import evaluate
 
+        model = self.whole_model
         parts = []
         for batch in images.batches(32):
             values = views.to_tensor(views.resized(batch.pixels(), self.arch.resolution))
-            parts.append(evaluate(self.model, views.normalised(values, ONE_MEAN, ONE_STD).numpy()))
+            parts.append(evaluate(model, views.normalised(values, ONE_MEAN, ONE_STD).numpy()))
         return np.concatenate(parts)
 
     def serialised(self) -> bytes:
         model = self.model
         card = model.card
         tensors: dict[str, Array] = {}
-        for name, (weight, bias) in model.weights.items():
+        for name, (weight, bias) in self.whole_model.weights.items():
             tensors |= {f"{name}.weight": weight, f"{name}.bias": bias}
         facts = {
             "version": VERSION,
@@ -138,6 +154,7 @@ class Network:
             "card": card and vars(card),
             "white_level": self.reading.white_level,
             "fit": self.reading.fit,
+            "tells_strangers": bool(self.familiarity),
             "source": self.source,
             "credits": self.credits,
         }
@@ -157,17 +174,21 @@ class Network:
             facts = read_record(_Facts, fields)
             arch = Architecture.parse(facts.arch, facts.space)
             model = Model(arch.graph(facts.class_count), {}, card=facts.card)
-            weights = {}
-            for node in model.graph.nodes:
-                if not node.weight_shape:
-                    continue
-                own = Parameters(
-                    tensors.pop(f"{node.name}.weight"), tensors.pop(f"{node.name}.bias")
-                )
-                if own.weight.shape != node.weight_shape:
-                    raise ValueError(f"{node.name} has the shape {list(own.weight.shape)}")
-                weights[node.name] = own
+            weights = _weights_of(model.graph.nodes, tensors)
+            added = familiarity_layers(model.graph) if facts.tells_strangers else []
+            familiarity = _weights_of(added, tensors)
         model = replace(model, weights=weights, warning="" if facts.card else UNTRAINED)
         reading = Reading(white_level=facts.white_level, fit=facts.fit)
         credits = {role: public_name(source) for role, source in facts.credits.items()}
-        return cls(arch, model, reading, facts.source, credits)
+        return cls(arch, model, reading, facts.source, credits, familiarity)
+
+
+def _weights_of(nodes: Iterable[Node], tensors: Mapping[str, Array]) -> Weights:
+    weights = {}
+    for node in nodes:
+        if node.weight_shape:
+            own = Parameters(tensors[f"{node.name}.weight"], tensors[f"{node.name}.bias"])
+            if own.weight.shape != node.weight_shape:
+                raise ValueError(f"{node.name} has the shape {list(own.weight.shape)}")
+            weights[node.name] = own
+    return weights

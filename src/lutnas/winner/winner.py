@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from lutnas._util.units import accuracy_interval
 from lutnas.profiler.bench import Setup
 from lutnas.progress import OnProgress
 from lutnas.results import SearchResult
@@ -16,6 +17,7 @@ from lutnas.winner.export import Exported
 from lutnas.winner.folder import write_folder
 from lutnas.winner.network import Network
 
+_FEWEST_KNOWN = 90  # percent; a threshold from few images may keep this few
 UNTESTED = "Its accuracy is unknown. Give labelled images as --data to test it."
 NOT_RUN = "This file has been converted and not run. Check it in Xcode before you ship it."
 UNCHECKED = (
@@ -82,6 +84,7 @@ class Winner:
             "accuracy_images": len(images) if is_tested else None,
             "accuracy_groups": images.group_count if is_tested else None,
             "accuracy_on": kind if is_tested else None,
+            "tells_strangers": bool(self.network.familiarity),
         }
 
     @property
@@ -95,11 +98,25 @@ class Winner:
             return [*notes, UNTESTED]
         if self.evidence.test.kind == "unchecked":
             notes.append(UNCHECKED)
+        notes += self._unfamiliar_test()
         untested = {each.runtime for each, file in self.files.items() if not file.scorecard}
         for runtime in sorted(untested):
             install = get_runtime(runtime).install
             notes.append(f"Its accuracy is unknown, since {runtime} cannot run here: {install}")
         return notes
+
+    def _unfamiliar_test(self) -> list[str]:
+        """Return a note if far more of the test images count as strangers than was planned."""
+        card = next(iter(self.files.values())).scorecard
+        if not (card and self.network.familiarity):
+            return []
+        known = card.known
+        if accuracy_interval(known, card.groups)[1] >= _FEWEST_KNOWN:
+            return []
+        return [
+            f"Only {known:.0f}% of the test images count as known, where 95% was planned. They are "
+            "unlike the training images, so train on some that were taken as they were."
+        ]
 
     def write(self, folder: Path, result: SearchResult, on_progress: OnProgress) -> None:
         models = {file.name: file.content for file in self.files.values()}

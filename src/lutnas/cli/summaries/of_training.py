@@ -59,18 +59,27 @@ def evaluations(results: Sequence[lutnas.Evaluation]) -> str:
     images = image_count(results[0].images, results[0].on, results[0].groups)
     lines = [f"Accuracy on {images}, with its 95% interval", *columns(rows)]
     for each in results:
+        if each.known is not None:
+            lines.append(f"{each.file} counts {percentage(each.known)} of those images as known.")
+        if each.strangers:
+            share = with_interval(each.strangers_rejected or 0, each.strangers)
+            lines.append(f"It counts {share} of {each.strangers:,} strangers as unknown.")
+    for each in results:
         if each.file or len(results) == 1:
             lines += [f"By class, from {each.file or each.name or each.arch}", *_by_class(each)]
     return "\n".join(lines)
 
 
 def classifications(results: Sequence[lutnas.Classification]) -> str:
-    rows = (
-        (each.file, *(f"{guess.label} {guess.probability:.1%}" for guess in each.top))
-        for each in results
-        if each.top
-    )
+    rows = ((each.file, *_guesses(each)) for each in results if each.top)
     return "\n".join(line[2:] for line in columns(rows))  # without the indent
+
+
+def _guesses(result: lutnas.Classification) -> list[str]:
+    cells = [f"{guess.label} {guess.probability:.1%}" for guess in result.top]
+    if result.is_known is False:
+        cells[0] = f"none of these, or else {cells[0]}"
+    return cells
 
 
 def review(result: lutnas.Review) -> str:

@@ -23,14 +23,25 @@ def demo(result: Demo) -> str:
 
 def build(result: lutnas.BuildResult, folder: Path, is_verbose: bool) -> str:
     lines = [search(result, folder, is_verbose)]
-    if result.original:
-        lines += _against(result.original)
+    for own in filter(None, [result.original, *result.compared]):
+        lines += _against(own)
     if result.cheaper:
         lines.append(f"To get the faster one: {result.cheaper.command}")
     lines += attempts(result.tried)
+    if result.growth:
+        lines.append(_growth(result.growth))
     report = f" For the plots, open {result.report}." if result.report else ""
     lines.append(f"It took {duration(result.seconds)}.{report}")
     return "\n".join(lines)
+
+
+def _growth(growth: lutnas.Growth) -> str:
+    shared = " of the classes that both know" if growth.new_classes else ""
+    return (
+        f"On {growth.images:,} {growth.on} images{shared}, the last build got {growth.before:.1f}% "
+        f"and this one gets {growth.after:.1f}%. Mistakes mended: {growth.mended:,}. "
+        f"New mistakes: {growth.spoilt:,}."
+    )
 
 
 def _against(original: lutnas.Original) -> list[str]:

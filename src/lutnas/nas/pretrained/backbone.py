@@ -70,12 +70,12 @@ class Backbone:
         return len(lacking) * self.seconds_an_image(lacking) if len(lacking) else 0.0
 
     def affordable(self, images: Images, seconds: float) -> Images:
-        """Return the first images, as many as can be given features in this time."""
+        """Return the images that have features, and the first others that this time allows."""
         lacking = self._lacking(images)
         if not len(lacking):
             return images
         costs = np.isin(images.digests, lacking.digests) * self.seconds_an_image(lacking)
-        return images[costs.cumsum() <= seconds]
+        return images[(costs == 0) | (costs.cumsum() <= seconds)]
 
     def seconds_an_image(self, images: Images) -> float:
         """Return the pace so far, after timing a few of these images if there is none yet."""

@@ -31,6 +31,11 @@ class Student(Struct, frozen=True):
     lowest: int
     highest: int
     rate_factor: float = 1.0  # on the run's learning rate
+    origin: str | None = None  # the pretrained network behind a `source` that is an earlier run
+
+    @property
+    def pretrained(self) -> str:
+        return self.origin or self.source
 
     def resolutions(self, space: DonorSpace) -> list[int]:
         return [each for each in space.resolutions if self.lowest <= each <= self.highest]
@@ -74,7 +79,7 @@ class DonorPlan(Struct, frozen=True):
         return factors
 
     def credits(self, donor: str, teacher: str | None) -> dict[str, str]:
-        return credits(self.student(donor).source, teacher)
+        return credits(self.student(donor).pretrained, teacher)
 
     def student(self, donor: str) -> Student:
         return next(each for each in self.students if each.donor == donor)

@@ -125,7 +125,7 @@ def _fingerprints(images: Images) -> Fingerprints:
 
 
 def _packed(images: Images, as_jpeg: bool) -> Tensors:
-    group = {"labels": torch.tensor(images.labels), "groups": torch.tensor(images.groups)}
+    group = {name: torch.tensor(getattr(images, name)) for name in ("labels", "groups", "digests")}
     if not as_jpeg:
         return group | {"pixels": torch.tensor(images.pixels())}
     data = io.BytesIO()
@@ -144,7 +144,8 @@ def _unpacked(group: Tensors) -> Images:
         images = _from_jpeg(group["jpeg"].numpy(), group["ends"].numpy(), labels)
     else:
         images = Images.of(group["pixels"].numpy(), labels)
-    return replace(images, groups=np.asarray(group.get("groups", images.groups)))
+    groups = np.asarray(group.get("groups", images.groups))
+    return replace(images, groups=groups, digests=np.asarray(group.get("digests", images.digests)))
 
 
 def _from_jpeg(data: Pixels, ends: Indices, labels: Indices) -> Images:

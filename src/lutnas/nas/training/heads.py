@@ -89,6 +89,16 @@ def refitted(
     return Head(head.weight + weight, head.bias + change[:, -1] - weight @ mean)
 
 
+def ridge(features: Tensor, targets: Tensor) -> Head:
+    """Return the linear layer that comes nearest to the targets, with a light penalty."""
+    mean = features.mean(0)
+    centred = features - mean
+    gram = centred.T @ centred
+    gram.diagonal().add_(0.1 * gram.diagonal().mean() + 1e-9)
+    weight = torch.linalg.solve(gram, centred.T @ targets).T
+    return Head(weight, targets.mean(0) - weight @ mean)
+
+
 def principal_head(
     features: Sequence[Tensor], classes: int, count: int, processes: ProcessGroup = ALONE
 ) -> Head:

@@ -1,4 +1,4 @@
-"""The model of `--from`: making it ready to teach, and comparing the winner with it."""
+"""The user's own models: checking them against the photos, and comparing the winner with them."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -32,10 +32,15 @@ _ROUNDS = 9
 
 
 def kept_original(request: BuildRequest, on_progress: OnProgress) -> Path:
-    """Check the model against the photos, and return a copy with its names and normalisation."""
+    """Return a copy of the model of --from, with its names and normalisation."""
     assert request.original is not None
+    model = checked(open_model(request.original, request.model_options), request, on_progress)
+    return model.copied_to(request.runs / f"from-{model.digest[:8]}")
+
+
+def checked(model: OwnModel, request: BuildRequest, on_progress: OnProgress) -> OwnModel:
+    """Return the model with its classes named, unless the photos show that it is misread."""
     on_progress(Progress("Reading your model", 0))
-    model = open_model(request.original, request.model_options)
     catalogue = read_catalogue(request.photos, "train", request.reading, model.notes.labels or ())
     is_named = bool(model.notes.labels)
     model = with_names(model, catalogue.classes)
@@ -55,7 +60,7 @@ def kept_original(request: BuildRequest, on_progress: OnProgress) -> Path:
         on_progress(
             Progress("With no labels to check by, its normalisation is taken as ImageNet's.")
         )
-    return model.copied_to(request.runs / f"from-{model.digest[:8]}")
+    return model
 
 
 def compared(
@@ -73,7 +78,9 @@ def compared(
     setup = setup_to_run(format, target.setup if target else None, Tools())
     agreement = accuracy = None
     if setup and len(images):
-        theirs = own_logits(model, images, on_progress).argmax(1)
+        classes = trained.run.classes
+        numbers = [classes.index(n) if n in classes else -1 for n in model.notes.labels or ()]
+        theirs = np.array(numbers)[own_logits(model, images, on_progress).argmax(1)]
         card = file.scorecard
         if has_test and card and np.array_equal(card.labels, images.labels):
             ours = card.guesses

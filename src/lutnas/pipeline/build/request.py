@@ -5,13 +5,14 @@ import json
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, cast
 
 from lutnas._util.units import job_seconds
 from lutnas.budgets.budgets import Quantity
 from lutnas.errors import InputError
-from lutnas.images.catalogue import Purpose, Reading
+from lutnas.images.catalogue import Reading
 from lutnas.images.layouts import read_catalogue
 from lutnas.options import ModelOptions, Options, StrPath, refuse_options
 from lutnas.pipeline.search.request import Goal
@@ -65,6 +66,7 @@ class BuildRequest:
     photos: Path
     unlabelled: Path | None = None
     test: Path | None = None
+    strangers: Path | None = None
     labels: int | None = None
     goals: tuple[Goal, ...]
     training: dict[str, Any]
@@ -72,14 +74,18 @@ class BuildRequest:
     verify: bool = True
     out: Path
     original: "StrPath | nn.Module | None" = None  # of --from
+    compared: tuple[Path, ...] = ()  # models of the user's own, to test and time beside the winner
     model_options: ModelOptions = field(default_factory=ModelOptions)
 
     def __post_init__(self) -> None:
         if not self.goals[0].query.name and not self.verify:
             raise InputError("With no --device, nothing is timed. Leave out --no-verify.")
-        if self.original is None:
-            refuse_options(self.model_options, [*self.model_options], "Only --from takes a model.")
-        else:
+        if self.compared and not self.test:
+            raise InputError("Your models may have learned from the photos. Give others as --test.")
+        if self.original is None and not self.compared:
+            cause = "Only --from and --compare take a model."
+            refuse_options(self.model_options, [*self.model_options], cause)
+        if self.original is not None:
             refuse_options(
                 self.training, ["teacher", "recipe"], "The model of --from is the teacher."
             )
@@ -94,19 +100,33 @@ class BuildRequest:
         has_name = self.out.name not in ("", "..")
         return self.out.with_name(f"{self.out.name}-runs") if has_name else self.out / "runs"
 
+    @property
+    def options_key(self) -> str:
+        """A digest of everything but the photos, which builds on a growing folder share."""
+        goals = [(query.name, query.conditions, budgets.to_dict()) for query, budgets in self.goals]
+        return _digest([self.labels, goals, self.training, self.seconds])
+
     def run_folder(self) -> Path:
         """Return the folder of this request's run, so that the same command resumes it."""
-        facts = {
-            "photos": _listing(self.photos, "train", self.reading),
-            "unlabelled": self.unlabelled and _listing(self.unlabelled, "unlabelled", Reading()),
-            "labels": self.labels,
-            "goals": [(q.name, q.conditions, budgets.to_dict()) for q, budgets in self.goals],
-            "training": self.training,
-            "seconds": self.seconds,
-        }
-        text = json.dumps(facts, sort_keys=True, default=os.fspath)
-        return self.runs / hashlib.sha256(text.encode()).hexdigest()[:8]
+        return self.runs / f"{self.options_key}-{_digest(self._listings)}"
+
+    @property
+    def labelled(self) -> list[tuple[str, str]]:
+        """The name and the label of each photo that has one."""
+        return [(name, label) for name, label in self._listings[0] if label]
+
+    @property
+    def image_count(self) -> int:
+        return sum(map(len, self._listings))
+
+    @cached_property
+    def _listings(self) -> list[list[tuple[str, str | None]]]:
+        catalogues = [read_catalogue(self.photos, "train", self.reading)]
+        if self.unlabelled:
+            catalogues.append(read_catalogue(self.unlabelled, "unlabelled", Reading()))
+        return [[(item.name, item.label) for item in each.items] for each in catalogues]
 
 
-def _listing(path: Path, purpose: Purpose, reading: Reading) -> list[tuple[str, str | None]]:
-    return [(item.name, item.label) for item in read_catalogue(path, purpose, reading).items]
+def _digest(facts: object) -> str:
+    text = json.dumps(facts, sort_keys=True, default=os.fspath)
+    return hashlib.sha256(text.encode()).hexdigest()[:6]

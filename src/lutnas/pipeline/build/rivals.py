@@ -1,35 +1,120 @@
-"""What a build's winner is compared with in the report."""
+"""What a build's winner is compared with in the report, each timed on the first device."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
+import numpy as np
+
+from lutnas.budgets.target import Target
 from lutnas.lut_data.searches import Contender
+from lutnas.nas.runs.run import DonorRun
+from lutnas.pipeline.build.ranking import Entrant
+from lutnas.pipeline.search.delivery import Delivery
+from lutnas.profiler.bench import Subject, open_bench
+from lutnas.profiler.spot_check import time_now
 from lutnas.results import Attempt, Cheaper, Original, SearchResult
-from lutnas.spaces import ArchPrefix
+from lutnas.spaces import Architecture
+
+
+class _Rival(NamedTuple):
+    """One of our own networks. Its contender's latency is predicted until it is timed."""
+
+    arch: Architecture
+    target: Target
+    contender: Contender
+
+
+def first_targets(entrants: Sequence[Entrant]) -> dict[str, Target]:
+    """Return the first device's target for each space, by name. Float is preferred to int8."""
+    in_order = sorted(entrants, key=lambda each: not each.track.has_int8)
+    return {e.track.domain.space.name: t for e in in_order for t in e.search.targets[:1]}
 
 
 def rivals_of(
+    delivery: Delivery,
     result: SearchResult,
+    entrants: Sequence[Entrant],
     trials: Sequence[Attempt],
     cheaper: Cheaper | None,
-    original: Original | None,
+    own_models: Sequence[Original],
 ) -> list[Contender]:
-    """Return the user's own model, the cheaper equal, and each trial that has a latency."""
+    """Return the user's own models, the stock networks, the cheaper equal, and the trials."""
+    if not result.devices or result.accuracy is None:
+        return []
     images = result.accuracy_groups or 1
     tested = partial(Contender.tested, images=images, on=result.accuracy_on or "")
+    targets = first_targets(entrants)
+
+    def placed(text: str) -> tuple[Architecture, Target, float]:
+        target = targets[text.partition("/")[0]]
+        arch = Architecture.parse(text, target.domain.space)
+        return arch, target, target.predictor.latency_ms(arch)
+
     rivals = []
-    if original and original.accuracy is not None and original.latency_ms:
-        rivals.append(tested(original.file, original.latency_ms, True, original.accuracy))
+    trained = [each for each in entrants if not each.track.is_transformer]
+    for text, accuracy in (_stock(trained[0], delivery) if trained else {}).items():
+        arch, target, ms = placed(text)
+        rivals.append(_Rival(arch, target, tested(f"stock {_named(arch)}", ms, False, accuracy)))
     if cheaper:
-        rivals.append(tested("the cheaper equal", cheaper.latency_ms, False, cheaper.accuracy))
+        arch, target, _ = placed(cheaper.arch)
+        contender = tested("the cheaper equal", cheaper.latency_ms, False, cheaper.accuracy)
+        rivals.append(_Rival(arch, trained[0].search.targets[0] if trained else target, contender))
     for each in trials:
         if each.latency_ms:
-            name = f"{_network(each.arch)}, {each.recipe}"
+            arch, target, ms = placed(each.arch)
             interval = (each.accuracy, each.low, each.high)
-            rivals.append(Contender(name, each.latency_ms, False, *interval, each.on))
-    return rivals
+            contender = Contender(f"{_named(arch)}, {each.recipe}", ms, False, *interval, each.on)
+            rivals.append(_Rival(arch, target, contender))
+    own = [
+        tested(each.file, each.latency_ms, True, each.accuracy)
+        for each in own_models
+        if each.accuracy is not None and each.latency_ms
+    ]
+    return [*own, *_timed(rivals, result)]
 
 
-def _network(arch: str) -> str:
-    _, _, donor, *rewrites = arch.split("/")
-    return f"{donor} at {ArchPrefix.of(arch).resolution} px{', cut' if rewrites else ''}"
+def _stock(entrant: Entrant, delivery: Delivery) -> dict[str, float]:
+    """Return the accuracy of each trained donor, whole: at its highest side, and where it fits."""
+    run = entrant.source.trained.run
+    if not isinstance(run, DonorRun):
+        return {}
+    winner = delivery.winner.network.arch
+    archs = []
+    for student in run.plan.students:
+        sides = student.resolutions(run.space)
+        wholes = [run.space.chain(student.donor, side).whole for side in sides]
+        archs += [*filter(entrant.track.fits[0], wholes)][-1:] + wholes[-1:]
+    test = delivery.winner.evidence.test.images
+    return {
+        text: 100 * float(np.mean(entrant.source.guesses(arch, test) == test.labels))
+        for text, arch in {str(each): each for each in archs}.items()
+        if text != str(winner)
+    }
+
+
+def _timed(rivals: Sequence[_Rival], result: SearchResult) -> list[Contender]:
+    """Time the rivals undisturbed, and scale that by what the winner's own trial added."""
+    device = result.devices[0]
+    if not (device.held_ms and device.measured_ms):
+        return [each.contender for each in rivals]
+    pace = device.held_ms / device.measured_ms
+    contenders = [each.contender for each in rivals]
+    for target in {id(each.target): each.target for each in rivals}.values():
+        if not target.setup:
+            continue
+        places = [place for place, each in enumerate(rivals) if each.target is target]
+        archs = dict.fromkeys(rivals[place].arch for place in places)
+        subjects = [Subject.network(arch, result.class_count) for arch in archs]
+        with open_bench(target.setup, target.on_progress) as bench:
+            summary = time_now(bench, subjects, table=None, takes=1).summary
+        for place in places:
+            ms = pace * summary[str(rivals[place].arch)]
+            contenders[place] = replace(contenders[place], latency_ms=ms, is_measured=True)
+    return contenders
+
+
+def _named(arch: Architecture) -> str:
+    is_cut = str(arch).count("/") > 2
+    return f"{arch.donor or arch.space.name} at {arch.resolution} px{', cut' if is_cut else ''}"

@@ -15,17 +15,19 @@ from lutnas._util.units import check_choice, latency, percentage
 from lutnas.errors import InputError
 from lutnas.images.layouts import read_catalogue
 from lutnas.images.reader import ImageReader
+from lutnas.nas.own_options import open_model
 from lutnas.nas.pretrained.modules import with_module_files
 from lutnas.nas.pretrained.own_model import OwnModel
 from lutnas.nas.pretrained.stock import SPACE, public_name
 from lutnas.nas.recipes import RECIPES
 from lutnas.nas.runs.donor_plan import Fits
-from lutnas.nas.runs.run import DonorRun, Run
+from lutnas.nas.runs.run import DESCRIPTION, DonorRun, Run
 from lutnas.pipeline.build.cheaper import cheaper_equal
-from lutnas.pipeline.build.original import compared, kept_original
+from lutnas.pipeline.build.growth import LastBuild, before_and_after, last_build, record_job
+from lutnas.pipeline.build.original import checked, compared, kept_original
 from lutnas.pipeline.build.ranking import Entrant, ranked
 from lutnas.pipeline.build.request import REPORT_FILE, BuildRequest
-from lutnas.pipeline.build.rivals import rivals_of
+from lutnas.pipeline.build.rivals import first_targets, rivals_of
 from lutnas.pipeline.build.tracks import Track, Tracks
 from lutnas.pipeline.search.delivery import Delivery
 from lutnas.pipeline.search.from_transformer import TransformerSource
@@ -35,18 +37,18 @@ from lutnas.pipeline.train.recipe_choice import LINEAR_HEAD
 from lutnas.pipeline.train.request import Request
 from lutnas.pipeline.train.stage import Aim, ImageSets, train_run
 from lutnas.progress import OnProgress, Progress, ignore
-from lutnas.report.contents import draw_report, outline_report
-from lutnas.results import Attempt, BuildResult, SearchResult
+from lutnas.report.contents import draw_report, outline_of_newest
+from lutnas.results import Attempt, BuildResult, SearchResult, TrainResult
 from lutnas.spaces import Domain
 from lutnas.winner.folder import check_folder
 
 # The seconds that are kept back from training, as measured on two cores.
-_TO_DELIVER_S = 35
+_TO_DELIVER_S = 50
 _TO_TUNE_S = 90
 _TUNING_SHARE = 1 / 8  # of the whole time, at most
 _FOR_INT8_S = 25
-_FOR_A_TRANSFORMER_S = 75
-_TO_COMPARE_S = 35  # with the model of --from
+_FOR_A_TRANSFORMER_S = 85
+_TO_COMPARE_S = 35  # with each model of the user's
 _FOR_A_REMOTE_TRIAL_S = 150  # it goes on until the device is hot
 _MAY_FLATTER = (
     "If {} was trained on these photos, that accuracy is too high. Give others as --test."
@@ -69,16 +71,14 @@ class Build:
     def run(self) -> BuildResult:
         clock = Deadline(0)
         self._request = request = self._with_model_files()
-        wanted = _training_request(request.training)
-        self._check(wanted.known_classes)
-        folder = request.run_folder()
-        sets = ImageSets(request.photos, request.unlabelled, labels=request.labels)
-        aim = Aim(self._budgets, self._deadline)
-        training = train_run(wanted, sets, folder, self._store.folder, self._on_progress, aim)
-        run = Run.read(folder)
+        self._check(_training_request(request.training).known_classes)
+        own_models = self._models_to_compare()
+        training, last = self._train()
+        run = Run.read(training.run)
         entrants, reason = ranked([self._entrant(track, run) for track in self._tracks_of(run)])
-        self._reasons = [*run.reasons, *filter(None, [reason])]
+        self._reasons += [*run.reasons, *filter(None, [reason])]
         entrant, delivery = self._first_to_finish(entrants)
+        source = entrant.source
 
         result = delivery.result(is_kept=True)
         recipe = LINEAR_HEAD if entrant.track.is_transformer else run.recipe
@@ -95,10 +95,15 @@ class Build:
         original = None
         if run.imitates:
             model = OwnModel.read(request.training["original"])
-            original = compared(model, delivery, entrant.source, self._on_progress)
+            original = compared(model, delivery, source, self._on_progress)
             if result.accuracy_on == "validation":
                 remarks.append(_MAY_FLATTER.format(original.file))
-        rivals = rivals_of(result, trials, cheaper, original)
+        others = [compared(each, delivery, source, self._on_progress) for each in own_models]
+        growth = None
+        if last:
+            growth = before_and_after(last, request.out, delivery, source, self._on_progress)
+        own = [*filter(None, [original]), *others]
+        rivals = rivals_of(delivery, result, entrants, trials, cheaper, own)
         delivery = replace(delivery, tried=tried, remarks=remarks, rivals=rivals)
         result = delivery.deliver(request.out, self._store, self._on_progress)
         return BuildResult(
@@ -108,8 +113,36 @@ class Build:
             report=self._report(entrant),
             cheaper=cheaper,
             original=original,
+            compared=others,
+            growth=growth,
             seconds=clock.spent,
         )
+
+    def _train(self) -> tuple[TrainResult, LastBuild | None]:
+        """Train the request's run. Return it with the build that it carries on from, if any."""
+        request = self._request
+        folder = request.run_folder()
+        last, remark = last_build(request, folder)
+        if remark:
+            self._say(remark)
+        aim = Aim(self._budgets, self._deadline)
+        wanted = _training_request(request.training)
+        if (folder / DESCRIPTION).exists():
+            wanted = Request(Run.read(folder).request)
+        elif last:
+            wanted = Request(wanted.given | {"init": str(last.run.folder), "fit": last.run.fit})
+            aim = replace(aim, most_steps=last.steps, tried=last.run.tried)
+        sets = ImageSets(request.photos, request.unlabelled, labels=request.labels)
+        training = train_run(wanted, sets, folder, self._store.folder, self._on_progress, aim)
+        record_job(request, Run.read(folder), last)
+        return training, last
+
+    def _models_to_compare(self) -> list[OwnModel]:
+        request = self._request
+        return [
+            checked(open_model(path, request.model_options), request, self._on_progress)
+            for path in request.compared
+        ]
 
     def _with_model_files(self) -> BuildRequest:
         """Return the request with a file for each model that it names or holds."""
@@ -120,13 +153,16 @@ class Build:
             with self._deadline.paused() if self._deadline else nullcontext():  # it may download
                 kept = str(kept_original(request, self._on_progress).resolve())
             training |= {"original": kept, "teacher": kept}
-        return replace(request, training=training, original=None, model_options={})
+            request = replace(request, original=None, model_options={})
+        return replace(request, training=training)
 
     def _check(self, known: Sequence[str]) -> None:
         """Refuse now whatever would otherwise stop the build after its training."""
         request = self._request
         check_folder(request.out, trained=True)
         check_outputs(request.out / REPORT_FILE)
+        if request.strangers:
+            ImageReader(8, ignore).unlabelled(request.strangers)
         if request.test:
             classes = known or read_catalogue(request.photos, "train", request.reading).classes
             if len(classes) > 1:  # or else training has a better complaint
@@ -150,8 +186,8 @@ class Build:
         tracks = self._tracks(domain)
         if self._deadline:
             seconds = _seconds_to_search(tracks) + _tuning_seconds(self._deadline)
-            if "original" in self._request.training:
-                seconds += _TO_COMPARE_S
+            own_models = len(self._request.compared) + ("original" in self._request.training)
+            seconds += own_models * _TO_COMPARE_S
             self._deadline.reserve(seconds)
         return [fits for track in tracks if not track.is_transformer for fits in track.fits]
 
@@ -165,7 +201,13 @@ class Build:
         request = self._request
         seconds = _tuning_seconds(self._deadline) if self._deadline else math.inf
         method = Method(verify=request.verify, tuning_seconds=seconds)
-        wanted = SearchRequest(goals=track.goals, run=run.folder, data=request.test, method=method)
+        wanted = SearchRequest(
+            goals=track.goals,
+            run=run.folder,
+            data=request.test,
+            strangers=request.strangers,
+            method=method,
+        )
         search = Search(wanted, self._on_progress)
         return Entrant(track, search, search.likely_winner())
 
@@ -191,7 +233,7 @@ class Build:
             return None
         paths = list(dict.fromkeys(target.predictor.table.path for target in targets))
         query = replace(entrant.track.goals[0].query, name="", conditions={}, only_on=None)
-        outline = outline_report(query, paths, all_tables=False, arch=None, photos=False)
+        outline = outline_of_newest(query, paths)
         page = self._request.out / REPORT_FILE
         return draw_report(outline, page, None, "png", self._on_progress).path
 
@@ -236,15 +278,11 @@ def _trials(run: Run, entrants: list[Entrant]) -> list[Attempt]:
             folds = source.heads.folds
             for arch, logits in source.heads.cross_validated.items():
                 trials.append(folds.attempt(folds.marks(logits), LINEAR_HEAD, str(arch)))
-    # A trial ran in float, so that track comes last and has the last word.
-    in_order = sorted(entrants, key=lambda each: not each.track.has_int8)
-    predictors = {
-        e.track.domain.space.name: t.predictor for e in in_order for t in e.search.targets[:1]
-    }
+    targets = first_targets(entrants)
     timed = []
     for trial in [*run.tried, *trials]:
-        predictor = predictors.get(trial.arch.partition("/")[0])
-        latency_ms = predictor.latency_of(trial.arch) if predictor else None
+        target = targets.get(trial.arch.partition("/")[0])
+        latency_ms = target.predictor.latency_of(trial.arch) if target else None
         timed.append(replace(trial, latency_ms=latency_ms))
     return timed
 

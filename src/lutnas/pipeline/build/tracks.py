@@ -104,12 +104,15 @@ class Tracks:
         limits: list[Limit] = []
         targets = []
         for query, budgets in goals:
-            limits += budgets.count_limits(domain)
+            limits += budgets.count_limits(domain, tells_strangers=True)
             if query.name:
                 targets.append(Target.prepare(query, budgets, self._verify, self._on_progress))
             if budgets.size_mb:
                 format = targets[-1].format if query.name else ModelFormat.given(query.conditions)
-                limits += size_verifier(budgets, format, frozenset(), domain, _no_card).limits()
+                size = size_verifier(
+                    budgets, format, frozenset(), domain, _no_card, tells_strangers=True
+                )
+                limits += size.limits()
         fits: list[Fits] = []
         for with_margin in (True, False):
             timed = [limit for target in targets for limit in target.limits(with_margin)]
@@ -146,7 +149,7 @@ class Tracks:
     def _may_fit(self, goal: Goal, arch: Architecture, domain: Domain) -> bool:
         """Return whether one network fits, by a timing that is far quicker than a table."""
         query, budgets = goal
-        if not domain.fits(arch, budgets.count_limits(domain)):
+        if not domain.fits(arch, budgets.count_limits(domain, tells_strangers=True)):
             return False
         if not query.name:
             ModelFormat.given(query.conditions).require_transformers()

@@ -105,6 +105,7 @@ def prepare(
                 raise InputError("It has too few images to hold any out. Give others as `test`.")
             query = replace(query, classes=len(classes))
             target = Target.prepare(query, Budgets(latency_ms=plan.budget_ms), verify, on_progress)
+            target.tells_strangers = True
             table = _table_key(target.predictor.table.header)
             folder = out / plan.folder_name
             request = common | {"table": table, "images": [data.fingerprint, classes]}

@@ -26,8 +26,9 @@ from lutnas.progress import OnProgress, counter
 from lutnas.report.training import selection_plot
 from lutnas.results import SearchResult
 from lutnas.spaces import Architecture
-from lutnas.winner.evidence import Evidence
+from lutnas.winner.evidence import NO_IMAGES, Evidence
 from lutnas.winner.export import setup_to_run
+from lutnas.winner.familiarity import with_confidence
 from lutnas.winner.network import Network
 from lutnas.winner.winner import Destination, Winner
 
@@ -111,6 +112,7 @@ def _exported(choice: _Choice, classes: list[str], on_progress: OnProgress) -> W
     model = extract(site.supernet, arch, calibration)
     source = digest([own.request, site.settings.finetune_steps])
     network = Network.trained(arch, model, classes, own.reader.reading, source, site.credits(arch))
+    network = with_confidence(network, calibration, own.test, NO_IMAGES, on_progress)
     evidence = Evidence(calibration, (), TestSet(own.test, "test"), own.seen)
     setup = setup_to_run(target.format, target.setup, Tools())
     destination = Destination(target.format, setup, [target.setup])

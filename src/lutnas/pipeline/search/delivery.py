@@ -72,7 +72,7 @@ class Delivery:
         winner = self.winner
         targets = self.targets
         arch = winner.network.arch
-        model = winner.network.model
+        model = winner.network.whole_model
         score = self.score.of(arch)
         workload = targets[0].budgets.workload if targets else Workload()
         devices = [_describe(each, arch, winner.files[each.format], is_kept) for each in targets]
@@ -87,7 +87,7 @@ class Delivery:
             score=score,
             score_name=self.score_name,
             macs=model.graph.macs,
-            params=arch.params(model.output_shape[1]),
+            params=model.graph.params,
             class_count=model.output_shape[1],
             classes=model.card.labels if model.card else None,
             trained=model.card is not None,

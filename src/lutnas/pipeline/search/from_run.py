@@ -5,6 +5,7 @@ import numpy as np
 from lutnas.errors import InputError
 from lutnas.images.collection import Images, Indices
 from lutnas.images.reader import ImageReader
+from lutnas.nas.confidence import FEWEST_HELD
 from lutnas.nas.runs.trained import Trained
 from lutnas.nas.search import scores
 from lutnas.nas.search.scores import Score
@@ -16,6 +17,7 @@ from lutnas.progress import OnProgress, ignore
 from lutnas.runtimes.model import Card, Model
 from lutnas.spaces import Architecture, Domain, Limit
 from lutnas.winner.evidence import Evidence, remember_run
+from lutnas.winner.familiarity import with_confidence
 from lutnas.winner.network import Network, card_for
 
 
@@ -45,6 +47,12 @@ class RunSource(Source):
         run = trained.run
         self.trained = trained
         self.trained_domain = run.trained_domain
+        self.tells_strangers = len(trained.validation + trained.cached.held_out) >= FEWEST_HELD
+        if request.strangers and not self.tells_strangers:
+            raise InputError(
+                f"{run.folder} holds out too few images to tell strangers by. Train on more, or "
+                "leave out --strangers."
+            )
         if run.family:
             if request.method.strategy != "exact":
                 raise InputError(
@@ -79,7 +87,13 @@ class RunSource(Source):
         remember_run(run)
         credits = self._credits(arch)
         network = Network.trained(arch, model, run.classes, run.reading, run.digest, credits)
-        return network, self._evidence(arch.resolution, ignore)
+        evidence = self._evidence(arch.resolution, ignore)
+        cached = self.trained.cached
+        held = cached.validation + cached.held_out
+        network = with_confidence(
+            network, cached.training, held, evidence.strangers, self.on_progress
+        )
+        return network, evidence
 
     def guesses(self, arch: Architecture, images: Images) -> Indices:
         """Return the class that the network gives each image."""
@@ -113,8 +127,10 @@ class RunSource(Source):
         if side not in self._evidence_by_side:
             run = self.trained.run
             evidence = Evidence.of_run(self.trained)
+            reader = ImageReader(side, on_progress, run.reading)
+            if strangers := self.request.strangers:
+                evidence = evidence.with_strangers(strangers, reader)
             if data := self.request.data:
-                reader = ImageReader(side, on_progress, run.reading)
                 evidence = evidence.with_data(data, reader, run.classes, is_reduced=False)
             self._evidence_by_side[side] = evidence
         return self._evidence_by_side[side]

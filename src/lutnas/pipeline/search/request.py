@@ -59,6 +59,7 @@ class SearchRequest:
     goals: tuple[Goal, ...]
     run: Path | None = None
     data: Path | None = None
+    strangers: Path | None = None  # examples of none of the classes
     out: Path | None = None
     method: Method = field(default_factory=Method)
 

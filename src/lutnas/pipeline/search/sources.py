@@ -40,6 +40,7 @@ class Source(ABC):
 
     default_score: str
     has_weights = True
+    tells_strangers = False
     classes: int | None = None  # if it needs tables with this many
     trained_domain: Domain | None = None  # if it has weights for only a part of a table's domain
     family: Sequence[Architecture] = ()  # if it has weights for only these
@@ -95,6 +96,10 @@ def source_without_run(request: SearchRequest, on_progress: OnProgress) -> Sourc
         raise InputError(f"--score {method.score} needs trained weights. Give a run as --supernet.")
     if not method.finetune:
         raise InputError(NOT_FINE_TUNED)
+    if request.strangers:
+        raise InputError(
+            "--strangers needs a network of your own classes. Give a run as --supernet."
+        )
     if query.names_a_transformer:
         raise InputError("A transformer's head is fitted to your photos. Give a run as --supernet.")
     space = space_to_search(query)

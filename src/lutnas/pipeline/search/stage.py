@@ -61,7 +61,9 @@ def _prepare_targets(
             query = query.within(targets[0].domain)
         elif source.classes:
             query = replace(query, classes=source.classes)
-        targets.append(Target.prepare(query, budgets, request.method.verify, on_progress))
+        target = Target.prepare(query, budgets, request.method.verify, on_progress)
+        target.tells_strangers = source.tells_strangers
+        targets.append(target)
     return targets
 
 
@@ -97,7 +99,9 @@ class Search:
         }
         self.float_blocks = dict.fromkeys(formats, frozenset[str]())
         limits = [
-            each for _, budgets in request.goals for each in budgets.count_limits(self.domain)
+            each
+            for _, budgets in request.goals
+            for each in budgets.count_limits(self.domain, source.tells_strangers)
         ]
         self.count_limits = list(dict.fromkeys(limits))
         self.score = source.score(self.domain)
@@ -189,7 +193,11 @@ class Search:
         verifiers: list[Verifier] = []  # the quickest to measure first
         for (format, _), budgets in self.size_budgets.items():
             blocks = self.float_blocks[format]
-            verifiers.append(size_verifier(budgets, format, blocks, self.domain, source.card))
+            verifiers.append(
+                size_verifier(
+                    budgets, format, blocks, self.domain, source.card, source.tells_strangers
+                )
+            )
         for target in self.targets:
             if target.budgets.memory_mb:
                 verifiers.append(memory_verifier(target, self.domain))

@@ -31,11 +31,12 @@ class Choices:
     flip: bool = True
     groups: Indices | None = None
     left_out: tuple[int, ...] = ()  # the digests of unlabelled images that are not trained on
+    held: tuple[int, ...] = ()  # the digests of images that the run before this one held out
 
     def write(self, folder: Path) -> None:
-        left_out = torch.tensor(self.left_out, dtype=torch.int64)
-        tensors = {"split": {"groups": torch.tensor(self.groups), "left_out": left_out}}
-        checkpoints.write(folder / CHOICES_FILE, tensors, fit=self.fit, flip=self.flip)
+        parts = {"groups": self.groups, "left_out": self.left_out, "held": self.held}
+        tensors = {name: torch.tensor(each, dtype=torch.int64) for name, each in parts.items()}
+        checkpoints.write(folder / CHOICES_FILE, {"split": tensors}, fit=self.fit, flip=self.flip)
 
     @classmethod
     def read(cls, folder: Path) -> "Choices":
@@ -46,7 +47,8 @@ class Choices:
             fit = msgspec.convert(facts["fit"], Fit)
             split = tensors["split"]
             left_out = tuple(split.get("left_out", torch.empty(0)).tolist())
-            return cls(fit, bool(facts["flip"]), split["groups"].numpy(), left_out)
+            held = tuple(split.get("held", torch.empty(0)).tolist())
+            return cls(fit, bool(facts["flip"]), split["groups"].numpy(), left_out, held)
 
 
 @dataclass(frozen=True)

@@ -85,9 +85,14 @@ class DonorRequest:
 
     @property
     def frozen_donor(self) -> str | None:
-        """The smallest donor, whose features help to compare images. An earlier run is none."""
+        """The smallest donor, whose features help to compare images."""
         source = next(iter(self.sources.values()))
-        return None if earlier_run(source) else source
+        earlier = earlier_run(source)
+        if not isinstance(earlier, DonorRun):
+            return source
+        # An earlier run has seen the labels. What it began from may be gone, unless it is ours.
+        origin = earlier.plan.students[0].pretrained
+        return origin if origin in [each.source for each in STOCK.values()] else None
 
     def domain(self, classes: int) -> Domain:
         return Domain(self.space, self.space.resolutions[-1], classes)
@@ -160,8 +165,10 @@ class DonorRequest:
 
     def _with_rate(self, student: Student) -> Student:
         earlier = earlier_run(student.source)
-        if earlier:
+        if isinstance(earlier, DonorRun):
             weights = latest_weights(earlier)
+            origin = earlier.plan.student(student.donor).pretrained
+            student = msgspec.structs.replace(student, origin=origin)
         else:
             donor, weights, _ = read_donor(student.source, student.donor)
             if donor not in self.space.donors:

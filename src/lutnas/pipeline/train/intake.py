@@ -1,6 +1,6 @@
 """From one set of the user's files to a split, for a run or for a fleet's site."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -74,19 +74,26 @@ class Intake:
         self._sets[purpose] = path
         self._held_out = self.reader.for_testing(path, classes, purpose)
 
-    def split(self, labels: int | None, seed: int, earlier: Seen | None) -> tuple[Data, Choices]:
-        """Split the images. None that `earlier` records as trained on is used for validation."""
+    def split(
+        self, labels: int | None, seed: int, earlier: Seen | None, held: Sequence[int] = ()
+    ) -> tuple[Data, Choices]:
+        """Split the images, so that they stay on the side where an earlier run had them.
+
+        `held` has the digests of the unlabelled images that it held out.
+        """
         every = self.images + self._held_out if self._held_out else self.images
         copies = self.reader.copies(every)
         if self._begun:
             return self._split_again(self._begun, labels, seed, every, copies)
         groups = self._by_leader(lambda: self._groups(every, copies, earlier))
+        kept_out = self._by_leader(lambda: (*self._validated(earlier), *held))
         # A process that read other images will be told so by the split's fingerprint.
-        data = self._split(labels, seed, copies, groups if len(groups) == len(every) else copies)
+        groups_here = groups if len(groups) == len(every) else copies
+        data = self._split(labels, seed, copies, groups_here, kept_out)
         flip = self._given.get("flip")
         if flip is None:
             flip = self._by_leader(lambda: self._may_flip(data))
-        return data, Choices(self.reader.reading.fit, bool(flip), groups)
+        return data, Choices(self.reader.reading.fit, bool(flip), groups, held=kept_out)
 
     def grouped(self) -> Images:
         """Return the images, with copies and near shots in groups."""
@@ -105,11 +112,20 @@ class Intake:
     def seen(self, data: Data) -> Seen:
         return Seen(self.reader.fingerprints(data.pool), self.reader.fingerprints(data.validation))
 
-    def _split(self, labels: int | None, seed: int, copies: Indices, groups: Indices) -> Data:
+    def _split(
+        self, labels: int | None, seed: int, copies: Indices, groups: Indices, held: Sequence[int]
+    ) -> Data:
         count = len(self.images)
         images = replace(self.images, groups=groups[:count])
         held_out = self._held_out and replace(self._held_out, groups=groups[count:])
-        return split(images, labels, held_out, np.random.default_rng(seed), copies[:count])
+        return split(images, labels, held_out, np.random.default_rng(seed), copies[:count], held)
+
+    def _validated(self, seen: Seen | None) -> tuple[int, ...]:
+        """Return the digests of the images that `seen` records as validated on."""
+        if not seen:
+            return ()
+        _, was_validated = seen.find(self.reader.fingerprints(self.images))
+        return tuple(self.images.digests[was_validated].tolist())
 
     def _split_again(
         self, begun: Begun, labels: int | None, seed: int, every: Images, copies: Indices
@@ -121,10 +137,10 @@ class Intake:
         groups = begun.choices.groups
         if groups is None or len(groups) != len(every):
             groups = copies = copies_as_first_found(every)
-        data = self._split(labels, seed, copies, groups)
+        data = self._split(labels, seed, copies, groups, begun.choices.held)
         if data.fingerprint != begun.fingerprint:
             groups = np.arange(len(every))
-            data = self._split(labels, seed, groups, groups)
+            data = self._split(labels, seed, groups, groups, held=())
         return data, replace(begun.choices, groups=groups)
 
     def _groups(self, images: Images, copies: Indices, earlier: Seen | None) -> Indices:

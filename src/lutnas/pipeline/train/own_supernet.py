@@ -177,7 +177,7 @@ def _limits(
             continue
         ends = [count(end, "MACs") for end in budget.split("-", 1)]
         for macs in np.unique(np.linspace(ends[0], ends[-1], _RUNGS)):
-            limits += Budgets(macs=float(macs)).count_limits(domain)
+            limits += Budgets(macs=float(macs)).count_limits(domain, tells_strangers=True)
     return limits
 
 

@@ -30,7 +30,9 @@ _FEWEST_STEPS = 40
 _MOST_STEPS = 2  # times a recipe's usual number; by then the images are the limit
 
 
-def plan(planning: Planning, examples: Images) -> tuple[DonorRun, tuple[int, ...]]:
+def plan(
+    planning: Planning, examples: Images, most_steps: int | None
+) -> tuple[DonorRun, tuple[int, ...]]:
     """Return the run, and the digests of the unlabelled images that it leaves out.
 
     `examples` are labelled images to choose the crops by.
@@ -40,6 +42,7 @@ def plan(planning: Planning, examples: Images) -> tuple[DonorRun, tuple[int, ...
     run, left_out = _with_teacher_and_recipe(planning)
     if planning.deadline and not planning.is_given("steps"):
         run = _sized(planning, run, planning.data.without(left_out), planning.deadline)
+        run = with_settings(run, steps=min(run.settings.steps, most_steps or run.settings.steps))
     return replace(run, tried=planning.tried, reasons=planning.reasons), left_out
 
 

@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
@@ -25,7 +25,7 @@ from lutnas.nas.runs.donors import DonorTrainer
 from lutnas.nas.runs.metrics import Forecast
 from lutnas.nas.runs.own_supernet import SupernetTrainer
 from lutnas.nas.runs.run import DESCRIPTION, DonorRun, Run, SupernetRun, earlier_run
-from lutnas.nas.runs.trained import Trained, seen_by_run
+from lutnas.nas.runs.trained import CachedData, Trained, seen_by_run
 from lutnas.nas.runs.trainer import Trainer
 from lutnas.nas.training import checkpoints
 from lutnas.nas.training.processes import ProcessGroup, join_group, together
@@ -38,7 +38,7 @@ from lutnas.pipeline.train.plan import plan
 from lutnas.pipeline.train.planning import Planning
 from lutnas.pipeline.train.request import Request, typical_side
 from lutnas.progress import OnProgress, Progress
-from lutnas.results import TrainResult
+from lutnas.results import Attempt, TrainResult
 from lutnas.spaces import Domain
 from lutnas.winner.evaluate import evaluations
 
@@ -65,10 +65,15 @@ class _Split:
 
 @dataclass(frozen=True)
 class Aim:
-    """What a new run from donors is for: tests of which networks fit, and the time to spend."""
+    """What a new run from donors is for: tests of which networks fit, and the time to spend.
+
+    One that carries on from a build has `most_steps`, and keeps what that build `tried`.
+    """
 
     budgets: Callable[[Domain], list[Fits]]
     deadline: Deadline | None = None
+    most_steps: int | None = None
+    tried: Sequence[Attempt] = ()
 
 
 def train_run(
@@ -141,6 +146,7 @@ def _read_and_split(
     begun = None
     donor = None
     earlier = None
+    held: list[int] = []
     if isinstance(job, Run):
         choices = processes.from_leader(Choices.read(job.folder) if processes.leads else Choices())
         begun = Begun(choices, job.data_fingerprint)
@@ -149,6 +155,7 @@ def _read_and_split(
         with together(processes):
             start = earlier_run(request.settings.init) if processes.leads else None
             earlier = seen_by_run(start) if start else None
+            held = CachedData.read(start.samples).held_out.digests.tolist() if start else []
     intake = Intake(
         sets.data, catalogue, job.image_side, request.given, donor, begun, processes, on_progress
     )
@@ -156,7 +163,7 @@ def _read_and_split(
         intake.add_unlabelled(sets.unlabelled)
     if sets.validation:
         intake.hold_out(sets.validation, intake.classes, "validation")
-    data, choices = intake.split(sets.labels, request.settings.seed, earlier)
+    data, choices = intake.split(sets.labels, request.settings.seed, earlier, held)
 
     on_progress(Progress(str(data)))
     classes = len(intake.classes)
@@ -196,7 +203,8 @@ def _planned(
     run = replace(run, settings=settings, white_level=white_level, fit=split.choices.fit)
     if isinstance(job, DonorRequest) and isinstance(run, DonorRun):
         planning = Planning(job, run, split.data, aim.deadline, processes.alone(), on_progress)
-        run, left_out = plan(planning, split.intake.examples(split.data))
+        planning.tried += aim.tried
+        run, left_out = plan(planning, split.intake.examples(split.data), aim.most_steps)
         split = replace(split, choices=replace(split.choices, left_out=left_out))
     return run, split
 

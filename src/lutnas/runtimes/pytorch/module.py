@@ -53,6 +53,8 @@ def compute(node: Node, inputs: Sequence[Tensor], layer: Layer) -> Tensor:
             return torch.mul(*inputs)
         case ops.Unary("gelu"):
             return functional.gelu(x)
+        case ops.Unary("relu"):
+            return functional.relu(x)
         case ops.MatMul():
             return torch.matmul(*inputs)
         case ops.Softmax(axis):
