@@ -1,232 +1,179 @@
-"""A fleet on photos against each site alone, one shared network, and the features' ablations.
+"""A fleet on photos against each site alone and one architecture, and its matcher on new devices.
 
-    python benchmarks/fleet_photos.py PHASE FOLDER [--split validation] [--set KEY=VALUE]...
+    python benchmarks/fleet_photos.py PHASE FOLDER [--split validation] [--seeds N...]
 
-FOLDER holds unlabelled.zip, whose folders are the true classes, and the split to test on. The sites
-are runtimes on this computer, each with 51 labels in three classes, 150 other photos and a look of
-its own. Each seed draws other photos.
+FOLDER holds labelled.zip, unlabelled.zip, whose folders are the true classes, and the split to test
+on. The sites are runtimes on this computer. Each has 48 labels in two thirds of the classes, up to
+150 other photos, and a look of its own. Each seed draws other photos.
 
   profile   makes the tables and the budgets, on an idle machine
   train     every run, unverified. Start it twice, to use two cores
   measure   times every winner, and prints the tables, on an idle machine
-  whole     one verified run and one later site, through the command line, for their times
 """
 
 import argparse
 import io
 import json
+import shutil
 import zipfile
 from collections import defaultdict
 from contextlib import ExitStack, suppress
 from functools import partial
-from itertools import product
 from pathlib import Path
 from random import Random
 from statistics import mean, stdev
 from unittest.mock import patch
 
 import torch
-from harness import RESULTS, print_table, step, wait_for_quiet
-from harness import lutnas as command
+from harness import RESULTS, print_table, step
 from PIL import Image, ImageEnhance, ImageFilter, ImageOps
 
 import lutnas
 from lutnas._util.files import locked
-from lutnas.api import customize
-from lutnas.pipeline.fleets import winners
+from lutnas.pipeline.fleets import stage, winners
 
 FOLDER = RESULTS / "fleet-photos"
 STORE = FOLDER / "lut_data"
 DONOR = "timm/mobilenetv3_small_100.lamb_in1k"
 LOOKS = {
     "dim": lambda image: ImageEnhance.Brightness(image).enhance(0.3),
-    "blurred": lambda image: image.filter(ImageFilter.GaussianBlur(2.5)),
-    "tight": lambda image: ImageOps.crop(image, min(image.size) // 5).resize(image.size),
+    "blurred": lambda image: image.filter(ImageFilter.GaussianBlur(min(image.size) / 100)),
+    "tight": lambda image: ImageOps.crop(image, min(image.size) // 8).resize(image.size),
 }
-SITES = {  # conditions, classes by number, and the resolution whose latency is the budget
-    "dim": ({"runtime": "onnxruntime"}, (0, 1, 3), 128),
-    "blurred": ({"runtime": "litert"}, (1, 2, 4), 96),
-    "tight": ({"runtime": "litert", "precision": "int8"}, (2, 3, 4), 112),
+SITES = {  # conditions, and the resolution whose latency is the budget
+    "dim": ({"runtime": "onnxruntime"}, 128),
+    "blurred": ({"runtime": "litert"}, 96),
+    "tight": ({"runtime": "litert", "precision": "int8"}, 112),
 }
-LATER = "tight"
-LABELS, OTHERS = 17, 50  # of each class
+LABELS = 48
+OTHERS = 150
 ROOM = 1.1  # on that latency's upper end
-METHODS = [
-    "ccdnas",
-    "single-device",
-    "shared",
-    "joined",
-    "no-dataset-features",
-    "no-device-features",
-]
-TEACHERS = {"none": "none", "teacher": "facebook/dinov2-small"}
+METHODS = ["ccdnas", "one-architecture", "single-device"]
 
 
-def write_images(source: Path, split: str, seed: int) -> None:
-    def by_class(name: str) -> list[tuple[str, list[bytes]]]:
-        found = defaultdict(list)
-        with zipfile.ZipFile(source / f"{name}.zip") as archive:
+def by_class(*archives):
+    found = defaultdict(list)
+    for path in archives:
+        with zipfile.ZipFile(path) as archive:
             for each in sorted(n for n in archive.namelist() if n.lower().endswith(".jpg")):
                 found[Path(each).parent.name].append(archive.read(each))
-        return sorted(found.items())
+    return dict(sorted(found.items()))
 
-    pool, tests = by_class("unlabelled"), by_class(split)
-    for _, photos in pool:
+
+def write_images(source, split, seed):
+    pool = by_class(source / "labelled.zip", source / "unlabelled.zip")
+    tests = by_class(source / f"{split}.zip")
+    for photos in pool.values():
         Random(seed).shuffle(photos)
-    for site, (_, numbers, _) in SITES.items():
-        for number in numbers:
-            name, photos = pool[number]
-            own = [photos.pop() for _ in range(LABELS + OTHERS)]
-            parts = {
-                f"data/{name}": own[:LABELS],
-                "rest": own[LABELS:],
-                f"{split}/{name}": tests[number][1],
-            }
+    halves = {name: len(photos) // 2 for name, photos in pool.items()}  # two sites have each class
+    for place, site in enumerate(SITES):
+        classes = [name for number, name in enumerate(pool) if number % len(SITES) != place]
+        labels = LABELS // len(classes)
+        for name in classes:
+            own = [
+                pool[name].pop() for _ in range(min(labels + OTHERS // len(classes), halves[name]))
+            ]
+            parts = {f"data/{name}": own[:labels], "rest": own[labels:]}
+            parts[f"{split}/{name}"] = tests[name]
             for part, files in parts.items():
-                (folder := FOLDER / str(seed) / site / part).mkdir(parents=True, exist_ok=True)
+                folder = FOLDER / f"{source.name}-{seed}" / site / part
+                folder.mkdir(parents=True, exist_ok=True)
                 for index, data in enumerate(files):
                     image = LOOKS[site](Image.open(io.BytesIO(data)).convert("RGB"))
-                    image.save(folder / f"{number}-{index}.jpg", quality=95)
+                    image.save(folder / f"{name}-{index}.jpg", quality=95)
 
 
-def profile(site: str) -> float:
-    wait_for_quiet()
-    conditions, _, side = SITES[site]
-    lutnas.profile("cpu", name=site, space="donors", classes=5, store=STORE, **conditions)
+def profile(site):
+    conditions, side = SITES[site]
+    lutnas.profile("cpu", name=site, space="donors", classes=8, store=STORE, **conditions)
     [whole] = lutnas.predict(site, f"donors/r{side}/mobilenetv3_small", store=STORE)
     return float(f"{ROOM * whole.high_ms:.2g}")
 
 
-def write_fleet(name: str, settings: dict, budgets: dict[str, float], split: str) -> Path:
+def write_fleet(name, photos, settings, budgets, split):
     lines = [f"{key} = {json.dumps(value)}" for key, value in ({"init": DONOR} | settings).items()]
     for site, budget in budgets.items():
-        own = f"{settings['seed']}/{site}"
+        own = f"{photos}/{site}"
         fields = {"device": site, "latency": budget, "data": f"{own}/data"}
         fields |= {"unlabelled": f"{own}/rest", "test": f"{own}/{split}"}
         lines += ["[[sites]]", *(f"{key} = {json.dumps(value)}" for key, value in fields.items())]
-    (file := FOLDER / f"{name}.toml").write_text("\n".join(lines))
+    file = FOLDER / f"{name}.toml"
+    file.write_text("\n".join(lines))
     return file
 
 
-def one_for_all(patches: ExitStack) -> None:
-    """Every site is held to every budget, and gets the largest network that fits them."""
-    prepare = customize.prepare
-
-    def prepared(*arguments):
-        ready, classes = prepare(*arguments)
-        small = ready[0].target.domain.space.chain("mobilenetv3_small", 96).whole
-        strictest = max(
-            ready,
-            key=lambda own: own.target.predictor.latency_ms(small) / own.target.limits()[0].most,
-        )
-        limits = strictest.target.limits
-        for own in ready:
-            own.target.limits = limits
-        return ready, classes
-
-    def largest(own, site, on_progress):
-        propose, score = site.proposals()
-        return propose(own.target.limits())[-1], score
-
-    patches.enter_context(patch.object(customize, "prepare", prepared))
-    patches.enter_context(patch.object(winners, "_choose", largest))
+def with_one_architecture(pairs, *arguments):
+    """Give every site the strictest site's likeliest network that meets all the budgets."""
+    limits = [limit for own, _ in pairs for limit in own.target.limits()]
+    _, strictest = min(pairs, key=lambda pair: SITES[pair[0].plan.name][1])
+    propose, score = strictest.proposals()
+    arch = propose(limits)[0]
+    with patch.object(winners, "_choose", lambda *_: (arch, score)):
+        return winners.deliver_winners(pairs, *arguments)
 
 
-def train(name: str, method: str, settings: dict, budgets: dict[str, float], split: str) -> dict:
-    options = {"out": FOLDER / name, "verify": False, "store": STORE}
+def train(photos, method, settings, budgets, split):
+    name = f"{photos}-{split}-{method}"
     with ExitStack() as patches:
-        if method == "joined":
-            others = {site: budget for site, budget in budgets.items() if site != LATER}
-            lutnas.customize(write_fleet(name, settings, others, split), **options)
-            options["join"], names = options["out"], [LATER]
-        else:
-            names = [*SITES]
-        if method == "shared":
-            one_for_all(patches)
-        if method in METHODS[1:2] + METHODS[4:]:
+        if method == "one-architecture":  # from the same shared weights
+            shutil.copytree(FOLDER / f"{photos}-{split}-ccdnas", FOLDER / name, dirs_exist_ok=True)
+            patches.enter_context(patch.object(stage, "deliver_winners", with_one_architecture))
+        elif method != "ccdnas":
             settings = settings | {"ablation": method}
-        results = lutnas.customize(write_fleet(name, settings, budgets, split), **options)
+        file = write_fleet(name, photos, settings, budgets, split)
+        results = lutnas.customize(file, out=FOLDER / name, verify=False, store=STORE)
     return {
         site: {"arch": r.arch, "accuracy": r.accuracy, "file": str(FOLDER / name / site / r.model)}
-        for site, r in zip(names, results, strict=True)
+        for site, r in zip(SITES, results, strict=True)
     }
 
 
-def measure(site: str, files: list[str]) -> list[float]:
-    wait_for_quiet()
-    return [each.latency_ms for each in lutnas.measure(site, files, store=STORE)]
+def shares_of_budget(site, files, budget):
+    return [100 * each.held_ms / budget for each in lutnas.measure(site, files, store=STORE)]
 
 
-def whole(budgets: dict[str, float], split: str) -> list[dict]:
-    rows, out = [], FOLDER / "whole"
-    later = {"late": budgets[LATER]}
-    file = write_fleet("whole", {"seed": 0}, budgets, split)
-    joining = write_fleet("late", {"seed": 1}, {LATER: later["late"]}, split)
-    joining.write_text(f'{joining.read_text()}\nname = "late"')
-    for words in ([file], [joining, "--join", out]):
-        ran = command("fleet-photos/lut_data", "customize", *words, "--out", out)
-        for device in (each["devices"][0] for each in ran["output"]):
-            keys = ("device", "accuracy", "budget_ms", "held_ms")
-            rows.append(
-                {key: device[key] for key in keys} | {"s": ran["seconds"], "GB": ran["gigabytes"]}
-            )
-    return rows
-
-
-def report(runs: dict[tuple[str, str, int], dict]) -> None:
-    def cell(values: list[float]) -> str:
-        return (
-            f"{mean(values):.1f}" + (f" ± {stdev(values):.1f}" if len(values) > 1 else "")
-            if values
-            else ""
-        )
+def report(runs):
+    def cell(values):
+        return f"{mean(values):.1f}" + (f" ± {stdev(values):.1f}" if len(values) > 1 else "")
 
     rows = []
-    for teacher, method in dict.fromkeys(key[:2] for key in runs):
-        own = [run for key, run in runs.items() if key[:2] == (teacher, method)]
-        row = {"teacher": teacher, "method": method, "seeds": len(own)}
-        row |= {site: cell([run[site]["accuracy"] for run in own if site in run]) for site in SITES}
-        sides = ("/".join(each["arch"].split("/")[1] for each in run.values()) for run in own)
+    for method, own in runs.items():
+        row = {"method": method, "seeds": len(own)}
+        row |= {site: cell([run[site]["accuracy"] for run in own]) for site in SITES}
         means = [mean(each["accuracy"] for each in run.values()) for run in own]
-        rows.append(row | {"mean": cell(means), "resolutions": " ".join(sides)})
+        rows.append(row | {"mean": cell(means)})
     print_table(rows)
 
 
-def main() -> None:
+def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("phase", choices=["profile", "train", "measure", "whole"])
+    parser.add_argument("phase", choices=["profile", "train", "measure"])
     parser.add_argument("folder", type=Path)
     parser.add_argument("--split", choices=["test", "validation"], default="test")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument("--methods", choices=METHODS, nargs="+", default=METHODS)
-    parser.add_argument("--teachers", choices=TEACHERS, nargs="+", default=[*TEACHERS])
-    parser.add_argument("--set", action="append", default=[], help="a number in the fleet file")
-    arguments = parser.parse_args()
-    split, runs = arguments.split, {}
+    parser.add_argument("--methods", nargs="+", default=METHODS, help="or any other ablation")
+    given = parser.parse_args()
+    split = given.split
     budgets = {site: step(f"fleet-photos-budget-{site}", partial(profile, site)) for site in SITES}
-    for seed in arguments.seeds:
-        step(f"fleet-photos-{split}-{seed}", partial(write_images, arguments.folder, split, seed))
-    if arguments.phase in ("profile", "whole"):
-        is_whole = arguments.phase == "whole"
-        return print_table(
-            step("fleet-photos-whole", partial(whole, budgets, split)) if is_whole else [budgets]
-        )
+    if given.phase == "profile":
+        print_table([budgets])
+        return
     torch.set_num_threads(1)
-    changes = {key: json.loads(value) for key, value in (each.split("=") for each in arguments.set)}
-    for method, seed, teacher in product(arguments.methods, arguments.seeds, arguments.teachers):
-        name = "-".join(map(str, [split, teacher, method, seed, *arguments.set]))
-        settings = {"teacher": TEACHERS[teacher], "seed": seed} | changes
+    runs = defaultdict(list)
+    for seed in given.seeds:
+        photos = f"{given.folder.name}-{seed}"
+        name = f"fleet-photos-{photos}-{split}"
         with suppress(lutnas.RunError), locked(FOLDER / f".{name}.lock", "Taken"):
-            work = partial(train, name, method, settings, budgets, split)
-            runs[teacher, method, seed] = step(f"fleet-photos-{name}", work)
+            step(name, partial(write_images, given.folder, split, seed))
+            for method in given.methods:
+                work = partial(train, photos, method, {"seed": seed}, budgets, split)
+                runs[method].append(step(f"{name}-{method}", work))
     report(runs)
-    for site in SITES if arguments.phase == "measure" else ():
-        files = {run[site]["arch"]: run[site]["file"] for run in runs.values() if site in run}
-        times = step(f"fleet-photos-times-{site}", partial(measure, site, [*files.values()]))
-        print(
-            f"{site}: its winners take {min(times):.3g} to {max(times):.3g} ms, of {budgets[site]}"
-        )
-    return None
+    for site in SITES if given.phase == "measure" else ():
+        files = [run[site]["file"] for run in runs["ccdnas"]]
+        work = partial(shares_of_budget, site, files, budgets[site])
+        shares = step(f"fleet-photos-{given.folder.name}-{split}-times-{site}", work)
+        print(f"{site}: its winners take {min(shares):.0f} to {max(shares):.0f}% of its budget")
 
 
 if __name__ == "__main__":

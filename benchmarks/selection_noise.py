@@ -11,8 +11,8 @@ import torch
 from harness import print_table
 
 from lutnas.images.collection import Images
+from lutnas.nas.ccdnas.chain_decisions import ChainDecisions
 from lutnas.nas.ccdnas.chain_site import ChainSite, Holdings
-from lutnas.nas.ccdnas.decisions import Decisions
 from lutnas.nas.ccdnas.settings import Settings
 from lutnas.spaces import Domain, load_space
 
@@ -20,7 +20,10 @@ STEPS, SEEDS = 150, 3
 
 
 def operator_chances(seed: int) -> torch.Tensor:
-    decisions, rng = Decisions(Domain(load_space("fbnetv2-cifar"), 16, 6)), np.random.default_rng(0)
+    decisions, rng = (
+        ChainDecisions(Domain(load_space("fbnetv2-cifar"), 16, 6)),
+        np.random.default_rng(0),
+    )
     images = Images.of(rng.integers(0, 256, (3000, 16, 16, 3), np.uint8), np.arange(3000) % 6)
     features = torch.tensor(rng.normal(size=(65, 16)), dtype=torch.float32)
     own = Holdings(0, images, features[1:], features[0], decisions.summing(lambda _: 1e-3), 1)

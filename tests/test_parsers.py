@@ -72,7 +72,10 @@ def test_space_files(text):
 def test_fleet_files(text):
     Path("fleet.toml").write_text(text, encoding="utf-8")
     with suppress(InputError):
-        assert all(site.budget_ms > 0 for site in read_fleet(Path("fleet.toml"), "sampled").sites)
+        assert all(
+            site.budget_ms > 0
+            for site in read_fleet(Path("fleet.toml"), Path("out"), "sampled").sites
+        )
 
 
 @quickly

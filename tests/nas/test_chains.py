@@ -7,14 +7,14 @@ import pytest
 from standins import CHAIN, TINY, lone_block_ms, network_ms, write_table
 
 import lutnas
-from lutnas.nas.ccdnas.decisions import Decisions
+from lutnas.nas.ccdnas.chain_decisions import ChainDecisions
 from lutnas.nas.search.solver import best_in_chain, best_within, pareto_front
 from lutnas.spaces import Architecture, Domain, Limit, load_space
 from lutnas.spaces.definition import space_from_dict
 from lutnas.tables import build
 
 DOMAIN = Domain(load_space(CHAIN), 16, 10)
-DECISIONS = Decisions(DOMAIN)
+DECISIONS = ChainDecisions(DOMAIN)
 EVERY = list({DECISIONS.architecture(np.array(p)) for p in product(*map(range, DECISIONS.counts))})
 ARCH = "chain/r16/k5e0.75c12sh/skipc24-skip"
 

@@ -7,11 +7,12 @@ from pictures import write_donor_and_teacher
 from standins import CHAIN
 
 from lutnas.images.collection import Images
+from lutnas.nas.ccdnas.chain_decisions import ChainDecisions
 from lutnas.nas.ccdnas.chain_site import ChainSite, Holdings
-from lutnas.nas.ccdnas.customiser import on_fleet_scale
-from lutnas.nas.ccdnas.decisions import Decisions
+from lutnas.nas.ccdnas.donor_decisions import DonorDecisions
 from lutnas.nas.ccdnas.founding import Founding
-from lutnas.nas.ccdnas.matching import Profile, trained_matcher
+from lutnas.nas.ccdnas.matcher import Prototypes, draw, on_fleet_scale
+from lutnas.nas.ccdnas.photo_matching import Profile, trained_matcher
 from lutnas.nas.ccdnas.photo_site import Photos
 from lutnas.nas.ccdnas.settings import Settings
 from lutnas.nas.ccdnas.sites import average
@@ -29,7 +30,7 @@ def test_devices_with_opposite_costs_get_opposite_kernels_only_by_their_features
         Domain(load_space(CHAIN), 16, 3),
         Settings(steps=60, batch=4, ablation=ablation),
     )
-    decisions, rng = Decisions(domain), np.random.default_rng(0)
+    decisions, rng = ChainDecisions(domain), np.random.default_rng(0)
     images = Images.of(rng.integers(0, 256, (12, 16, 16, 3), np.uint8), np.arange(12) % 3)
     costs = [
         lambda block, cheap=cheap: 0.01 if block.kind == "mbconv" and block.kernel == cheap else 1.0
@@ -56,15 +57,71 @@ def test_devices_with_opposite_costs_get_opposite_kernels_only_by_their_features
     assert (first, second) == ({3}, {5}) if ablation == "none" else first == second
 
 
+@pytest.fixture(scope="module")
+def rewrites():
+    space = load_space("donors")
+    return DonorDecisions(space, [space.chain("mobilenetv3_small", r).whole for r in (96, 128)], 3)
+
+
+def test_a_donors_picks_cost_what_their_network_costs(rewrites):
+    def macs(block):
+        return block.graph.macs
+
+    picks = np.random.default_rng(0).integers(rewrites.counts, size=(200, len(rewrites.counts)))
+    picks[::2, -1] = 0  # half of them do not end early
+    [totals] = rewrites.totals(rewrites.costs(macs)[None], picks[None])
+    assert totals.tolist() == [rewrites.architecture(each).macs(3) for each in picks]
+    [wholes] = rewrites.wholes(rewrites.costs(macs)[None])
+    assert wholes.tolist() == [each.macs(3) for each in rewrites.networks]
+
+
+def test_the_most_probable_rewrite_is_likelier_than_any_sample_that_fits(rewrites):
+    torch.manual_seed(0)
+    logs = Prototypes(rewrites.counts, 4)(3 * torch.randn(1, 4)).detach()
+    samples = [*map(rewrites.architecture, draw(logs, 300, np.random.default_rng(0))[0])]
+    logs = logs[0].numpy()
+    loose = Limit(lambda block: block.graph.macs, 1e12)
+    assert rewrites.most_probable(logs, [loose]) == rewrites.architecture(logs.argmax(1))
+    most = np.median([each.macs(3) for each in samples])
+    best = rewrites.most_probable(logs, [loose._replace(most=most)])
+    others = [rewrites.log_probability(logs, each) for each in samples if each.macs(3) <= most]
+    assert best.macs(3) <= most
+    assert rewrites.log_probability(logs, best) >= max(others) - 1e-4
+
+
 @pytest.mark.parametrize("ablation", ["none", "no-device-features"])
-def test_devices_with_opposite_costs_get_opposite_donors_only_by_their_features(ablation):
-    images = torch.randn(9, 4)
-    sites = [Profile(images, torch.tensor(each)) for each in ([-0.1, 0.7], [0.7, -0.1])]
-    matcher, _ = trained_matcher(sites, [torch.zeros(2)] * 2, Settings(ablation=ablation), ALONE)
-    first, second = (int(matcher(*site)[0].argmax()) for site in sites)
-    assert (first, second) == (0, 1) if ablation == "none" else first == second
-    if ablation == "none":  # and so does a device that it has not met
-        assert matcher(images, torch.tensor([0.4, -0.3]))[0].argmax() == 1
+def test_an_unmet_device_loses_what_is_dear_on_it_only_by_its_features(rewrites, ablation):
+    def device(cost):
+        table = rewrites.costs(cost)
+        return table / (0.8 * rewrites.wholes(table[None])[0, 0])
+
+    def by_macs(block):
+        return block.graph.macs
+
+    def hates_hard_swish(block):
+        values = [each.shape.elements for each in block.graph.nodes if each.activation == "hswish"]
+        return block.graph.macs + 60 * sum(values)
+
+    chain = rewrites.chains[0]
+    harm = {
+        (link.position, choice): 0.004 * (choice.relu + choice.drops_se) + 0.02 * (1 - share)
+        for link, offer in zip(chain.links, chain.options, strict=True)
+        for choice, block in offer.items()
+        for share in [block.graph.macs / [*offer.values()][-1].graph.macs if block else -5]
+    }
+    harm |= {
+        (link.position, c): 1 for link, o in zip(chain.links, chain.ends, strict=True) for c in o
+    }
+    losses = rewrites.losses([0.1, 0.08], {chain.donor: harm})
+    site = Profile.of(torch.randn(9, 4), device(by_macs))
+    matcher, _ = trained_matcher(rewrites, [site], [losses], Settings(ablation=ablation), ALONE)
+    own, unmet = (
+        rewrites.architecture(matcher.logs(site._replace(latencies=device(cost))).argmax(1).numpy())
+        for cost in (by_macs, hates_hard_swish)
+    )
+    relus = [sum(choice.relu for choice in arch.stages[0]) for arch in (own, unmet)]
+    assert own.macs(3) < 0.85 * rewrites.networks[0].macs(3)
+    assert relus[1] > relus[0] == 0 if ablation == "none" else own == unmet
 
 
 @pytest.mark.parametrize("ablation", ["none", "no-dataset-features"])
@@ -92,5 +149,5 @@ def test_images_that_need_other_resolutions_get_them_only_by_their_features(abla
     ]
     founding = Founding(photos, Settings(ablation=ablation), ALONE, ignore)
     sites = founding.new(donors.space, donors.sources, None, ["across", "down"], 192)
-    fine, broad = (site.start.options[site.logs.argmax()].resolution for site in sites)
+    fine, broad = (site.start.options[site.logs[0].argmax()].resolution for site in sites)
     assert fine > broad if ablation == "none" else fine == broad

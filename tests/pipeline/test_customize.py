@@ -25,9 +25,9 @@ from standins import (
 import lutnas
 from lutnas.budgets import verify
 from lutnas.images.collection import Images
+from lutnas.nas.ccdnas.chain_decisions import ChainDecisions
 from lutnas.nas.ccdnas.chain_site import ChainSite, Holdings
-from lutnas.nas.ccdnas.customiser import PrototypeMatcher, draw, latency_loss, moved_averages
-from lutnas.nas.ccdnas.decisions import Decisions
+from lutnas.nas.ccdnas.matcher import Prototypes, draw, excess, expected, moved_averages
 from lutnas.nas.ccdnas.mixed_supernet import mixed
 from lutnas.nas.ccdnas.settings import Settings
 from lutnas.nas.supernet.network import Supernet
@@ -37,7 +37,7 @@ from lutnas.runtimes.pytorch.module import one_thread
 from lutnas.spaces import Domain, load_space
 
 DOMAIN = Domain(load_space(CHAIN), 16, 3)
-DECISIONS = Decisions(DOMAIN)
+DECISIONS = ChainDecisions(DOMAIN)
 LEAST, MOST = (network_ms(end(block_ms), 3) for end in (DOMAIN.least, DOMAIN.most))
 TIGHT = round(4 * (0.6 * LEAST + 0.4 * MOST), 6)
 FLEET = f"""space = '{CHAIN}'
@@ -85,8 +85,8 @@ def shared(folder):
 
 def random_logs(seed):
     torch.manual_seed(seed)
-    matcher, features = PrototypeMatcher(DECISIONS.counts, 4), torch.randn(4, requires_grad=True)
-    return matcher(features), features
+    matcher, features = Prototypes(DECISIONS.counts, 4), torch.randn(4, requires_grad=True)
+    return matcher(features[None]), features
 
 
 def test_the_latency_gradient_is_that_of_the_exact_expected_cost():
@@ -97,20 +97,21 @@ def test_the_latency_gradient_is_that_of_the_exact_expected_cost():
     )
     budget = float(np.median(latency_ms(every)))
     logs, features = random_logs(0)
-    chances = logs.gather(1, torch.tensor(every.T)).sum(0).exp()
-    expected = chances @ torch.tensor(np.maximum(latency_ms(every) / budget - 1, 0)).float()
-    [exact] = torch.autograd.grad(expected, features, retain_graph=True)
+    chances = logs[0].gather(1, torch.tensor(every.T)).sum(0).exp()
+    exact_cost = chances @ torch.tensor(np.maximum(latency_ms(every) / budget - 1, 0)).float()
+    [exact] = torch.autograd.grad(exact_cost, features, retain_graph=True)
 
     rng = np.random.default_rng(0)  # with few samples, a baseline that included its own would show
-    estimates = [latency_loss(logs, draw(logs, 3, rng), latency_ms, budget) for _ in range(6000)]
+    draws = (draw(logs, 3, rng) for _ in range(6000))
+    estimates = [expected(logs, d, excess(latency_ms(d[0])[None] / budget)) for d in draws]
     [estimated] = torch.autograd.grad(torch.stack(estimates).mean(), features)
     assert (estimated - exact).norm() < 0.1 * exact.norm()
 
 
 def test_the_matcher_follows_equation_7_and_its_loss_sums_cosines():
-    matcher = PrototypeMatcher([2, 3], 2)
+    matcher = Prototypes([2, 3], 2)
     matcher.prototypes.data = torch.tensor([[[5.0, 0], [0, 2], [9, 9]], [[1, 0], [3, 0], [-1, 0]]])
-    chances = matcher(torch.tensor([2.0, 1])).exp()
+    [chances] = matcher(torch.tensor([[2.0, 1]])).exp()
     assert chances[0].tolist() == pytest.approx([*torch.tensor([2.0, 1]).softmax(0).tolist(), 0])
     assert matcher.diversity_loss().item() == pytest.approx(0 + 1 - 1 - 1)
 
@@ -143,7 +144,7 @@ def test_the_task_loss_alone_reaches_every_decision(supernet):
     )
     for step in range(3):
         site.learner.take_step(step)
-    pulls = site.customiser.matcher.prototypes.grad.norm(dim=(1, 2))
+    pulls = site.matcher.matcher.prototypes.grad.norm(dim=(1, 2))
     assert pulls[torch.tensor(DECISIONS.counts) > 1].min() > 1e-7
 
 
@@ -169,7 +170,9 @@ def test_the_regulariser_teaches_only_the_tight_site_to_skip(fleet):
     def expected_ms(site):
         [path] = Path("fleet", site).glob("search-*")
         logs = load_file(path)["history/79"].log()
-        return DECISIONS.summing(block_ms)(draw(logs, 500, np.random.default_rng(0))).mean()
+        return DECISIONS.summing(block_ms)(
+            draw(logs[None], 500, np.random.default_rng(0))[0]
+        ).mean()
 
     assert expected_ms("slow") < min(TIGHT / 4, 0.85 * expected_ms("fast_one"))
 

@@ -1,6 +1,7 @@
 """A fleet on photos, from a tiny random donor and teacher."""
 
 import json
+import re
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -8,14 +9,21 @@ from pathlib import Path
 import pytest
 import torch
 from pictures import COLOURS, write_classes, write_donor_and_teacher
-from safetensors.torch import load_file
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
 from standins import CONDITIONS, lone_block_ms, network_ms, write_table
 
 import lutnas
+from lutnas.nas.ccdnas import photo_matching
 from lutnas.nas.ccdnas.photo_site import PhotoSite
+from lutnas.nas.ccdnas.photo_start import START_FILE, Start
 from lutnas.nas.ccdnas.sites import TUNING_FILE
+from lutnas.nas.pretrained.backbone import Backbone
 from lutnas.nas.training import heads, loop
 from lutnas.nas.training.processes import ProcessGroup
+from lutnas.pipeline.fleets import teacher_choice
+from lutnas.pipeline.fleets.fleet_file import read_fleet
+from lutnas.pipeline.train import donors
 from lutnas.pipeline.train.donors import DonorRequest
 from lutnas.pipeline.train.request import Request
 from lutnas.progress import ignore
@@ -51,6 +59,11 @@ def given(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(autouse=True)
+def brief_matcher(monkeypatch):
+    monkeypatch.setattr(photo_matching, "STEPS", 200)
+
+
 @pytest.fixture
 def fleet(given, store):
     """With the text of a site that may join."""
@@ -76,7 +89,7 @@ def test_each_site_gets_a_trained_donor_within_its_budget(cli, fleet, given, tea
     a, b = cli("customize", file, "--out", "fleet", "--json").json
     assert a["classes"] == b["classes"] == sorted(COLOURS)
     assert min(a["accuracy"], b["accuracy"]) >= 80  # chance is 50
-    assert (b["model"], b["input"]["resolution"]) == ("model.tflite", 64)
+    assert (b["model"], b["input"]["resolution"] <= 96) == ("model.tflite", True)
     assert b["devices"][0]["high_ms"] <= b["devices"][0]["budget_ms"]
     first, second = (load_file(f"fleet/{name}/search-12.safetensors") for name in "ab")
     assert all(first[key].equal(second[key]) for key in first if key.startswith("weights/"))
@@ -84,6 +97,64 @@ def test_each_site_gets_a_trained_donor_within_its_budget(cli, fleet, given, tea
     assert ("`teacher`" in Path("fleet/a/README.md").read_text()) == teacher
     assert not any(given.name.encode() in each.read_bytes() for each in Path("fleet/a").iterdir())
     assert not list(Path("fleet").glob(f"*/{TUNING_FILE}"))
+
+
+def test_a_budget_under_every_whole_donor_gets_a_rewritten_one(fleet):
+    file, _ = fleet
+    [space] = {each.space for each in lutnas.list_devices().tables if each.name == "slow"}
+    [whole] = lutnas.predict("slow", f"{space}/r64/tiny")
+    budget = f"latency = {0.9 * whole.latency_ms}"
+    file.write_text(re.sub(r"latency = \d+\.\d+", budget, file.read_text()))
+    _, b = lutnas.customize(file, out="fleet")
+    [device] = b.devices
+    assert 0.7 * device.budget_ms < device.high_ms <= device.budget_ms
+    assert b.accuracy >= 80
+
+
+@pytest.mark.parametrize("is_blind", [False, True])
+def test_a_teacher_that_tells_no_class_is_dropped(fleet, given, monkeypatch, is_blind):
+    file, _ = fleet
+    text = file.read_text().replace(f"teacher = '{given}/teacher'", "")
+    file.write_text(text.replace("finetune_steps = 40", "finetune_steps = 1"))
+    monkeypatch.setattr(donors, "TEACHER", str(given / "teacher"))
+    monkeypatch.setattr(teacher_choice, "_can_have_large", lambda *_: False)
+    if is_blind:
+        monkeypatch.setattr(Backbone, "features", lambda _, images, say: torch.rand(len(images), 8))
+    lutnas.customize(file, out="fleet")
+    assert (Start.read(Path("fleet/a"))[0].teacher is None) == is_blind
+
+
+@pytest.mark.parametrize(
+    ("key", "has_begun", "space"),
+    [
+        ("", False, "donors"),
+        ("supernet = 'mixed'", False, "fbnetv2-cifar"),
+        ("", True, "fbnetv2-cifar"),
+    ],
+)
+def test_a_plain_file_starts_from_donors_unless_it_is_of_a_chain(key, has_begun, space):
+    Path("fleet.toml").write_text(f"{key}\n[[sites]]\ndevice = 'a'\nlatency = 1\ndata = 'photos'")
+    Path("out/a").mkdir(parents=True)
+    if has_begun:
+        Path("out/a/search-50.safetensors").touch()
+    assert read_fleet(Path("fleet.toml"), Path("out"), "sampled").space.name == space
+
+
+def test_a_start_with_no_matcher_of_rewrites_resumes_and_is_joined(fleet):
+    """Release 0.1 stored a matcher of whole donors, under another name."""
+    file, late = fleet
+    file.write_text(file.read_text().replace("finetune_steps = 40", "finetune_steps = 2"))
+    lutnas.customize(file, out="fleet")
+    for path in Path("fleet").glob(f"*/{START_FILE}"):
+        with safe_open(path, "pt") as stored:
+            metadata = stored.metadata()
+        renamed = {name.replace(" of rewrites", ""): t for name, t in load_file(path).items()}
+        save_file({name: each.clone() for name, each in renamed.items()}, path, metadata)
+    assert Start.read(Path("fleet/a"))[0].matcher is None
+    assert all(each.accuracy >= 80 for each in lutnas.customize(file, out="fleet"))
+    file.write_text(file.read_text() + late)
+    [joined] = lutnas.customize(file, out="new", join="fleet")
+    assert joined.devices[0].high_ms <= joined.devices[0].budget_ms
 
 
 def test_no_site_is_tested_on_what_another_trains_on(fleet, given):
@@ -159,7 +230,8 @@ def test_a_later_site_needs_one_sites_folder_and_nobodys_images(cli, fleet, give
     monkeypatch.setattr(PhotoSite, "search_losses", None)
     [found] = cli("customize", file, "--out", "new", "--join", "fleet/b", "--json").json
     assert found["classes"] == sorted([*COLOURS, "crimson"])
-    assert (found["accuracy"] >= 90, found["input"]["resolution"]) == (True, 64)
+    assert found["accuracy"] >= 90
+    assert found["devices"][0]["high_ms"] <= found["devices"][0]["budget_ms"]
     assert json.loads(Path("new/late/result.json").read_text()) == found
 
 

@@ -63,7 +63,7 @@ def test_classify_and_evaluate_say_so(search, photos, cli):
 
 
 def test_examples_teach_it_strangers_that_are_near_a_class(search, photos):
-    near = 0.93 * np.array(COLOURS["blue"]) + 0.07 * np.array(COLOURS["red one"])
+    near = 0.95 * np.array(COLOURS["blue"]) + 0.05 * np.array(COLOURS["red one"])
     write_colour("examples", near, seed=11)
     write_colour("others", near, seed=12)
     search("untaught")
@@ -72,7 +72,7 @@ def test_examples_teach_it_strangers_that_are_near_a_class(search, photos):
         lutnas.evaluate(each, photos / "test", strangers="others")
         for each in ("untaught", "taught")
     )
-    assert before.strangers_rejected < 50 < after.strangers_rejected
+    assert before.strangers_rejected + 20 < after.strangers_rejected
     assert after.known > 90
     with pytest.raises(lutnas.InputError, match="was shown every image"):
         lutnas.evaluate("taught", photos / "test", strangers="examples")

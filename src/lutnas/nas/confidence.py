@@ -103,9 +103,12 @@ def _against(strangers: Tensor, known: Tensor, held: Tensor) -> tuple[Tensor, Te
     weight = head.weight[1] - head.weight[0]
     own = held @ weight
     spread = own.std().clamp(min=1e-6)
-    gap = (strangers @ weight).median() - own.median()
-    edge = own.median() + torch.maximum(2 * spread, gap / 4)
-    return weight / (2 * spread), -edge / (2 * spread)
+    usual = own.median()
+    gap = (strangers @ weight).median() - usual
+    reach = torch.stack([2 * spread, gap / 4, own.quantile(0.98) - usual]).max()
+    # The unit reaches 1, which cancels a usual image's closeness, well before the usual stranger.
+    width = ((gap - reach) / 4).clamp(spread / 4, 2 * spread)
+    return weight / width, -(usual + reach) / width
 
 
 def _lowest_kept(scores: Tensor) -> float:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import torch
@@ -12,22 +11,20 @@ from torch.nn import functional
 
 from lutnas.images import views
 from lutnas.images.collection import Images
-from lutnas.nas.ccdnas.customiser import (
+from lutnas.nas.ccdnas.chain_decisions import ChainDecisions
+from lutnas.nas.ccdnas.decisions import Logs, Picks
+from lutnas.nas.ccdnas.matcher import (
     RATES,
-    Customiser,
-    consistency_loss,
+    Matcher,
     draw,
-    latency_loss,
+    excess,
+    expected,
     log_probabilities,
     moved_averages,
 )
-from lutnas.nas.ccdnas.decisions import Decisions, Picks
 from lutnas.nas.ccdnas.mixed_supernet import mixed
 from lutnas.nas.ccdnas.settings import Settings
 from lutnas.nas.ccdnas.sites import Site
-from lutnas.nas.search.scores import Score
-from lutnas.nas.search.solver import best_in_chain
-from lutnas.nas.search.strategies import Propose, ladder
 from lutnas.nas.supernet.network import Supernet
 from lutnas.nas.training.loop import new_optimiser
 from lutnas.spaces import Architecture
@@ -57,18 +54,17 @@ class Holdings:
 
 
 class ChainSite(Site):
-    def __init__(self, own: Holdings, decisions: Decisions, settings: Settings) -> None:
+    decisions: ChainDecisions
+
+    def __init__(self, own: Holdings, decisions: ChainDecisions, settings: Settings) -> None:
         self.own = own
-        self.decisions = decisions
-        self.options = decisions.options
         device = own.features.device
-        self.supernet = Supernet(decisions.domain, settings.seed).to(device)
-        with torch.random.fork_rng(devices=[]):  # every site starts from the same values
-            torch.default_generator.manual_seed(settings.seed)
-            sizes = own.features.shape[1], len(own.device_vector)
-            self.customiser = Customiser(decisions.counts, *sizes).to(device)
-        shared = self.supernet.weights | dict(self.customiser.named_parameters())
-        super().__init__(own.number, settings, shared, new_optimiser(shared, _WEIGHT_DECAY))
+        supernet = Supernet(decisions.domain, settings.seed).to(device)
+        sizes = own.features.shape[1], len(own.device_vector)
+        self.matcher = Matcher.seeded(decisions.counts, *sizes, settings.seed).to(device)
+        shared = supernet.weights | dict(self.matcher.named_parameters())
+        optimiser = new_optimiser(shared, _WEIGHT_DECAY)
+        super().__init__(own.number, settings, decisions, supernet, shared, optimiser)
 
     def search_losses(self, step: int) -> Iterator[Tensor]:
         """Yield the loss of Eq. 10."""
@@ -79,42 +75,31 @@ class ChainSite(Site):
         images, labels = self._batch(rng)
         batch_mean = own.features[rng.integers(len(own.features), size=settings.batch)].mean(0)
         carried["averages"] = moved_averages(carried.get("averages"), batch_mean)
-        logs, dataset = self.customiser(carried["averages"], own.device_vector)
+        logs, dataset = self.matcher(carried["averages"], own.device_vector[None])
         picks = draw(logs, LATENCY_SAMPLES, rng)
+        over = excess(own.latency_ms(picks[0])[None] / own.budget_ms)
         loss = (
-            self._task_loss(logs, picks[:1], images, labels)
-            + settings.consistency_weight * consistency_loss(dataset, carried.get("last", dataset))
-            + settings.diversity_weight * self.customiser.matcher.diversity_loss()
-            + settings.latency_weight * latency_loss(logs, picks, own.latency_ms, own.budget_ms)
+            self._task_loss(logs, picks[:, :1], images, labels)
+            + self.matcher.penalty(dataset, carried.get("last"), settings)
+            + settings.latency_weight * expected(logs, picks, over)
         )
         carried["last"] = dataset.detach()
         history_every = -(-settings.steps // _HISTORY_ROWS)  # rounded up
         if step % history_every == 0 or step + 1 == settings.steps:
-            self.history[step] = logs.detach().exp().cpu()
+            self.history[step] = logs[0].detach().exp().cpu()
         yield loss
 
     @torch.no_grad()
-    def final_logs(self) -> NDArray[np.float32]:
-        """Return the log probabilities for the mean of all the features (Eq. 2)."""
-        mean = self.own.features.mean(0).repeat(len(RATES), 1)
-        return np.asarray(self.customiser(mean, self.own.device_vector)[0].cpu().numpy())
-
-    def proposals(self) -> tuple[Propose, Score]:
-        decisions = self.decisions
-        share = decisions.log_probability(self.final_logs())
-
-        def log_probability(arch: Architecture) -> float:
-            return sum(map(share, decisions.links, (c for stage in arch.stages for c in stage)))
-
-        score = Score(log_probability, lambda block: 0)
-        best = partial(best_in_chain, decisions.chain, score.surrogate, bonus=share)
-        return partial(ladder, best), score
+    def final_logs(self) -> Logs:
+        mean = self.own.features.mean(0).repeat(len(RATES), 1)  # of all the features (Eq. 2)
+        [logs], _ = self.matcher(mean, self.own.device_vector[None])
+        return np.asarray(logs.cpu().numpy())
 
     def loss(self, arch: Architecture, rng: np.random.Generator) -> Tensor:
         images, labels = self._batch(rng)
         return _cross_entropy(self.supernet(arch, images), labels)
 
-    def tuning_optimiser(self) -> torch.optim.Optimizer:
+    def tuning_optimiser(self, arch: Architecture) -> torch.optim.Optimizer:
         return new_optimiser(self.supernet.weights, _WEIGHT_DECAY)
 
     def _task_loss(self, logs: Tensor, picks: Picks, images: Tensor, labels: Tensor) -> Tensor:
@@ -123,12 +108,12 @@ class ChainSite(Site):
         A sampled path passes no gradient to the probabilities, so a score-function term does.
         """
         if self.settings.supernet == "mixed":
-            return _cross_entropy(mixed(self.supernet, self.decisions, logs, images), labels)
-        arch = self.decisions.architecture(picks[0])
+            return _cross_entropy(mixed(self.supernet, self.decisions, logs[0], images), labels)
+        arch = self.decisions.architecture(picks[0, 0])
         loss = _cross_entropy(self.supernet(arch, images), labels)
         baseline = self.carried.get("baseline", loss.detach())
         self.carried["baseline"] = baseline.lerp(loss.detach(), _BASELINE_RATE)
-        return loss + (loss.detach() - baseline) * log_probabilities(logs, picks)[0]
+        return loss + (loss.detach() - baseline) * log_probabilities(logs, picks)[0, 0]
 
     def _batch(self, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
         images = self.own.images

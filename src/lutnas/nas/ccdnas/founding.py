@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,14 +10,17 @@ import torch
 from torch import Tensor
 
 from lutnas.errors import InputError
-from lutnas.nas.ccdnas.matching import Profile, trained_matcher
+from lutnas.nas.ccdnas.donor_decisions import DonorDecisions, Table
+from lutnas.nas.ccdnas.photo_matching import PhotoMatcher, Profile, trained_matcher
 from lutnas.nas.ccdnas.photo_site import Photos, PhotoSite
 from lutnas.nas.ccdnas.photo_start import Start, blank, classifier, classifier_names
 from lutnas.nas.ccdnas.settings import Settings
 from lutnas.nas.pretrained.backbone import Backbone
 from lutnas.nas.pretrained.donors import read_donor
 from lutnas.nas.pretrained.stock import STOCK
-from lutnas.nas.runs.donor_plan import FEATURE_TARGETS, DonorPlan, Student
+from lutnas.nas.rewriting.damage import TYPICAL_RESOLUTION, measure_damage
+from lutnas.nas.rewriting.whole import Whole
+from lutnas.nas.runs.donor_plan import FEATURE_TARGETS, LEAST_CROP, DonorPlan, Student
 from lutnas.nas.runs.donors import rate_factor
 from lutnas.nas.supernet.network import Supernet
 from lutnas.nas.supernet.subnets import features_of
@@ -32,13 +36,17 @@ from lutnas.nas.training.heads import (
     with_neighbours,
 )
 from lutnas.nas.training.processes import ProcessGroup
-from lutnas.progress import OnProgress, counter
+from lutnas.progress import OnProgress, Progress, counter
 from lutnas.spaces import Architecture
 from lutnas.spaces.donors import DonorSpace
 
 _HEADROOM = math.log(1.5)  # options up to this far over every budget, for faster sites to come
 _LARGER_IS_BETTER = 0.02  # a share of variance for each e-fold of MACs: a few images say little
+_NO_WEIGHTS = 10.0  # the loss of a donor that the fleet did not keep
 _SURVEYED = 96  # of a site's images, on which every option is tried
+_DAMAGE_KEPT = 1.5  # times a run's, since a site tunes on its own few images
+_MOST_ENLARGED = 2
+_HIGHEST = 224  # px
 _HEAD_IMAGES = 512
 
 
@@ -72,12 +80,12 @@ class Founding:
         known = [own.labels for own in self.sites]  # a donor's own guesses would flatter it
         if teacher:
             labeller, known = self._new_targets(self._teachers(teacher), feature_targets)
-        profiles = [self._profile(own, supernet, options) for own in self.sites]
-        losses = self._losses(supernet, options, known)
-        matcher, histories = trained_matcher(profiles, losses, self.settings, self.processes)
-        logs = [matcher(*profile)[0] for profile in profiles]
-        mix = summed((each.exp() for each in logs), self.processes)
-        students = self._students(options, profiles, logs, sources, supernet)
+        decisions = DonorDecisions(space, options, len(classes))
+        profiles = [self._profile(own, supernet, decisions) for own in self.sites]
+        matcher, histories = self._matched(supernet, decisions, profiles, known)
+        logs = [matcher.logs(profile) for profile in profiles]
+        mix = summed((each[0, : len(options)].exp() for each in logs), self.processes)
+        students = self._students(decisions, logs, sources, supernet)
         if not teacher:
             best = [arch for arch in options if arch.donor == students[-1].donor][-1]
             labeller, known = self._new_targets(self._donors(supernet, best), feature_targets)
@@ -89,7 +97,16 @@ class Founding:
             weights |= self._refitted(supernet, arch, known)
         plan = DonorPlan(students, side, is_frozen=True, feature_targets=feature_targets)
         start = Start(
-            space, options, plan, teacher, classes, weights, matcher, labeller, mix / mix.sum()
+            space,
+            options,
+            plan,
+            teacher,
+            classes,
+            weights,
+            self.settings,
+            matcher,
+            labeller,
+            mix / mix.sum(),
         )
         return [
             PhotoSite(own, start, targets, each, history, self.settings, self.processes.device)
@@ -101,7 +118,7 @@ class Founding:
         supernet = start.supernet(self.processes.device)
         [features] = self._labellers_features(start, supernet)
         targets = _targets(own, start.labeller, features)
-        logs = start.matcher(*self._profile(own, supernet, start.options))[0]
+        logs, history = self._own_logs(start, supernet, targets, history)
         return PhotoSite(own, start, targets, logs, history, self.settings, self.processes.device)
 
     def joined(self, start: Start, trained: dict[str, Tensor]) -> PhotoSite:
@@ -112,22 +129,33 @@ class Founding:
         examples = [Examples(features, own.labels, own.absent)]
         labeller = refitted(start.labeller, examples, TEACHER_PENALTY, self.processes)
         targets = _targets(own, labeller, features)
-        profile = self._profile(own, supernet, start.options)
-        logs = start.matcher(*profile)[0]
+        logs, history = self._own_logs(start, supernet, targets, history={})
         start = replace(start, weights=start.weights | trained)
-        ranked = (start.options[n] for n in _ranked(logs, profile))
-        likeliest = next(arch for arch in ranked if arch in start.trained)
+        likeliest = _likeliest(start.decisions, logs, own)
         head = self._refitted(start.supernet(self.processes.device), likeliest, [targets])
         start = replace(start, weights=start.weights | head)
-        history = dict.fromkeys([0, 1], logs.exp()[None])  # two, so that a plot shows it
         return PhotoSite(own, start, targets, logs, history, self.settings, self.processes.device)
+
+    def _own_logs(
+        self, start: Start, supernet: Supernet, targets: Tensor, history: dict[int, Tensor]
+    ) -> tuple[Tensor, dict[int, Tensor]]:
+        """Return the one site's log probabilities, and their history."""
+        decisions = start.decisions
+        profile = self._profile(self.sites[0], supernet, decisions)
+        matcher = start.matcher
+        if not matcher:
+            matcher, [history] = self._matched(supernet, decisions, [profile], [targets])
+        logs = matcher.logs(profile)
+        return logs, history or dict.fromkeys([0, 1], logs.exp())  # two, so that a plot shows it
 
     def _options(self, space: DonorSpace, sources: dict[str, str], side: int) -> list[Architecture]:
         """Return the whole donors to choose among.
 
         Each donor after the first must fit some site at a resolution where it pays.
         """
-        sides = [each for each in space.resolutions if each <= max(side, space.resolutions[0])]
+        # A donor sees more in a small image that is enlarged, where a budget has room for that.
+        highest = max(min(_MOST_ENLARGED * side, _HIGHEST), side, space.resolutions[0])
+        sides = [each for each in space.resolutions if each <= highest]
         every = [space.chain(donor, each).whole for donor in sources for each in sides]
         own = torch.stack([each.overshoots(every) for each in self.sites]).amin(0)
         least = dict(zip(every, np.min(self.processes.gather(own.tolist()), axis=0), strict=True))
@@ -141,14 +169,15 @@ class Founding:
 
     def _students(
         self,
-        options: list[Architecture],
-        profiles: Sequence[Profile],
+        decisions: DonorDecisions,
         logs: Sequence[Tensor],
         sources: dict[str, str],
         supernet: Supernet,
     ) -> list[Student]:
         """Return the donors to train, which are those that some site has chosen."""
-        own = [_ranked(*pair)[0] for pair in zip(logs, profiles, strict=True)]
+        options = decisions.networks
+        pairs = zip(logs, self.sites, strict=True)
+        own = [options.index(_likeliest(decisions, each, site)) for each, site in pairs]
         chosen = [options[n] for part in self.processes.gather(own) for n in part]
         students = []
         for donor, source in sources.items():
@@ -158,28 +187,62 @@ class Founding:
                 students.append(Student(donor, source, min(sides), max(sides), factor))
         return students
 
-    def _profile(self, own: Photos, supernet: Supernet, options: list[Architecture]) -> Profile:
+    def _profile(self, own: Photos, supernet: Supernet, decisions: DonorDecisions) -> Profile:
+        options = decisions.networks
         first = [arch for arch in options if arch.donor == options[0].donor]
-        return Profile(
-            features_of(supernet, first[-1], own.images[:_SURVEYED]), own.overshoots(options)
+        features = features_of(supernet, first[-1], own.images[:_SURVEYED])
+        return Profile.of(features, decisions.costs(own.share_of_budget))
+
+    def _matched(
+        self,
+        supernet: Supernet,
+        decisions: DonorDecisions,
+        profiles: Sequence[Profile],
+        known: Sequence[Tensor],
+    ) -> tuple[PhotoMatcher, list[dict[int, Tensor]]]:
+        """Return a new matcher, and each site's probabilities by step."""
+        by_distance = sorted(
+            decisions.networks, key=lambda a: -abs(a.resolution - TYPICAL_RESOLUTION)
         )
+        typical = {
+            a.donor: a for a in by_distance if classifier_names(a.donor)[0] in supernet.weights
+        }
+        fitted = copy(supernet).to(supernet.device)
+        for arch in typical.values():
+            fitted.take(self._refitted(supernet, arch, known))
+        pairs = zip(self.sites, known, strict=True)
+        losses = [self._losses(own, targets, fitted, decisions, typical) for own, targets in pairs]
+        self.on_progress(Progress("Training the matcher", 0))
+        return trained_matcher(decisions, profiles, losses, self.settings, self.processes)
 
     def _losses(
-        self, supernet: Supernet, options: list[Architecture], known: Sequence[Tensor]
-    ) -> list[Tensor]:
-        """Return each site's loss for each option: the unexplained variance, less a size bonus."""
-        advance = counter(self.on_progress, "Trying the donors", len(known) * len(options))
-        losses = torch.zeros(len(known), len(options))
-        for own, targets, row in zip(self.sites, known, losses, strict=True):
-            targets = targets[:_SURVEYED].clone()
-            # Give the feature targets together as much weight as the classes.
-            targets[:, own.classes :] /= math.sqrt(FEATURE_TARGETS)
-            for place, arch in enumerate(options):
+        self,
+        own: Photos,
+        targets: Tensor,
+        supernet: Supernet,
+        decisions: DonorDecisions,
+        typical: dict[str, Architecture],
+    ) -> Table:
+        """Try each donor and each rewrite on a site's images, and return what they lose."""
+        targets = targets[:_SURVEYED].clone()
+        # Give the feature targets together as much weight as the classes.
+        targets[:, own.classes :] /= math.sqrt(FEATURE_TARGETS)
+        advance = counter(self.on_progress, "Trying the donors", len(decisions.networks))
+        of_network = []
+        for arch in decisions.networks:
+            unexplained = _NO_WEIGHTS
+            if arch.donor in typical:
                 features = features_of(supernet, arch, own.images[: len(targets)])
-                size_bonus = _LARGER_IS_BETTER * math.log(arch.macs(1))
-                row[place] = _unexplained(features, targets) - size_bonus
-                advance()
-        return [*losses]
+                unexplained = _unexplained(features, targets)
+            of_network.append(unexplained - _LARGER_IS_BETTER * math.log(arch.macs(1)))
+            advance()
+        damages = {}
+        for donor, arch in typical.items():
+            chain = decisions.space.chain(donor, arch.resolution, supernet.outputs)
+            advance = counter(self.on_progress, f"Trying each rewrite of {donor}", len(chain.links))
+            damage = measure_damage(Whole.of(supernet, chain, own.shuffled, LEAST_CROP), advance)
+            damages[donor] = {key: _DAMAGE_KEPT * each for key, each in damage.items()}
+        return decisions.losses(of_network, damages)
 
     def _new_targets(
         self, features: list[Tensor], feature_targets: int
@@ -227,9 +290,12 @@ class Founding:
         return dict(zip(classifier_names(arch.donor), head, strict=True))
 
 
-def _ranked(logs: Tensor, profile: Profile) -> list[int]:
-    """Return the options' numbers, with those that fit first and the likeliest of them first."""
-    return (1e4 * profile.overshoots.clamp(min=0) - logs).argsort().tolist()
+def _likeliest(decisions: DonorDecisions, logs: Tensor, own: Photos) -> Architecture:
+    """Return the whole form of the site's likeliest network that fits, or else the fastest."""
+    arch = decisions.most_probable(logs.numpy(), [own.limit]) or decisions.networks[0]
+    return next(
+        n for n in decisions.networks if (n.donor, n.resolution) == (arch.donor, arch.resolution)
+    )
 
 
 def _unexplained(features: Tensor, targets: Tensor) -> float:

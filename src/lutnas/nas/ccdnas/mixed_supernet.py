@@ -5,14 +5,14 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from lutnas.nas.ccdnas.decisions import Decisions
+from lutnas.nas.ccdnas.chain_decisions import ChainDecisions
 from lutnas.nas.supernet.network import Supernet
 from lutnas.spaces import Block
 from lutnas.spaces.blocks import lower
 from lutnas.spaces.layouts import OPERATORS, Link, widest_blocks
 
 
-def mixed(supernet: Supernet, decisions: Decisions, logs: Tensor, images: Tensor) -> Tensor:
+def mixed(supernet: Supernet, decisions: ChainDecisions, logs: Tensor, images: Tensor) -> Tensor:
     """Return the logits of all nine operators at full width, each channel scaled by its chance."""
     chain = decisions.chain
     chances = logs.exp()
@@ -28,7 +28,7 @@ def mixed(supernet: Supernet, decisions: Decisions, logs: Tensor, images: Tensor
     return supernet.run(lower(chain.widest_ending), value)
 
 
-def _masks(decisions: Decisions, link: Link, chances: Tensor) -> dict[str, Tensor]:
+def _masks(decisions: ChainDecisions, link: Link, chances: Tensor) -> dict[str, Tensor]:
     _, expansion, width = decisions.of(link)
     source = decisions.input_of(link)
     inputs, outputs = link.input_widths, link.output_widths

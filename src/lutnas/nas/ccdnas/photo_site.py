@@ -1,7 +1,7 @@
 """One site of a fleet on photos: its copy of the donors, and what it teaches them."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -12,21 +12,22 @@ from torch.nn import functional
 from lutnas.images import views
 from lutnas.images.collection import Images
 from lutnas.images.split import Data
+from lutnas.nas.ccdnas.decisions import Logs
 from lutnas.nas.ccdnas.photo_start import Start, classifier_names
 from lutnas.nas.ccdnas.settings import Settings
 from lutnas.nas.ccdnas.sites import Site
 from lutnas.nas.recipes import distil
-from lutnas.nas.runs.donor_plan import BETAS, LEAST_CROP
-from lutnas.nas.search.scores import Score
-from lutnas.nas.search.strategies import Propose
+from lutnas.nas.rewriting.whole import Whole
+from lutnas.nas.runs.donor_plan import BETAS, LEAST_CROP, layer_rates
 from lutnas.nas.training.loop import new_optimiser
-from lutnas.spaces import Architecture, Limit
+from lutnas.spaces import Architecture, Block, Limit
 
 _ABSENT = -20.0  # on the logit of a class that a site does not have
 _MOST_IMAGES = 2000  # a teacher takes minutes for more
 _WEIGHT_DECAY = 0.02
 _LABELLED_SHARE = 4  # one in so many of a batch, at the least
 _TUNING_RATE = 0.5
+_REWRITTEN_STEPS = 4  # times as many, to make up for the rewrites
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,10 @@ class Photos:
         return cls(number, images, len(labelled), classes, limit, flip)
 
     @cached_property
+    def shuffled(self) -> Images:
+        return self.images[np.random.default_rng(0).permutation(len(self.images))]
+
+    @cached_property
     def labels(self) -> Tensor:
         labels = torch.as_tensor(self.images.labels[: self.labelled])
         return functional.one_hot(labels, self.classes).float()
@@ -57,14 +62,17 @@ class Photos:
         """An offset on the logits, so that a site does not teach against a class that it lacks."""
         return _ABSENT * (self.labels.sum(0) == 0)
 
+    def share_of_budget(self, block: Block) -> float:
+        return self.limit.cost(block) / self.limit.most
+
     def overshoots(self, options: list[Architecture]) -> Tensor:
         """Return the log of each option's latency as a share of the budget."""
-        times = [sum(map(self.limit.cost, arch.blocks(self.classes).values())) for arch in options]
-        return (torch.tensor(times) / self.limit.most).log()
+        blocks = (arch.blocks(self.classes).values() for arch in options)
+        return torch.tensor([sum(map(self.share_of_budget, each)) for each in blocks]).log()
 
 
 class PhotoSite(Site):
-    """A site on photos. `logs` are its log probabilities for the start's options."""
+    """A site on photos. `logs` are the matcher's for it."""
 
     def __init__(
         self,
@@ -80,26 +88,19 @@ class PhotoSite(Site):
         self.start = start
         self.targets = targets
         self.logs = logs
-        self.supernet = start.supernet(device)
-        self.options = {"network": [f"{arch.donor} {arch.resolution}" for arch in start.options]}
-        optimiser = self._new_optimiser()
+        supernet = start.supernet(device)
+        factors = start.plan.rate_factors(start.space)
+        optimiser = new_optimiser(supernet.weights, _WEIGHT_DECAY, factors, BETAS)
         shared = {
             name: weight
-            for name, weight in self.supernet.weights.items()
+            for name, weight in supernet.weights.items()
             if weight.requires_grad and name.endswith((".weight", ".bias", ".scale"))
         }
-        super().__init__(own.number, settings, shared, optimiser)
+        super().__init__(own.number, settings, start.decisions, supernet, shared, optimiser)
         self.history = history
 
-    def proposals(self) -> tuple[Propose, Score]:
-        """Return a proposer of the trained options that fit, and their log probability as score."""
-        logs = dict(zip(self.start.options, self.logs.tolist(), strict=True))
-        domain = replace(self.supernet.domain, space=self.start.space)
-
-        def propose(limits: list[Limit]) -> list[Architecture]:
-            return [arch for arch in self.start.trained if domain.fits(arch, limits)]
-
-        return propose, Score(logs.__getitem__, lambda block: 0)
+    def final_logs(self) -> Logs:
+        return np.asarray(self.logs.numpy())
 
     def credits(self, arch: Architecture) -> dict[str, str]:
         return self.start.plan.credits(arch.donor, self.start.teacher)
@@ -109,7 +110,7 @@ class PhotoSite(Site):
         options = self.start.options
         rng = self.generator(step)
         for student in self.start.plan.students:
-            chances = (self.logs.exp() + self.start.mix).double().numpy() + 1e-9
+            chances = (self.logs[0, : len(options)].exp() + self.start.mix).double().numpy() + 1e-9
             chances *= [arch.donor == student.donor for arch in options]
             arch = options[rng.choice(len(options), p=chances / chances.sum())]
             yield self.loss(arch, rng)
@@ -128,8 +129,20 @@ class PhotoSite(Site):
         absent = functional.pad(own.absent, [0, self.start.plan.feature_targets]).to(device)
         return distil.loss(outputs + absent, self.targets[rows].to(device), own.classes)
 
-    def tuning_optimiser(self) -> torch.optim.Optimizer:
-        return self._new_optimiser(_TUNING_RATE)
+    def begin_tuning(self, arch: Architecture) -> None:
+        super().begin_tuning(arch)
+        if self._is_rewritten(arch):
+            chain = self.start.space.chain(arch.donor, arch.resolution, self.supernet.outputs)
+            whole = Whole.of(self.supernet, chain, self.own.shuffled, LEAST_CROP)
+            self.supernet = whole.in_supernet(self.supernet, arch, self.own.images, self.targets)
+
+    def tuning_steps(self, arch: Architecture) -> int:
+        return self.settings.finetune_steps * (_REWRITTEN_STEPS if self._is_rewritten(arch) else 1)
+
+    def tuning_optimiser(self, arch: Architecture) -> torch.optim.Optimizer:
+        rate = _TUNING_RATE * self.start.plan.student(arch.donor).rate_factor
+        factors = {start: rate * factor for start, factor in layer_rates(arch).items()}
+        return new_optimiser(self.supernet.weights, _WEIGHT_DECAY, factors, BETAS)
 
     @torch.no_grad()
     def finish(self, arch: Architecture) -> None:
@@ -137,7 +150,5 @@ class PhotoSite(Site):
         bias = self.supernet.weights[classifier_names(arch.donor)[1]]
         bias[: self.own.classes] += self.own.absent.to(bias.device)
 
-    def _new_optimiser(self, rate: float = 1) -> torch.optim.Optimizer:
-        factors = self.start.plan.rate_factors(self.start.space)
-        scaled = {start: rate * factor for start, factor in factors.items()}
-        return new_optimiser(self.supernet.weights, _WEIGHT_DECAY, scaled, BETAS)
+    def _is_rewritten(self, arch: Architecture) -> bool:
+        return arch.stages != self.start.space.chain(arch.donor, arch.resolution).whole.stages

@@ -7,8 +7,9 @@ import msgspec
 import torch
 from torch import Tensor
 
-from lutnas.nas.ccdnas.customiser import FleetScale
-from lutnas.nas.ccdnas.matching import Matcher
+from lutnas.nas.ccdnas.donor_decisions import DonorDecisions
+from lutnas.nas.ccdnas.matcher import FleetScale
+from lutnas.nas.ccdnas.photo_matching import PhotoMatcher
 from lutnas.nas.ccdnas.settings import Settings
 from lutnas.nas.runs.donor_plan import DonorPlan
 from lutnas.nas.supernet.network import Supernet
@@ -33,10 +34,11 @@ class _Facts:
 
 @dataclass(frozen=True)
 class Start:
-    """The matcher chooses among `options`. Only those of the plan's donors have trained weights.
+    """The matcher picks one of `options` and rewrites it. Only the plan's donors are trained.
 
     `labeller` turns the teacher's features into targets; with no teacher, those of the last
-    trained option. `mix` is the mean of the sites' probabilities.
+    trained option. `mix` is the mean of the sites' probabilities for the options. A start from
+    release 0.1 has no `matcher`, since its own knew no rewrites.
     """
 
     space: DonorSpace
@@ -45,7 +47,8 @@ class Start:
     teacher: str | None
     classes: list[str]
     weights: dict[str, Tensor]  # as pretrained, but for the classifiers
-    matcher: Matcher
+    settings: Settings
+    matcher: PhotoMatcher | None
     labeller: Head
     mix: Tensor
 
@@ -53,6 +56,11 @@ class Start:
     def trained(self) -> list[Architecture]:
         donors = {student.donor for student in self.plan.students}
         return [arch for arch in self.options if arch.donor in donors]
+
+    @property
+    def decisions(self) -> DonorDecisions:
+        every = DonorDecisions(self.space, self.options, len(self.classes))
+        return every.only([student.donor for student in self.plan.students])
 
     def supernet(self, device: torch.device) -> Supernet:
         donors = {name.partition(".")[0] for name in self.weights}
@@ -73,11 +81,11 @@ class Start:
         return weights
 
     def write(self, folder: Path, history: dict[int, Tensor], request: object) -> None:
+        assert self.matcher
         scale = self.matcher.scale
-        settings = self.matcher.settings
         groups = {
             "weights": self.weights,
-            "matcher": self.matcher.customiser.state_dict(),
+            "matcher of rewrites": self.matcher.matcher.state_dict(),
             "fleet": self.labeller._asdict() | scale._asdict() | {"mix": self.mix},
             "history": {str(step): chances for step, chances in history.items()},
         }
@@ -91,7 +99,7 @@ class Start:
             space=self.space.to_dict(),
             options=list(map(str, self.options)),
             plan=msgspec.to_builtins(msgspec.structs.replace(self.plan, students=students)),
-            settings=msgspec.to_builtins(settings),
+            settings=msgspec.to_builtins(self.settings),
             teacher=_without_folder(self.teacher or "") or None,
             classes=self.classes,
             request=request,
@@ -107,10 +115,13 @@ class Start:
             if not isinstance(space, DonorSpace):
                 raise ValueError("its `space` has no donors")
             options = [Architecture.parse(text, space) for text in facts.options]
-            scale = FleetScale(own["centre"], own["spread"])
-            matcher = Matcher.untrained(len(options), scale, facts.settings)
-            for name, each in matcher.customiser.requires_grad_(False).named_parameters():
-                each.copy_(groups["matcher"][name])
+            matcher = None
+            if "matcher of rewrites" in groups:
+                decisions = DonorDecisions(space, options, len(facts.classes))
+                scale = FleetScale(own["centre"], own["spread"])
+                matcher = PhotoMatcher.untrained(decisions, scale, facts.settings)
+                for name, each in matcher.matcher.requires_grad_(False).named_parameters():
+                    each.copy_(groups["matcher of rewrites"][name])
             start = cls(
                 space,
                 options,
@@ -118,6 +129,7 @@ class Start:
                 facts.teacher,
                 facts.classes,
                 groups["weights"],
+                facts.settings,
                 matcher,
                 Head(own["weight"], own["bias"]),
                 own["mix"],
@@ -134,7 +146,7 @@ def _without_folder(source: str) -> str:
 def blank(space: DonorSpace, donors: set[str], classes: int, feature_targets: int) -> Supernet:
     """Return a frozen supernet of these donors, with random weights.
 
-    A site's few images are better served by the donors' own statistics, which allow no cuts.
+    A site's few images are better served by the donors' own statistics.
     """
     own = space.only(donors, space.resolutions[-1])
     domain = Domain(own, own.resolutions[-1], classes)

@@ -2,7 +2,9 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +12,10 @@ import torch
 from torch import Tensor
 
 from lutnas.errors import InputError
+from lutnas.nas.ccdnas.decisions import Decisions, Logs
 from lutnas.nas.ccdnas.settings import Settings
 from lutnas.nas.search.scores import Score
-from lutnas.nas.search.strategies import Propose
+from lutnas.nas.search.strategies import Propose, ladder
 from lutnas.nas.supernet.network import Supernet
 from lutnas.nas.training import loop
 from lutnas.nas.training.checkpoints import Checkpoint, Tensors
@@ -28,14 +31,20 @@ TUNING_FILE = "tuning.safetensors"
 class Site(ABC):
     """One site of a fleet, in a chain space or on photos. The sites average `shared`."""
 
-    supernet: Supernet
-    options: dict[str, list[str]]  # by decision
-
     def __init__(
-        self, number: int, settings: Settings, shared: Tensors, optimiser: torch.optim.Optimizer
+        self,
+        number: int,
+        settings: Settings,
+        decisions: Decisions,
+        supernet: Supernet,
+        shared: Tensors,
+        optimiser: torch.optim.Optimizer,
     ) -> None:
         self.number = number
         self.settings = settings
+        self.decisions = decisions
+        self.supernet = supernet  # the one that is being trained
+        self.searched = supernet
         self.shared = shared
         self.history: dict[int, Tensor] = {}  # the options' probabilities, by step
         self.carried: Tensors = {}  # from one step to the next
@@ -45,15 +54,28 @@ class Site(ABC):
     def search_losses(self, step: int) -> Iterator[Tensor]: ...
 
     @abstractmethod
+    def final_logs(self) -> Logs:
+        """Return the matcher's log probabilities for this site."""
+
     def proposals(self) -> tuple[Propose, Score]:
         """Return a proposer of the most probable architectures that fit, and their score."""
+        logs = self.final_logs()
+        propose = partial(ladder, partial(self.decisions.most_probable, logs))
+        return propose, Score(partial(self.decisions.log_probability, logs), lambda block: 0)
 
     @abstractmethod
     def loss(self, arch: Architecture, rng: np.random.Generator) -> Tensor:
         """Return the loss on a batch of the site's images."""
 
     @abstractmethod
-    def tuning_optimiser(self) -> torch.optim.Optimizer: ...
+    def tuning_optimiser(self, arch: Architecture) -> torch.optim.Optimizer: ...
+
+    def begin_tuning(self, arch: Architecture) -> None:
+        """Take weights for this network from the searched ones, which stay as they are."""
+        self.supernet = copy(self.searched).to(self.searched.device)
+
+    def tuning_steps(self, arch: Architecture) -> int:
+        return self.settings.finetune_steps
 
     def finish(self, arch: Architecture) -> None:  # noqa: B027, few sites need it
         """Make any last change to the weights. It is called once, between tuning and export."""
@@ -76,7 +98,7 @@ class Site(ABC):
             for key, each in checkpoint.extras.get("carried", {}).items():
                 self.carried[key] = each.to(self.supernet.device)
             history = checkpoint.extras.get("history", {}).items()
-            self.history |= dict(sorted((int(step), each) for step, each in history))
+            self.history = self.history or dict(sorted((int(step), each) for step, each in history))
 
     def _search_rate(self, step: int) -> float:
         return self.settings.learning_rate * ramped_cosine(step, self.settings.steps)
@@ -120,7 +142,6 @@ def fine_tune(
     arch: Architecture,
     folder: Path,
     source: str,
-    advance: Callable[[], None],
     on_progress: OnProgress,
 ) -> None:
     """Train the site's winner, resuming a checkpoint only if it is of the same winner.
@@ -128,10 +149,12 @@ def fine_tune(
     `source` identifies the search that chose the winner.
     """
     settings = site.settings
-    steps = settings.finetune_steps
+    steps = site.tuning_steps(arch)
+    advance = counter(on_progress, f"Fine-tuning {folder.name}", steps)
+    site.begin_tuning(arch)
     learner = Learner(
         site.supernet.weights,
-        site.tuning_optimiser(),
+        site.tuning_optimiser(arch),
         losses=lambda step: [site.loss(arch, site.generator(settings.steps + step))],
         learning_rate=lambda step: settings.learning_rate * ramped_cosine(step, steps),
     )
@@ -151,6 +174,7 @@ def fine_tune(
         learner.checkpoint(step, {}, subject=subject).write(path)
 
     loop.train([learner], range(done, steps), advance, save=save)
+    site.finish(arch)
 
 
 @torch.no_grad()
@@ -166,8 +190,8 @@ def average(sites: Sequence[Site], processes: ProcessGroup) -> None:
     processes.add_up(totals)
     for total, *copies in zip(totals, *others, strict=True):
         total /= len(sites) * processes.size
-        for copy in copies:
-            copy.copy_(total)
+        for other in copies:
+            other.copy_(total)
 
 
 def saved(folder: Path) -> dict[int, Path]:

@@ -9,7 +9,15 @@ from collections.abc import Sequence
 from functools import cache
 from statistics import mean
 
-from lutnas.nas.rewriting.damage import Damage, least_damaged, measure_damage, total_damage
+from lutnas.nas.rewriting.damage import (
+    LEAST_GAIN,
+    TYPICAL_RESOLUTION,
+    Damage,
+    blur,
+    least_damaged,
+    measure_damage,
+    total_damage,
+)
 from lutnas.nas.rewriting.int8_damage import int8_damage
 from lutnas.nas.rewriting.rewriter import FEWEST_STEPS, Rewriter
 from lutnas.progress import OnProgress, counter
@@ -19,11 +27,8 @@ from lutnas.spaces.donors import DonorSpace
 
 _POINTS = 25  # of agreement, that a damage of 1 costs once the network is tuned
 _UNTUNED = 3  # times as much, where it is only repaired
-_DETAIL = 39  # px. A resolution loses as much as a damage of (this / resolution) squared
 _NATIVE = 224  # px, above which a donor gains nothing unless it was trained there
-_LEAST_GAIN = 0.005  # as damage, for which a rewrite is worth its tuning
 _KINSHIP = 2  # points, that the teacher itself gains as a donor by sharing its own mistakes
-_DAMAGE_RESOLUTION = 128
 _TIGHTER = (0.95, 0.9)  # for when the first candidate is too slow on the device
 
 
@@ -89,12 +94,12 @@ class Chooser:
         if self._rewriter.is_whole(arch):
             return self._blur(arch) + total_damage(chain, self._rounding(arch.donor), arch)
         damage = total_damage(chain, self._weighted_damage(arch.donor), arch)
-        return self._blur(arch) + damage + _LEAST_GAIN
+        return self._blur(arch) + damage + LEAST_GAIN
 
     def _blur(self, arch: Architecture) -> float:
         sharpest = self._sharpest(arch.donor)
         excess = max(arch.resolution - sharpest, 0) * 1e-5  # more pixels only cost time
-        return (_DETAIL / min(arch.resolution, sharpest)) ** 2 + excess
+        return blur(min(arch.resolution, sharpest)) + excess
 
     def _sharpest(self, donor: str) -> int:
         return max(_NATIVE, self._run.plan.student(donor).highest)
@@ -116,7 +121,7 @@ class Chooser:
 
     def _typical_resolution(self, donor: str) -> int:
         trained = self._run.plan.student(donor).resolutions(self._run.space)
-        return min(trained, key=lambda each: abs(each - _DAMAGE_RESOLUTION))
+        return min(trained, key=lambda each: abs(each - TYPICAL_RESOLUTION))
 
     def _measure_ceiling(self, donor: str) -> float:
         """Return the donor's agreement with no loss, from two of its trained resolutions."""

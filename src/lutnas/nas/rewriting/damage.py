@@ -16,6 +16,9 @@ from lutnas.spaces.donor_chain import DonorChain
 # The share of the outputs' variance that is lost, by position and choice. An absent one is 0.
 Damage = Mapping[tuple[str, Choice], float]
 
+LEAST_GAIN = 0.005  # as damage, for which a rewrite is worth its tuning
+TYPICAL_RESOLUTION = 128  # at which damage is measured
+_DETAIL = 39  # px
 _FITTED = 40  # images, that a block is repaired on
 _TESTED = 24  # others, that it is then tested on
 _PROBE_PENALTY = 0.1
@@ -63,6 +66,11 @@ def outputs_and_variance(whole: Whole) -> tuple[Tensor, float]:
     """Return the whole donor's centred outputs, and the variance that damage is a share of."""
     outputs = _contrasts(output_of(whole.model(whole.blocks), whole.images))
     return outputs, float(outputs.var(0).sum()) + 1e-12
+
+
+def blur(resolution: int) -> float:
+    """Return what a donor loses at this resolution against a very high one, as damage."""
+    return (_DETAIL / resolution) ** 2
 
 
 def least_damaged(

@@ -7,7 +7,6 @@ from time import monotonic
 
 from torch import Tensor
 
-from lutnas.images import views
 from lutnas.nas.recipes import distil
 from lutnas.nas.recipes.step import Step
 from lutnas.nas.rewriting.whole import Whole
@@ -16,9 +15,6 @@ from lutnas.nas.runs.examination import Examination
 from lutnas.nas.runs.run import DonorRun
 from lutnas.nas.runs.trained import Trained
 from lutnas.nas.supernet.network import Supernet
-from lutnas.nas.supernet.subnets import extract, features_of
-from lutnas.nas.supernet.unfold import unfolded
-from lutnas.nas.training import heads
 from lutnas.nas.training.loop import Learner, new_optimiser, train
 from lutnas.nas.training.settings import ramped_cosine
 from lutnas.progress import OnProgress, counter
@@ -29,10 +25,6 @@ FEWEST_STEPS = 100
 _TUNING_MACS = 2e10  # steps times the network's MACs, which keeps it near a minute on a CPU
 _RATE = 1e-3
 _FROZEN_RATE = 5e-4
-_VIEWS = 96  # that blocks are repaired on
-_NORM_IMAGES = 128
-_HEAD_IMAGES = 512
-_HEAD_PENALTY = 5.0
 
 
 class Rewriter:
@@ -49,11 +41,8 @@ class Rewriter:
     def whole(self, donor: str, resolution: int) -> Whole:
         """Return a trained donor at this resolution, with views of its training images."""
         trained = self._trained
-        outputs = trained.supernet.outputs
-        chain = self.run.space.chain(donor, resolution, outputs)
-        model = extract(trained.supernet, chain.whole, trained.calibration[:_NORM_IMAGES], outputs)
-        pixels = views.varied(trained.cached.training, _VIEWS, resolution, self.run.plan.least_crop)
-        return Whole(chain, model.weights, views.normalised(views.to_tensor(pixels)))
+        chain = self.run.space.chain(donor, resolution, trained.supernet.outputs)
+        return Whole.of(trained.supernet, chain, trained.cached.training, self.run.plan.least_crop)
 
     def tuned(self, arch: Architecture, seconds: float, on_progress: OnProgress) -> Supernet:
         """Return the network repaired and then distilled, in no more than about `seconds`."""
@@ -105,18 +94,9 @@ class Rewriter:
 
     def _rebuilt(self, arch: Architecture) -> Supernet:
         whole = self.whole(arch.donor, arch.resolution)
-        supernet = self._trained.supernet.holding(unfolded(whole.rewritten(arch), whole.images))
-        self._refit_classifier(supernet, arch)
-        return supernet
-
-    def _refit_classifier(self, supernet: Supernet, arch: Architecture) -> None:
         examples = self.examination.training_set
         assert examples.targets is not None
-        features = features_of(supernet, arch, examples.taught[:_HEAD_IMAGES])
-        classes = self.run.domain.classes
-        head = heads.fitted(features, examples.targets[:_HEAD_IMAGES], classes, _HEAD_PENALTY)
-        name = arch.graph(classes).output.name
-        supernet.take({f"{name}.weight": head.weight, f"{name}.bias": head.bias})
+        return whole.in_supernet(self._trained.supernet, arch, examples.taught, examples.targets)
 
 
 def supernet_for(trained: Trained, arch: Architecture) -> Supernet:

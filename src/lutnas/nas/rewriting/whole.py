@@ -7,12 +7,23 @@ import torch
 from torch import Tensor
 
 from lutnas.graph import Graph
+from lutnas.images import views
+from lutnas.images.collection import Images
 from lutnas.nas.rewriting.repair import Exact, repaired
+from lutnas.nas.supernet.network import Supernet
+from lutnas.nas.supernet.subnets import extract, features_of
+from lutnas.nas.supernet.unfold import unfolded
+from lutnas.nas.training import heads
 from lutnas.runtimes.model import Model, Parameters, Weights
 from lutnas.runtimes.pytorch.module import ACTIVATIONS, layer_outputs
 from lutnas.spaces import Architecture, Block
 from lutnas.spaces.blocks import lower
 from lutnas.spaces.donor_chain import DonorChain
+
+_VIEWS = 96  # that blocks are repaired on
+_NORM_IMAGES = 128
+_HEAD_IMAGES = 512
+_HEAD_PENALTY = 5.0
 
 
 @dataclass(frozen=True)
@@ -22,6 +33,27 @@ class Whole:
     chain: DonorChain
     weights: Weights
     images: Tensor
+
+    @classmethod
+    def of(
+        cls, supernet: Supernet, chain: DonorChain, images: Images, least_crop: float
+    ) -> "Whole":
+        """Return one of a supernet's donors, with views of these training images."""
+        model = extract(supernet, chain.whole, images[:_NORM_IMAGES], supernet.outputs)
+        pixels = views.varied(images, _VIEWS, chain.whole.resolution, least_crop)
+        return cls(chain, model.weights, views.normalised(views.to_tensor(pixels)))
+
+    def in_supernet(
+        self, like: Supernet, arch: Architecture, images: Images, targets: Tensor
+    ) -> Supernet:
+        """Return the network repaired, with a classifier that is fitted to the images' targets."""
+        supernet = like.holding(unfolded(self.rewritten(arch), self.images))
+        features = features_of(supernet, arch, images[:_HEAD_IMAGES])
+        classes = like.domain.classes
+        head = heads.fitted(features, targets[:_HEAD_IMAGES], classes, _HEAD_PENALTY)
+        name = arch.graph(classes).output.name
+        supernet.take({f"{name}.weight": head.weight, f"{name}.bias": head.bias})
+        return supernet
 
     @property
     def blocks(self) -> dict[str, Block]:

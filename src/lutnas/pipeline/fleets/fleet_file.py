@@ -14,7 +14,9 @@ from lutnas._util.units import check_range, milliseconds
 from lutnas.conditions import DEFAULTS
 from lutnas.errors import InputError, about
 from lutnas.images.catalogue import Fit
+from lutnas.nas.ccdnas.photo_start import START_FILE
 from lutnas.nas.ccdnas.settings import ON_PHOTOS, Settings, Text
+from lutnas.nas.ccdnas.sites import saved
 from lutnas.nas.pretrained.stock import SPACE
 from lutnas.spaces import Space, load_space
 from lutnas.spaces.donors import DonorSpace
@@ -22,6 +24,7 @@ from lutnas.spaces.space import RESOLUTIONS
 
 VERSION = 1
 MOST_SITES = 256
+_OF_CHAINS = {"supernet", "extractor"}  # keys that only a chain space has
 _SITES = f"1 to {MOST_SITES} sites, each under [[sites]]"
 
 
@@ -87,7 +90,8 @@ class Fleet:
     stated: frozenset[str] = frozenset()  # the file's own keys
 
 
-def read_fleet(path: Path, default_supernet: str = "sampled") -> Fleet:
+def read_fleet(path: Path, out: Path, default_supernet: str) -> Fleet:
+    """Read the file of a fleet whose sites' folders are in `out`."""
     fields = read_toml(path)
 
     def beside(text: str) -> str:
@@ -104,7 +108,9 @@ def read_fleet(path: Path, default_supernet: str = "sampled") -> Fleet:
         file = validated(fields, _File, beside=Settings.__struct_fields__)
         sites = [_site(number, table, path.parent) for number, table in enumerate(file.sites)]
         wants_photos = file.init or file.teacher or any(site.unlabelled for site in sites)
-        name = file.space or (SPACE if wants_photos else "fbnetv2-cifar")
+        has_begun = any(_holds_a_chain(out / site.folder_name) for site in sites)
+        is_chain = not wants_photos and (has_begun or fields.keys() & _OF_CHAINS)
+        name = file.space or ("fbnetv2-cifar" if is_chain else SPACE)
         if name.lower().endswith(".toml"):
             name = beside(name)
         space = load_space(name)
@@ -113,7 +119,7 @@ def read_fleet(path: Path, default_supernet: str = "sampled") -> Fleet:
         given = None
         defaults = dict[str, Any](supernet=default_supernet)
         if isinstance(space, DonorSpace):
-            if idle := fields.keys() & {"supernet", "extractor"}:
+            if idle := fields.keys() & _OF_CHAINS:
                 raise InputError(f"a fleet on photos has no `{min(idle)}`. Leave it out.")
             sources = {key: beside(fields[key]) for key in ("init", "teacher") if key in fields}
             defaults = ON_PHOTOS
@@ -136,6 +142,10 @@ def read_fleet(path: Path, default_supernet: str = "sampled") -> Fleet:
             if folders.index(site.folder_name.casefold()) != site.number:
                 raise InputError(f"two sites are called {site.name}. Give each its own `name`.")
     return Fleet(space, resolution, settings, sites, given, frozenset(fields))
+
+
+def _holds_a_chain(folder: Path) -> bool:
+    return bool(saved(folder)) and not (folder / START_FILE).exists()
 
 
 def _site(number: int, fields: dict[str, Any], folder: Path) -> SitePlan:

@@ -20,10 +20,10 @@ from lutnas.nas.training.checkpoints import Checkpoint
 from lutnas.nas.training.processes import ProcessGroup, together
 from lutnas.pipeline.fleets.fleet_file import Fleet
 from lutnas.pipeline.fleets.sites import Ready
+from lutnas.pipeline.fleets.teacher_choice import best_teacher
 from lutnas.pipeline.train.donors import DonorRequest
 from lutnas.pipeline.train.request import Request, typical_side
 from lutnas.progress import OnProgress, Progress
-from lutnas.spaces import Architecture
 from lutnas.spaces.donors import Donor
 from lutnas.winner.folder import DIGESTS_FILE
 
@@ -78,9 +78,7 @@ def photo_learners(
     """Return this process's learners: resumed if every site has begun, or else new."""
     space = donors.space
     settings = fleet.settings
-    with together(processes):
-        least = space.chain(next(iter(donors.sources)), space.resolutions[0]).whole
-        photos = [_photos(own, least, len(classes)) for own in ready]
+    photos = [_photos(own, len(classes)) for own in ready]
     begun = [(own.folder / START_FILE).exists() for own in ready]
     if all(each for part in processes.gather(begun) for each in part):
         with together(processes):
@@ -88,7 +86,9 @@ def photo_learners(
             for own, each in zip(ready, photos, strict=True):
                 start, history = Start.read(own.folder)
                 founding = Founding([each], settings, processes.alone(), on_progress)
-                sites.append(founding.resumed(replace(start, teacher=donors.teacher), history))
+                if "teacher" in fleet.stated:  # the start does not say where it lies
+                    start = replace(start, teacher=donors.teacher)
+                sites.append(founding.resumed(start, history))
         return sites
     has_checkpoint = [bool(saved(own.folder)) for own in ready]
     if any(each for part in processes.gather(has_checkpoint) for each in part):
@@ -98,8 +98,12 @@ def photo_learners(
     foundings = [Founding(photos, settings, processes, on_progress)]
     if settings.ablation == "single-device":
         foundings = [Founding([each], settings, processes.alone(), on_progress) for each in photos]
-    arguments = space, donors.sources, donors.teacher, classes, donors.image_side
-    sites = [site for founding in foundings for site in founding.new(*arguments)]
+    sites = []
+    for founding in foundings:
+        teacher = donors.teacher
+        if teacher and "teacher" not in fleet.stated:
+            teacher = best_teacher(founding, teacher, donors)
+        sites += founding.new(space, donors.sources, teacher, classes, donors.image_side)
     with together(processes):
         for own, site in zip(ready, sites, strict=True):
             own.choices.write(own.folder)
@@ -119,12 +123,12 @@ class FinishedFleet:
         if not folders:
             raise InputError(
                 f"{path} holds no fleet on photos, and only those can be joined. Give the --out of "
-                "one whose file has `init`, or one of its sites' folders."
+                "such a fleet, or one of its sites' folders."
             )
         self.start, _ = Start.read(folders[0])
         records = filter(None, (Seen.read(folder / DIGESTS_FILE) for folder in folders))
         self.seen = sum(records, Seen.of_nothing())
-        last = saved(folders[0]).get(self.start.matcher.settings.steps)
+        last = saved(folders[0]).get(self.start.settings.steps)
         if not last:
             raise InputError(f"The fleet in {path} is unfinished. Run its `customize` again first.")
         with Checkpoint.opened(last) as checkpoint:
@@ -154,7 +158,7 @@ class FinishedFleet:
             self.start = replace(start, teacher=given["teacher"])
         elif start.teacher and "/" not in start.teacher and not Path(start.teacher).exists():
             raise InputError(f"The fleet was taught by {start.teacher}. Give that as `teacher`.")
-        settings = start.matcher.settings
+        settings = start.settings
         steps = (
             fleet.settings.finetune_steps
             if "finetune_steps" in fleet.stated
@@ -168,7 +172,7 @@ class FinishedFleet:
         """Return the file's keys whose values differ from those the fleet was trained with."""
         start = self.start
         given = fleet.given or {}
-        trained, wanted = asdict(start.matcher.settings), asdict(fleet.settings)
+        trained, wanted = asdict(start.settings), asdict(fleet.settings)
         differs = {key: wanted[key] != trained[key] for key in wanted if key != "finetune_steps"}
         differs["space"] = fleet.given is None
         differs["resolution"] = start.space.resolutions != (fleet.resolution,)
@@ -184,20 +188,13 @@ class FinishedFleet:
         processes: ProcessGroup,
         on_progress: OnProgress,
     ) -> PhotoSite:
-        least = min(self.start.trained, key=own.target.predictor.latency_ms)
         founding = Founding(
-            [_photos(own, least, len(classes))], fleet.settings, processes.alone(), on_progress
+            [_photos(own, len(classes))], fleet.settings, processes.alone(), on_progress
         )
         weights = self.start.relabelled(self._weights, classes)
         return founding.joined(self.start.with_classes(classes), weights)
 
 
-def _photos(own: Ready, least: Architecture, classes: int) -> Photos:
-    target = own.target
-    if not target.domain.fits(least, target.limits(with_margin=False)):
-        with own.plan.named_in_errors():
-            raise InputError(
-                f"A fleet on photos has only whole donors, and its fastest, {least}, takes "
-                f"{target.predictor.latency_ms(least):.3g} ms. Raise the budget well above that."
-            )
-    return Photos.of(own.plan.number, own.data, classes, target.limits()[0], own.choices.flip)
+def _photos(own: Ready, classes: int) -> Photos:
+    [limit] = own.target.limits()
+    return Photos.of(own.plan.number, own.data, classes, limit, own.choices.flip)

@@ -8,9 +8,9 @@ from pathlib import Path
 import torch
 
 from lutnas._util.files import sole_writer
+from lutnas.nas.ccdnas.chain_decisions import ChainDecisions
 from lutnas.nas.ccdnas.chain_site import ChainSite, Holdings
-from lutnas.nas.ccdnas.customiser import on_fleet_scale
-from lutnas.nas.ccdnas.decisions import Decisions
+from lutnas.nas.ccdnas.matcher import on_fleet_scale
 from lutnas.nas.ccdnas.sites import TUNING_FILE, Site, search_together
 from lutnas.nas.pretrained.convnet import ConvNet
 from lutnas.nas.training.processes import ProcessGroup, join_group, together
@@ -35,7 +35,7 @@ def customize_by_folder(
     on_progress: OnProgress,
 ) -> dict[Path, SearchResult]:
     """Search, train and deliver for each site, and return its result by its folder."""
-    plan = read_fleet(fleet, "mixed" if torch.cuda.is_available() else "sampled")
+    plan = read_fleet(fleet, out, "mixed" if torch.cuda.is_available() else "sampled")
     finished = None if join is None else FinishedFleet(Path(join))
     if finished:
         plan = finished.newcomers(plan, on_progress)
@@ -96,7 +96,7 @@ def _chain_sites(
     vectors = on_fleet_scale(
         [torch.tensor([each]).log() * settings.sees_device for each in latencies], processes
     )
-    decisions = Decisions(domain)
+    decisions = ChainDecisions(domain)
     scaled_features = on_fleet_scale(features, processes)
     learners = []
     for site, rows, [vector] in zip(sites, scaled_features, vectors, strict=True):

@@ -22,7 +22,7 @@ from lutnas.options import StrPath
 from lutnas.pipeline.fleets.sites import Ready, in_turn
 from lutnas.pipeline.search.delivery import Delivery
 from lutnas.profiler.engine import Tools
-from lutnas.progress import OnProgress, counter
+from lutnas.progress import OnProgress
 from lutnas.report.training import selection_plot
 from lutnas.results import SearchResult
 from lutnas.spaces import Architecture
@@ -73,23 +73,21 @@ def deliver_winners(
         ]
 
     choices = in_turn(processes, choose)
-    advance = counter(on_progress, "Fine-tuning", len(pairs) * pairs[0][1].settings.finetune_steps)
     exported: list[tuple[_Choice, Winner]] = []
     with together(processes):
         for own, site in pairs:
             _write_history(own.folder, site, on_progress)
         for choice in choices:
-            own, site, arch, _ = choice
-            fine_tune(site, arch, own.folder, digest(own.request), advance, on_progress)
-            site.finish(arch)
-            winners = attempt(own, partial(_exported, choice, classes, on_progress))
+            winners = attempt(choice.own, partial(_exported, choice, classes, on_progress))
             exported += [(choice, winner) for winner in winners]
 
     def ship() -> list[SearchResult]:
         return [
             result
             for choice, winner in exported
-            for result in attempt(choice.own, partial(_ship, choice, winner, store, on_progress))
+            for result in attempt(
+                choice.own, partial(_ship, choice, winner, classes, store, on_progress)
+            )
         ]
 
     results = in_turn(processes, ship)
@@ -106,7 +104,9 @@ def _choose(own: Ready, site: Site, on_progress: OnProgress) -> tuple[Architectu
 
 
 def _exported(choice: _Choice, classes: list[str], on_progress: OnProgress) -> Winner:
+    """Fine-tune the chosen network, and write and test its file."""
     own, site, arch, _ = choice
+    fine_tune(site, arch, own.folder, digest(own.request), on_progress)
     calibration = own.data.pool[:CALIBRATION_IMAGES]
     target = own.target
     model = extract(site.supernet, arch, calibration)
@@ -115,19 +115,25 @@ def _exported(choice: _Choice, classes: list[str], on_progress: OnProgress) -> W
     network = with_confidence(network, calibration, own.test, NO_IMAGES, on_progress)
     evidence = Evidence(calibration, (), TestSet(own.test, "test"), own.seen)
     setup = setup_to_run(target.format, target.setup, Tools())
-    destination = Destination(target.format, setup, [target.setup])
+    destination = Destination(target.format, setup, [target.setup], target.float_blocks)
     return Winner.exported(network, evidence, [destination], on_progress)
 
 
 def _ship(
-    choice: _Choice, winner: Winner, store: StrPath | None, on_progress: OnProgress
+    choice: _Choice,
+    winner: Winner,
+    classes: list[str],
+    store: StrPath | None,
+    on_progress: OnProgress,
 ) -> SearchResult:
-    own, _, arch, score = choice
+    own, site, arch, score = choice
     target = own.target
-    float_blocks = winner.files[target.format].float_blocks
-    if float_blocks:  # this is not the file that was timed, so check the budget again
-        target.leave_in_float(float_blocks, arch)
-        find_winner([target], lambda limits: [arch], score, on_progress)
+    # An int8 file with more blocks in float is not the one that was timed, so choose again.
+    while not winner.files[target.format].float_blocks <= target.float_blocks:
+        target.leave_in_float(winner.files[target.format].float_blocks, arch)
+        arch, score = _choose(own, site, on_progress)
+        if arch != winner.network.arch:
+            winner = _exported(_Choice(own, site, arch, score), classes, on_progress)
     delivery = Delivery(
         winner=winner,
         targets=[target],
@@ -140,7 +146,7 @@ def _ship(
 
 def _write_history(folder: Path, site: Site, on_progress: OnProgress) -> None:
     """Write the options' probabilities by step, as selection.csv and selection.svg."""
-    options = site.options
+    options = site.decisions.options
     chances = torch.stack(list(site.history.values())).numpy()
     rows = [
         {

@@ -18,8 +18,8 @@ from lutnas.nas.training import heads
 from lutnas.pipeline.train.planning import RACE_SHARE, RUN_OVERHEAD, Planning
 
 _LEAST_SHARE = 0.45  # of the spare time, that a teacher may take
-_MOST_SECONDS = 600  # for the large teacher, in a run with no deadline
-_LARGE_COST = 3  # the large teacher takes at least this many times as long as the small one
+MOST_SECONDS = 600  # for the large teacher, in a run with no deadline
+LARGE_COST = 3  # the large teacher takes at least this many times as long as the small one
 _ENOUGH_UNLABELLED = 1500  # the large teacher on fewer is worse than the small one on all
 _MOST_COMPARED = 2000  # labelled images, to find strangers by
 
@@ -82,13 +82,13 @@ def _large_teacher(planning: Planning, small: Backbone) -> Backbone | None:
     data = planning.data
     deadline = planning.deadline
     unlabelled = data.unlabelled[: most_taught(planning.draft.settings)]
-    seconds = float(_MOST_SECONDS)
+    seconds = float(MOST_SECONDS)
     if deadline:
         seconds = _seconds_allowed(planning, deadline)
         unlabelled = unlabelled[:_ENOUGH_UNLABELLED]
     needed = data.labelled + data.validation + unlabelled
     too_slow = f"There is no time for {public_name(stock.LARGE_TEACHER)}, a larger teacher."
-    if _LARGE_COST * len(needed) * small.seconds_an_image(needed) > seconds:
+    if LARGE_COST * len(needed) * small.seconds_an_image(needed) > seconds:
         planning.say(too_slow)  # and so no reason to download it
         return None
     try:

@@ -1,6 +1,6 @@
 """From a site's images and device to a probability for every option of every decision."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from lutnas.nas.ccdnas.decisions import Picks
+from lutnas.nas.ccdnas.settings import Settings
 from lutnas.nas.training.processes import ProcessGroup
 
 RATES = (0.5, 0.1, 0.01)  # eta, the weight of the new batch
@@ -63,17 +64,12 @@ def moved_averages(averages: Tensor | None, batch_mean: Tensor) -> Tensor:
     return averages.lerp(batch_mean, averages.new_tensor(RATES)[:, None])
 
 
-def consistency_loss(now: Tensor, before: Tensor) -> Tensor:
-    """Return the squared change of the dataset features (Eq. 5)."""
-    return (now - before.detach()).square().sum()
-
-
 def device_features(inputs: int) -> nn.Module:
     """Return the network of Eq. 6. It reads the operators' log latencies, then the log budget."""
     return nn.Sequential(nn.Linear(inputs, _HIDDEN), nn.Tanh(), nn.Linear(_HIDDEN, _DEVICE_WIDTH))
 
 
-class PrototypeMatcher(nn.Module):
+class Prototypes(nn.Module):
     """Eq. 7, for operators and shapes alike. Rows are decisions, padded to the longest."""
 
     is_option: Tensor
@@ -86,9 +82,10 @@ class PrototypeMatcher(nn.Module):
         self.register_buffer("is_option", is_option, persistent=False)
 
     def forward(self, features: Tensor) -> Tensor:
-        """Return the log probability of each option of each decision."""
-        logits = functional.normalize(self.prototypes, dim=2) @ features
-        return logits.masked_fill(~self.is_option, -torch.inf).log_softmax(1)
+        """Return the log probability of each option of each decision, for each row of features."""
+        units = functional.normalize(self.prototypes, dim=2)
+        logits = torch.einsum("dof,rf->rdo", units, features)
+        return logits.masked_fill(~self.is_option, -torch.inf).log_softmax(2)
 
     def diversity_loss(self) -> Tensor:
         """Return L_reg, the sum of the cosine similarities between each decision's prototypes."""
@@ -96,36 +93,57 @@ class PrototypeMatcher(nn.Module):
         return (units @ units.mT).triu(1).sum()
 
 
-class Customiser(nn.Module):
+class Matcher(nn.Module):
     def __init__(self, counts: Sequence[int], dataset_inputs: int, device_inputs: int) -> None:
         super().__init__()
         self.dataset = DatasetFeatures(dataset_inputs)
         self.device = device_features(device_inputs)
-        self.matcher = PrototypeMatcher(counts, len(RATES) * _DATASET_WIDTH + _DEVICE_WIDTH)
+        self.matcher = Prototypes(counts, len(RATES) * _DATASET_WIDTH + _DEVICE_WIDTH)
 
-    def forward(self, averages: Tensor, device_vector: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the log probabilities, and the dataset features behind them."""
+    @classmethod
+    def seeded(
+        cls, counts: Sequence[int], dataset_inputs: int, device_inputs: int, seed: int
+    ) -> "Matcher":
+        """Return a matcher that starts from the same values at every site."""
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            return cls(counts, dataset_inputs, device_inputs)
+
+    def forward(self, averages: Tensor, devices: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the log probabilities for each row of `devices`, and the dataset features."""
         dataset = self.dataset(averages)
-        return self.matcher(torch.cat([dataset, self.device(device_vector)])), dataset
+        features = torch.cat([dataset.expand(len(devices), -1), self.device(devices)], 1)
+        return self.matcher(features), dataset
+
+    def penalty(self, dataset: Tensor, before: Tensor | None, settings: Settings) -> Tensor:
+        """Return Eq. 10's terms for changing dataset features (Eq. 5), and for like prototypes."""
+        change = (dataset - (dataset if before is None else before).detach()).square().sum()
+        likeness = self.matcher.diversity_loss()
+        return settings.consistency_weight * change + settings.diversity_weight * likeness
 
 
 def draw(logs: Tensor, count: int, rng: np.random.Generator) -> Picks:
-    """Sample `count` sets of picks from the log probabilities, by the Gumbel-max trick."""
-    noise = rng.gumbel(size=(count, *logs.shape))
-    return np.asarray((logs.detach().cpu().numpy() + noise).argmax(2))
+    """Sample `count` sets of picks for each device's log probabilities."""
+    ends = logs.detach().exp().cumsum(2).cpu().numpy()[:, None]
+    points = rng.random((len(logs), count, logs.shape[1], 1), np.float32) * ends[..., -1:]
+    return np.asarray((points > ends).sum(3))
 
 
 def log_probabilities(logs: Tensor, picks: Picks) -> Tensor:
-    return logs.gather(1, torch.as_tensor(picks.T, device=logs.device)).sum(0)
+    """Return the log probability of each set of picks, with a row for each device."""
+    return logs.gather(2, torch.as_tensor(picks, device=logs.device).mT).sum(1)
 
 
-def latency_loss(
-    logs: Tensor, picks: Picks, latency_ms: Callable[[Picks], NDArray[np.float64]], budget_ms: float
-) -> Tensor:
-    """Return the loss of Eqs. 8 and 9, as a share of the budget. Only its gradient has meaning.
+def excess(shares: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Return the cost of Eq. 9, for latencies that are shares of their budget."""
+    return np.maximum(shares - 1, 0)
+
+
+def expected(logs: Tensor, picks: Picks, costs: NDArray[np.float64]) -> Tensor:
+    """Return the loss of Eq. 8, whose gradient is that of the picks' expected cost.
 
     Each sample's baseline is the mean cost of the others, which leaves the estimate unbiased.
     """
-    costs = logs.new_tensor(np.maximum(latency_ms(picks) / budget_ms - 1, 0))
-    baselines = (costs.sum() - costs) / (len(costs) - 1)
-    return (log_probabilities(logs, picks) * (costs - baselines)).mean()
+    own = logs.new_tensor(costs)
+    baselines = (own.sum(1, keepdim=True) - own) / (own.shape[1] - 1)
+    return (log_probabilities(logs, picks) * (own - baselines)).mean()
