@@ -29,7 +29,6 @@ from lutnas.tables.collect import Source, gather, no_table
 from lutnas.tables.query import TableQuery
 
 Writer = Callable[[], Section]
-SearchParts = list[tuple[str, Search, BlockTable]]  # a label, a record and a table for each device
 
 MOST_SEARCHES = 12
 _LABELS = {"runtime": "{}", "precision": "{}", "accelerator": "{}", "threads": "{} thr"}
@@ -72,36 +71,15 @@ def outline_report(
 
     labelled = _by_label(sources)
     searches = _newest_searches(labelled, notes)
-    others = [
+    newest = [(label, search) for label, search, _ in searches[0]] if searches else []
+    tested = next((search.tested for _, search in newest if search.tested), None)
+    writers = [
+        *([partial(mistakes_section, tested, photos)] if tested else []),
+        *(partial(sections.search_section, parts) for parts in searches),
         *of_models,
         *_comparison_writers({label: source.predictor for label, source in labelled.items()}),
         *(_table_writer(label, source, arch) for label, source in labelled.items()),
         *_run_writers(sources, query),
-    ]
-    return _outline(query, sources, searches, others, notes, photos)
-
-
-def outline_of_newest(query: TableQuery, tables: Sequence[StrPath]) -> Outline:
-    """Choose only the sections on the newest search of these tables."""
-    sources, notes = gather([*map(str, tables)], False, query, _fitted)
-    searches = _newest_searches(_by_label(sources), notes=[])[:1]
-    return _outline(query, sources, searches, [], notes, photos=False)
-
-
-def _outline(
-    query: TableQuery,
-    sources: Sequence[Source],
-    searches: Sequence[SearchParts],
-    others: Sequence[Writer],
-    notes: list[str],
-    photos: bool,
-) -> Outline:
-    newest = [(label, search) for label, search, _ in searches[0]] if searches else []
-    tested = next((search.tested for _, search in newest if search.tested), None)
-    writers: list[Writer] = [
-        *([partial(mistakes_section, tested, photos)] if tested else []),
-        *(partial(sections.search_section, parts) for parts in searches),
-        *others,
     ]
     tables = [str(source.table.header) for source in sources]
     answer = verdict(newest) if newest else None
@@ -186,12 +164,14 @@ def _by_label(sources: Sequence[Source]) -> dict[str, Source]:
     return labelled
 
 
-def _newest_searches(labelled: dict[str, Source], notes: list[str]) -> list[SearchParts]:
+def _newest_searches(
+    labelled: dict[str, Source], notes: list[str]
+) -> list[list[tuple[str, Search, BlockTable]]]:
     """Return the newest searches, each as a list with an entry for each of its devices.
 
     If older searches are left out, a note is appended to `notes`.
     """
-    by_folder: dict[tuple[str, str], SearchParts] = defaultdict(list)
+    by_folder: dict[tuple[str, str], list[tuple[str, Search, BlockTable]]] = defaultdict(list)
     for label, source in labelled.items():
         for search in source.searches:
             by_folder[search.created, search.out].append((label, search, source.table))
@@ -203,6 +183,8 @@ def _newest_searches(labelled: dict[str, Source], notes: list[str]) -> list[Sear
 
 def _table_writer(label: str, source: Source, arch: str | None) -> Writer:
     shown = Architecture.parse(arch, source.predictor.space) if arch else None
+    if not (shown or source.searches):  # or else a winner's own time is shown, which matters more
+        shown = Architecture.largest(source.domain.space, source.domain.resolution)
     return partial(sections.block_table_section, label, source.predictor, source.domain, shown)
 
 

@@ -30,12 +30,9 @@ def block_table_section(
         "Fastest network": latency(contents.fastest_ms),
         "Slowest": latency(contents.slowest_ms),
     }
-    shown = arch or Architecture.largest(domain.space, domain.resolution)
-    called = "The network above" if arch else "The largest network"
-    plots = [
-        table_plots.time_by_block(predictor, shown, called),
-        table_plots.kernel_by_expansion(predictor, domain),
-    ]
+    plots = [table_plots.kernel_by_expansion(predictor, domain)]
+    if arch:
+        plots.insert(0, table_plots.time_by_block(predictor, arch, "The network above"))
     subtitle = f"{domain.space.name} at {domain.resolution} px, {domain.classes} classes"
     section = Section("Tables", label, subtitle, plots, facts, str(arch or ""), contents.notes)
     return _with_errors(section, predictor.table)

@@ -37,7 +37,7 @@ from lutnas.pipeline.train.recipe_choice import LINEAR_HEAD
 from lutnas.pipeline.train.request import Request
 from lutnas.pipeline.train.stage import Aim, ImageSets, train_run
 from lutnas.progress import OnProgress, Progress, ignore
-from lutnas.report.contents import draw_report, outline_of_newest
+from lutnas.report.contents import draw_report, outline_report
 from lutnas.results import Attempt, BuildResult, SearchResult, TrainResult
 from lutnas.spaces import Domain
 from lutnas.winner.folder import check_folder
@@ -233,7 +233,7 @@ class Build:
             return None
         paths = list(dict.fromkeys(target.predictor.table.path for target in targets))
         query = replace(entrant.track.goals[0].query, name="", conditions={}, only_on=None)
-        outline = outline_of_newest(query, paths)
+        outline = outline_report(query, paths, all_tables=False, arch=None, photos=False)
         page = self._request.out / REPORT_FILE
         return draw_report(outline, page, None, "png", self._on_progress).path
 
