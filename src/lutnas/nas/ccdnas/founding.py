@@ -241,7 +241,8 @@ class Founding:
             chain = decisions.space.chain(donor, arch.resolution, supernet.outputs)
             advance = counter(self.on_progress, f"Trying each rewrite of {donor}", len(chain.links))
             damage = measure_damage(Whole.of(supernet, chain, own.shuffled, LEAST_CROP), advance)
-            damages[donor] = {key: _DAMAGE_KEPT * each for key, each in damage.items()}
+            # A repair that fails can give millions, which would drown every other gradient.
+            damages[donor] = {key: min(_DAMAGE_KEPT * each, 1) for key, each in damage.items()}
         return decisions.losses(of_network, damages)
 
     def _new_targets(

@@ -156,9 +156,8 @@ def trained_matcher(
         noise = torch.as_tensor(rng.standard_normal(len(profile.mean), np.float32))
         logs, features = matcher(profile.mean + noise * profile.error, tables)
         picks = draw(logs, _SAMPLES, rng)
-        task = decisions.totals(np.broadcast_to(task_losses, tables.shape), picks)
         over = excess(decisions.totals(tables, picks))
-        cost = expected(logs, picks, task + settings.latency_weight * over)
+        cost = _task_loss(logs, task_losses) + settings.latency_weight * expected(logs, picks, over)
         entropy = -(logs.exp() * logs.nan_to_num(neginf=0)).sum((1, 2)).mean()
         penalty = matcher.matcher.penalty(features, last_features.get(number), settings)
         last_features[number] = features.detach()
@@ -178,6 +177,18 @@ def trained_matcher(
     learner = Learner(weights, new_optimiser(weights, 0), step_losses, rate)
     train([learner], range(STEPS), report=lambda: None, after_step=record)
     return matcher, histories
+
+
+def _task_loss(logs: Tensor, losses: Table) -> Tensor:
+    """Return the expected loss, exactly, as the mean over the devices.
+
+    Links count even after an early end. Otherwise ending would hide their untrained choices, and
+    the matcher would settle on that.
+    """
+    chances = logs.exp()
+    by_network = torch.einsum("rdo,ndo->rn", chances[:, 1:], logs.new_tensor(losses[:, 1:]))
+    by_network = by_network + logs.new_tensor(losses[:, 0, 0])
+    return (chances[:, 0, : len(losses)] * by_network).sum(1).mean()
 
 
 def _of_every_site(
