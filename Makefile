@@ -9,7 +9,7 @@ DEBIAN_PACKAGES := python3-torch python3-pil chromium gcc libc6-dev mksh toybox 
 WEB_RUNTIME := $(VENV)/node_modules/onnxruntime-web
 RIG := PATH="$(abspath $(BIN)):$$PATH" tests/android/rig/run
 
-.PHONY: install system-packages test test-android phone-rig lint demo
+.PHONY: install system-packages test test-android phone-rig lint demo reference
 
 install: $(INSTALLED)
 
@@ -57,3 +57,6 @@ lint: install
 
 demo: install
 	$(BIN)/lutnas demo
+
+reference: install
+	$(BIN)/python docs/write_reference.py

@@ -1,4 +1,4 @@
-"""Beyond each limit in docs/limits.md, input is refused before it is taken in."""
+"""Beyond each limit in docs/formats.md, input is refused before it is taken in."""
 
 import gzip
 import io

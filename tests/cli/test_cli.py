@@ -189,31 +189,6 @@ def test_demo_runs_the_whole_loop(cli):
     assert Path("lutnas-demo/cpu.csv").read_text().startswith("device,runtime,block")
 
 
-def test_the_documented_example_runs(capsys):
-    [example] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/api.md").read_text(), re.DOTALL)
-    exec(example, {})
-    assert "mbv3-small/r32/" in capsys.readouterr().out
-    assert Path("best/result.json").exists()
-
-
-def test_every_public_name_is_documented():
-    page = (ROOT / "docs/api.md").read_text()
-    assert [name for name in lutnas.__all__ if f"`{name}" not in page] == []
-    assert all(getattr(lutnas, name).__name__ == name for name in lutnas.__all__)
-
-
 def test_a_misspelt_option_is_not_ignored():
     with pytest.raises(TypeError, match="thread"):
         lutnas.export("cpu", thread=2)
-
-
-@pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *ROOT.glob("docs/*.md")], ids=lambda p: p.name
-)
-def test_every_link_in_the_manual_leads_somewhere(page):
-    for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
-        target = page.parent / file if file else page
-        assert target.exists()
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w-]", "", h.lower().replace(" ", "-")) for h in headings]

@@ -84,12 +84,13 @@ def test_the_quick_start(wheel, photos, tmp_path):
     scripts = environment_with(wheel, tmp_path / "env")
     assert str(tmp_path) in run(scripts / "python", "-c", "import lutnas; print(lutnas.__file__)")
     assert run(scripts / "lutnas", "--version").split() == ["lutnas", lutnas.__version__]
-    shutil.copytree(photos, "photos")
-    Image.open("photos/test/red one/0.png").save("photo.jpg")
+    shutil.copytree(photos / "labelled", "photos")
+    shutil.copytree(photos / "test", "test")
+    Image.open("test/red one/0.png").save("photo.jpg")
 
-    commands, program = re.findall(r"```(?:sh|python)\n(.*?)```", README, re.DOTALL)
+    commands, program, _ = re.findall(r"```(?:sh|python)\n(.*?)```", README, re.DOTALL)
     shorter = flags({key: QUICK[key] for key in ("space", "resolution", "teacher")} | {"steps": 5})
-    build, classify = map(shlex.split, commands.splitlines())
+    build, classify = map(shlex.split, commands.replace(" --runtime litert", "").splitlines())
     lite = ["--device", "lite", "--latency", "1ms"]
     shape = ["--space", QUICK["space"], "--resolution", QUICK["resolution"], "--classes", 3]
     run(scripts / "lutnas", "profile", "--device=cpu", "--runtime=litert", "--name=lite", *shape)

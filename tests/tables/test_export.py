@@ -173,7 +173,7 @@ def test_redirected_csv_is_utf_8_under_a_windows_code_page(store):
 
 
 def test_the_documented_dataframe_example_runs(profiled, first_profile, capsys):
-    page = (Path(__file__).parents[2] / "docs/reports.md").read_text("utf-8")
+    page = (Path(__file__).parents[2] / "docs/devices.md").read_text("utf-8")
     exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {"lutnas": lutnas})
     error = float(re.search(r"cpu +(\S+)", capsys.readouterr().out)[1])
     assert 100 * error == pytest.approx(first_profile[0].mape, abs=0.001)

@@ -18,7 +18,7 @@ from lutnas.nas.ccdnas.settings import Settings
 from lutnas.nas.pretrained.backbone import Backbone
 from lutnas.nas.pretrained.donors import read_donor
 from lutnas.nas.pretrained.stock import STOCK
-from lutnas.nas.rewriting.damage import TYPICAL_RESOLUTION, measure_damage
+from lutnas.nas.rewriting.damage import LEAST_GAIN, TYPICAL_RESOLUTION, measure_damage
 from lutnas.nas.rewriting.whole import Whole
 from lutnas.nas.runs.donor_plan import FEATURE_TARGETS, LEAST_CROP, DonorPlan, Student
 from lutnas.nas.runs.donors import rate_factor
@@ -37,14 +37,15 @@ from lutnas.nas.training.heads import (
 )
 from lutnas.nas.training.processes import ProcessGroup
 from lutnas.progress import OnProgress, Progress, counter
-from lutnas.spaces import Architecture
+from lutnas.spaces import Architecture, Choice
 from lutnas.spaces.donors import DonorSpace
 
 _HEADROOM = math.log(1.5)  # options up to this far over every budget, for faster sites to come
 _LARGER_IS_BETTER = 0.02  # a share of variance for each e-fold of MACs: a few images say little
 _NO_WEIGHTS = 10.0  # the loss of a donor that the fleet did not keep
 _SURVEYED = 96  # of a site's images, on which every option is tried
-_DAMAGE_KEPT = 1.5  # times a run's, since a site tunes on its own few images
+_DAMAGE_KEPT = 1.5  # times a run's
+_OWN_CLASSIFIER = 0.04  # as damage: an early end loses the last layers that all the sites trained
 _MOST_ENLARGED = 2
 _HIGHEST = 224  # px
 _HEAD_IMAGES = 512
@@ -241,8 +242,7 @@ class Founding:
             chain = decisions.space.chain(donor, arch.resolution, supernet.outputs)
             advance = counter(self.on_progress, f"Trying each rewrite of {donor}", len(chain.links))
             damage = measure_damage(Whole.of(supernet, chain, own.shuffled, LEAST_CROP), advance)
-            # A repair that fails can give millions, which would drown every other gradient.
-            damages[donor] = {key: min(_DAMAGE_KEPT * each, 1) for key, each in damage.items()}
+            damages[donor] = {key: _at_a_site(each, key[1]) for key, each in damage.items()}
         return decisions.losses(of_network, damages)
 
     def _new_targets(
@@ -289,6 +289,13 @@ class Founding:
             classifier(supernet.weights, arch.donor), examples, DONOR_PENALTY, self.processes
         )
         return dict(zip(classifier_names(arch.donor), head, strict=True))
+
+
+def _at_a_site(damage: float, choice: Choice) -> float:
+    """Return what a rewrite loses once a site has tuned it on its own few images."""
+    least = _OWN_CLASSIFIER if choice.ends else LEAST_GAIN
+    # A repair that fails can give millions, which would drown every other gradient.
+    return min(_DAMAGE_KEPT * damage + least, 1)
 
 
 def _likeliest(decisions: DonorDecisions, logs: Tensor, own: Photos) -> Architecture:

@@ -82,7 +82,7 @@ class RunnerEngine(RemoteEngine):
         if not path:
             raise InputError(
                 f"This needs {self.backend.runner}, built for Android. Give it once as "
-                "--runner PATH; docs/phones.md says where to get it."
+                "--runner PATH; docs/devices.md says where to get it."
             )
         self._binary = read_program(Path(path), "--runner")
         return fingerprint(self._binary)
