@@ -93,7 +93,7 @@ def test_a_model_is_made_to_fit_from_photos_with_no_labels(given, cli):
 
 def test_as_a_donor_it_keeps_a_class_that_no_photo_shows(given):
     options = {"from_model": given / "mine.onnx", "steps": 4}
-    result = lutnas.build(given / "labelled", params="9k", **options)
+    result = lutnas.build(given / "labelled", params="12k", **options)
     assert "/own" in result.arch
     Image.new("RGB", (72, 72), COLOUR_OF["unseen"]).save("yellow.png")
     assert lutnas.classify("best", "yellow.png")[0].label == "unseen"

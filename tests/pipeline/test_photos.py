@@ -14,7 +14,7 @@ from safetensors.torch import load_file
 from standins import network_ms, write_table
 
 import lutnas
-from lutnas.nas.rewriting import chooser
+from lutnas.nas.rewriting import chooser, damage
 from lutnas.nas.rewriting.rewriter import Rewriter
 from lutnas.nas.runs import trainer
 from lutnas.nas.runs.run import Run
@@ -95,7 +95,7 @@ def test_the_budget_sets_the_resolution_and_a_whole_donor_always_competes(run, s
 @pytest.fixture
 def for_a_rewrite(run, space, given, monkeypatch):
     """Return a search's options, for which a rewritten donor is sure to be the first choice."""
-    monkeypatch.setattr(chooser, "_DETAIL", 1000)
+    monkeypatch.setattr(damage, "_DETAIL", 1000)
     options = {"supernet": run[0].run, "data": given["data"].parent / "test"}
     return {"device": "standin", "latency": budget_between(space, 64, 80), **options}
 

@@ -17,6 +17,7 @@ from standins import DATA, TINY, write_table
 
 import lutnas
 from lutnas._util.files import sole_writer
+from lutnas.graph.familiarity import with_familiarity
 from lutnas.images.reader import ImageReader
 from lutnas.images.split import split
 from lutnas.nas.recipes import step as steps
@@ -232,7 +233,7 @@ def test_a_narrowed_run_trains_and_offers_only_subnets_for_its_budgets(photos, s
     assert all(each.high_ms <= budget for each in lutnas.predict("standin", family, classes=3))
     assert lutnas.search("standin", "1s", supernet="run").arch in family
     with pytest.raises(lutnas.InputError, match=r"trained only \d subnets"):
-        lutnas.search(macs=ends[0].macs(3), supernet="run")
+        lutnas.search(macs=with_familiarity(ends[0].graph(3)).macs, supernet="run")
 
 
 def test_the_paper_preset_has_the_papers_ratios_and_epochs():

@@ -35,7 +35,6 @@ TITLES = {
     "Cheap on one, dear on another",
     "Latency and score on plain",
     "Validation accuracy",
-    "Loss",
     "Pseudo-labels",
 }
 
