@@ -168,6 +168,8 @@ def test_own_models_join_the_chart_whatever_their_order_of_classes(given, cli):
     line = ["build", given / "labelled", "--device", "cpu", "--latency", "1s", "--steps", 4]
     line += ["--compare", "mine.onnx"]
     assert "Give others as --test" in cli(*line).err
+    Path("names.txt").write_text("Red\nGreen\nBlue\n")
+    assert "has no class" in cli(*line, "--test", given / "test", "--class-names", "names.txt").err
     [own] = cli(*line, "--test", given / "test", "--json").json["compared"]
     assert (own["accuracy"], own["latency_ms"] > 0) == (100, True)
     page = Path("best/report.html").read_text("utf-8")

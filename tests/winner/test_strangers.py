@@ -12,6 +12,7 @@ from PIL import Image
 
 import lutnas
 from lutnas.nas import confidence
+from lutnas.nas.pretrained.donors import read_donor
 from lutnas.nas.training.heads import Head
 from lutnas.profiler.bench import Bench
 from lutnas.winner.network import Network
@@ -49,6 +50,8 @@ def test_the_file_tells_blank_frames_from_its_classes(search, photos, options):
     blanks = [write_colour(f"blank{level}", level, 1, noise=0) for level in (0, 128, 255)]
     assert [each.is_known for each in lutnas.classify("app", blanks)] == [False] * 3
     assert all(each.is_known for each in lutnas.classify("app", photos / "test"))
+    between = np.mean([COLOURS["blue"], COLOURS["red one"]], axis=0)
+    assert not any(each.is_known for each in lutnas.classify("app", write_colour("mixed", between)))
 
 
 def test_classify_and_evaluate_say_so(search, photos, cli):
@@ -76,6 +79,9 @@ def test_examples_teach_it_strangers_that_are_near_a_class(search, photos):
     assert after.known > 90
     with pytest.raises(lutnas.InputError, match="was shown every image"):
         lutnas.evaluate("taught", photos / "test", strangers="examples")
+    lutnas.convert("taught", out="int8", runtime="litert", precision="int8")
+    with pytest.raises(lutnas.InputError, match="was shown every image"):
+        lutnas.evaluate("int8", photos / "test", strangers="examples")
 
 
 def test_the_budgets_count_its_layers(search):
@@ -92,6 +98,15 @@ def test_the_device_times_its_layers(search, monkeypatch):
     monkeypatch.setattr(Bench, "load", lambda self, s: loaded.append(s) or load(self, s))
     result = search(device="cpu", latency="1s", macs=None)
     assert result.macs in {each.source.macs for each in loaded if each.key == result.arch}
+
+
+def test_its_file_is_still_a_donor(search):
+    result = search(device="cpu", latency="1s", macs=None)
+    assert (
+        read_donor("best/model.onnx").folded.graph.macs
+        == Network.read(Path("best")).model.graph.macs
+        < result.macs
+    )
 
 
 def test_a_winner_that_cannot_tell_says_nothing(search, trained, photos, cli):

@@ -105,7 +105,9 @@ def split(
     else:
         images_left = np.arange(len(images))
     shuffled = rng.permutation(images_left)
-    pool = images[shuffled[np.argsort(~was_held[shuffled], kind="stable")]].without_labels()
+    if was_held.any():  # then come those that no earlier run has trained on
+        shuffled = shuffled[np.lexsort((groups[shuffled] < 0, ~was_held[shuffled]))]
+    pool = images[shuffled].without_labels()
     return Data(images[kept], pool, validation[rng.permutation(len(validation))])
 
 

@@ -20,7 +20,8 @@ _KEPT = 0.955  # of new known images. The least threshold costs a little, which 
 _CONE_MARGIN = 0.3  # wider cones overlap, and then an image between classes wakes many
 _LEAST_REACH = 0.03  # in cosine, or int8's rounding would put very uniform images outside
 # As shares of the usual closeness. An image that wakes no unit must be unknown.
-_THRESHOLDS = (0.02, 0.25)
+_THRESHOLDS = (0.03, 0.25)
+_LEAST_DEPTH = 0.2  # how far below zero it then is, which must be more than int8 rounds by
 _STRANGER_PENALTY = 50.0
 _STRANGER_GAIN = 16.0  # in the output weight, so that such a unit's own values stay small in int8
 _TEMPERATURES = np.geomspace(1 / 4, 8, 61)
@@ -67,6 +68,7 @@ def familiarity(
     scores = total(units(held).relu())[:, 0]
     threshold = float(np.clip(_lowest_kept(scores), *_THRESHOLDS))
     scale = TYPICAL / max(float(scores.median()) - threshold, 0.1)
+    scale = max(scale, _LEAST_DEPTH / threshold)
     return units, Head(scale * total.weight, total.bias - scale * threshold)
 
 
@@ -105,7 +107,8 @@ def _against(strangers: Tensor, known: Tensor, held: Tensor) -> tuple[Tensor, Te
     spread = own.std().clamp(min=1e-6)
     usual = own.median()
     gap = (strangers @ weight).median() - usual
-    reach = torch.stack([2 * spread, gap / 4, own.quantile(0.98) - usual]).max()
+    furthest = torch.minimum(own.quantile(0.98) - usual, gap / 2)  # a few may be strangers too
+    reach = torch.stack([2 * spread, gap / 4, furthest]).max()
     # The unit reaches 1, which cancels a usual image's closeness, well before the usual stranger.
     width = ((gap - reach) / 4).clamp(spread / 4, 2 * spread)
     return weight / width, -(usual + reach) / width

@@ -8,7 +8,7 @@ from lutnas.graph.familiarity import familiarity_layers, with_familiarity
 from lutnas.runtimes.model import Calibration, Grid, Model, Weights
 from lutnas.runtimes.quantise import equalised
 
-TYPICAL = 2.0  # the familiarity of the median known image
+TYPICAL = 2.0  # the least familiarity of the median known image. int8 need not tell higher ones
 
 
 def appended(model: Model, familiarity: Weights) -> Model:

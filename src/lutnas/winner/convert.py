@@ -113,7 +113,8 @@ def _own_evidence(
 ) -> Evidence:
     """Return the winner's record of images and, for reduced precision, its run's images."""
     if is_reduced:
-        return run_evidence(source, store, run) or Evidence(seen=source.seen)
+        evidence = run_evidence(source, store, run) or Evidence()
+        return replace(evidence, seen=source.seen or evidence.seen)  # which has any strangers
     if source.network.model.card and not source.seen:
         return Evidence(seen=seen_by(source, store, run))
     if run:

@@ -41,6 +41,9 @@ def with_confidence(
     side = network.arch.resolution
     count = int(np.clip(_VIEW_MACS / graph.macs, *_VIEWS))
     held = held[:_MOST_HELD]
+    labelled = training[training.labels != UNLABELLED]
+    if len(set(labelled.labels)) == graph.output.shape.channels:  # the others may hold strangers
+        training = labelled
     sets = [views.varied(training, count, side, _LEAST_CROP), held.pixels()]
     sets.append(made_up_pictures(count // 2, side))
     if len(strangers):

@@ -27,8 +27,8 @@ def checked_on_gpu(
     with file.on_disk() as path:
         on_gpu = file_logits(path, input, setup, images, on_progress)
     on_cpu = network.logits(images)
-    spread = np.linalg.norm(on_cpu - on_cpu.mean(1, keepdims=True))
-    error = float(np.linalg.norm(on_gpu - on_cpu) / spread)
+    on_gpu, on_cpu = (each - each.mean(1, keepdims=True) for each in (on_gpu, on_cpu))
+    error = float(np.linalg.norm(on_gpu - on_cpu) / np.linalg.norm(on_cpu))
     place = f"the GPU of {setup.device.name}"
     if not error <= _MOST_ERROR:  # also when it is NaN
         fix = "--precision fp32" if setup.conditions.precision == "fp16" else "--accelerator cpu"

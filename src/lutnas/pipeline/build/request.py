@@ -104,7 +104,7 @@ class BuildRequest:
     def options_key(self) -> str:
         """A digest of everything but the photos, which builds on a growing folder share."""
         goals = [(query.name, query.conditions, budgets.to_dict()) for query, budgets in self.goals]
-        return _digest([self.labels, goals, self.training, self.seconds])
+        return _digest([bool(self.unlabelled), self.labels, goals, self.training, self.seconds])
 
     def run_folder(self) -> Path:
         """Return the folder of this request's run, so that the same command resumes it."""

@@ -54,23 +54,29 @@ def rivals_of(
 
     rivals = []
     trained = [each for each in entrants if not each.track.is_transformer]
-    for text, accuracy in (_stock(trained[0], delivery) if trained else {}).items():
-        arch, target, ms = placed(text)
-        rivals.append(_Rival(arch, target, tested(f"stock {_named(arch)}", ms, False, accuracy)))
+    for entrant in trained[:1]:  # these are in the precision that they were chosen in
+        target = entrant.search.targets[0]
+        for text, accuracy in _stock(entrant, delivery).items():
+            arch = Architecture.parse(text, target.domain.space)
+            ms = target.predictor.latency_ms(arch)
+            rivals.append(
+                _Rival(arch, target, tested(f"stock {_named(arch)}", ms, False, accuracy))
+            )
     if cheaper:
-        arch, target, _ = placed(cheaper.arch)
+        target = (trained or entrants)[0].search.targets[0]
         contender = tested("the cheaper equal", cheaper.latency_ms, False, cheaper.accuracy)
-        rivals.append(_Rival(arch, trained[0].search.targets[0] if trained else target, contender))
+        rivals.append(_Rival(placed(cheaper.arch)[0], target, contender))
     for each in trials:
         if each.latency_ms:
             arch, target, ms = placed(each.arch)
             interval = (each.accuracy, each.low, each.high)
             contender = Contender(f"{_named(arch)}, {each.recipe}", ms, False, *interval, each.on)
             rivals.append(_Rival(arch, target, contender))
+    held_ms = result.devices[0].held_ms
     own = [
-        tested(each.file, each.latency_ms, True, each.accuracy)
+        tested(each.file, each.speedup * held_ms, True, each.accuracy)
         for each in own_models
-        if each.accuracy is not None and each.latency_ms
+        if each.accuracy is not None and each.speedup and held_ms
     ]
     return [*own, *_timed(rivals, result)]
 
@@ -86,12 +92,12 @@ def _stock(entrant: Entrant, delivery: Delivery) -> dict[str, float]:
         sides = student.resolutions(run.space)
         wholes = [run.space.chain(student.donor, side).whole for side in sides]
         archs += [*filter(entrant.track.fits[0], wholes)][-1:] + wholes[-1:]
-    test = delivery.winner.evidence.test.images
-    return {
-        text: 100 * float(np.mean(entrant.source.guesses(arch, test) == test.labels))
-        for text, arch in {str(each): each for each in archs}.items()
-        if text != str(winner)
-    }
+    accuracies = {}
+    for arch in {str(each): each for each in archs if str(each) != str(winner)}.values():
+        test = entrant.source.test_images(arch.resolution)
+        guesses = entrant.source.guesses(arch, test)
+        accuracies[str(arch)] = 100 * float(np.mean(guesses == test.labels))
+    return accuracies
 
 
 def _timed(rivals: Sequence[_Rival], result: SearchResult) -> list[Contender]:

@@ -33,6 +33,7 @@ from lutnas.pipeline.search.delivery import Delivery
 from lutnas.pipeline.search.from_transformer import TransformerSource
 from lutnas.pipeline.search.request import Method, SearchRequest
 from lutnas.pipeline.search.stage import Search
+from lutnas.pipeline.train.choices import Choices
 from lutnas.pipeline.train.recipe_choice import LINEAR_HEAD
 from lutnas.pipeline.train.request import Request
 from lutnas.pipeline.train.stage import Aim, ImageSets, train_run
@@ -130,8 +131,11 @@ class Build:
         if (folder / DESCRIPTION).exists():
             wanted = Request(Run.read(folder).request)
         elif last:
-            wanted = Request(wanted.given | {"init": str(last.run.folder), "fit": last.run.fit})
-            aim = replace(aim, most_steps=last.steps, tried=last.run.tried)
+            run = last.run
+            settled = {"init": str(run.folder), "fit": run.fit, "recipe": run.recipe}
+            wanted = Request(wanted.given | settled | {"teacher": run.settings.teacher or "none"})
+            left_out = Choices.read(run.folder).left_out
+            aim = replace(aim, most_steps=last.steps, tried=run.tried, left_out=left_out)
         sets = ImageSets(request.photos, request.unlabelled, labels=request.labels)
         training = train_run(wanted, sets, folder, self._store.folder, self._on_progress, aim)
         record_job(request, Run.read(folder), last)

@@ -34,6 +34,7 @@ THUMBNAIL = 64  # px; larger images are photos
 _HIGHEST = {"cpu": 192, "cuda": 256}  # px, in training
 _LEAST_DECODED = 224  # px, of a large photo, so that a crop of it is not blurred
 _MOST_ENLARGED = 2
+_LIKE_SIDES = 0.2
 _ORIGINAL = "own"  # the name of the model of --from, as a donor
 _FEW_IMAGES = 600  # with fewer, the donor's batch-norm statistics are better than any new ones
 _COMMON = {"subnets": 1, "shift": 0.0, "weight_decay": 0.02, "warmup_steps": 0}
@@ -81,6 +82,9 @@ class DonorRequest:
             space = DonorSpace.of(space.donors, (resolution,))
         largest_side = max(_highest(), _LEAST_DECODED)
         image_side = max(min(round(side), largest_side), resolution or THUMBNAIL)
+        earlier = earlier_run(given.get("init", "auto"))
+        if earlier and not resolution and abs(earlier.image_side / image_side - 1) < _LIKE_SIDES:
+            image_side = earlier.image_side  # so that its images keep their digests
         return cls(request, space, sources, recipe, teacher, image_side)
 
     @property

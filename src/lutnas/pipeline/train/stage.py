@@ -67,13 +67,15 @@ class _Split:
 class Aim:
     """What a new run from donors is for: tests of which networks fit, and the time to spend.
 
-    One that carries on from a build has `most_steps`, and keeps what that build `tried`.
+    One that carries on from a build has `most_steps`, and keeps what that build `tried`. With no
+    teacher to find strangers, it also keeps the images that it `left_out`.
     """
 
     budgets: Callable[[Domain], list[Fits]]
     deadline: Deadline | None = None
     most_steps: int | None = None
     tried: Sequence[Attempt] = ()
+    left_out: tuple[int, ...] = ()
 
 
 def train_run(
@@ -205,6 +207,8 @@ def _planned(
         planning = Planning(job, run, split.data, aim.deadline, processes.alone(), on_progress)
         planning.tried += aim.tried
         run, left_out = plan(planning, split.intake.examples(split.data), aim.most_steps)
+        if not run.settings.teacher:
+            left_out = left_out or aim.left_out
         split = replace(split, choices=replace(split.choices, left_out=left_out))
     return run, split
 
