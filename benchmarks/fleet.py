@@ -2,7 +2,7 @@
 
 The sites are three runtimes on this computer, each with 3,000 Fashion-MNIST images in six classes.
 Run `profile`, then `train` (twice, to use two cores), then `measure` with nothing else running.
-`example` is the fleet file of docs/fleets.md with the first two sites, through the command line.
+`example` is a fleet with the default settings and the first two sites, through the command line.
 Give each choice of `--steps` and `--supernet` a $LUTNAS_RESULTS of its own.
 """
 
@@ -87,7 +87,7 @@ def write_fleet(name: str, lines: list[str], budgets: dict[str, float]) -> Path:
 
 
 def example() -> list[dict]:
-    file = write_fleet("example", ["steps = 300"], dict.fromkeys(list(SITES)[:2], 2))
+    file = write_fleet("example", ['space = "fbnetv2-cifar"'], dict.fromkeys(list(SITES)[:2], 2))
     ran = command("fleet/lut_data", "customize", file, "--out", file.with_suffix(""))
     return [
         {key: each["devices"][0][key] for key in ("device", "accuracy", "measured_ms")}

@@ -44,7 +44,7 @@ def table(folder: Path, scale: int, images: Path) -> dict[str, list]:
 
 def fleet(folder: Path, scale: int, images: Path) -> dict[str, list]:
     names, data = [f"d{n}" for n in range(4 * scale)], write_images(folder / "data", images, 64)
-    lines = ["steps = 5", "finetune_steps = 5"]
+    lines = ["space = 'fbnetv2-cifar'", "steps = 5", "finetune_steps = 5"]
     for name in names:
         write_table(folder, name, "mbv3-small", 64)
         lines += ["[[sites]]", f"name = '{name}'", "device = 'd0'", "latency = 300"]
