@@ -143,7 +143,6 @@ def test_a_plain_file_starts_from_donors_unless_it_is_of_a_chain(key, has_begun,
 def test_a_start_with_no_matcher_of_rewrites_resumes_and_is_joined(fleet):
     """Release 0.1 stored a matcher of whole donors, under another name."""
     file, late = fleet
-    file.write_text(file.read_text().replace("finetune_steps = 40", "finetune_steps = 2"))
     lutnas.customize(file, out="fleet")
     for path in Path("fleet").glob(f"*/{START_FILE}"):
         with safe_open(path, "pt") as stored:

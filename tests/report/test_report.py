@@ -170,7 +170,9 @@ def test_chains_imports_and_namesakes_are_shown_and_what_cannot_be_is_named(stor
     page = visit(lutnas.write_report().path)
     titles = set(page.locator("h2").all_inner_texts())
     assert titles >= {"phone onnxruntime", "phone litert", "copy", "Search: best"}
-    assert page.locator("svg text", has_text="time, imported").count() == 2
+    assert (
+        page.locator("svg text", has_text="time, imported").count() == 1
+    )  # a searched table shows only its winner
     notes = page.inner_text("header")
     assert "junk.jsonl is damaged" in notes
     assert "The table half lacks" in notes

@@ -50,12 +50,13 @@ def checked(model: OwnModel, request: BuildRequest, on_progress: OnProgress) -> 
             Progress(f"Its classes are taken to be {', '.join(classes[:12])}, in that order.")
         )
     items = [item for item in catalogue.items if item.label in classes]
-    if request.compared and (strays := [n for n in catalogue.classes if n not in classes]):
+    strays = [name for name in catalogue.classes if name not in classes]
+    if strays and request.compared:
         lacks = f"{model.path.name} has no class {strays[0]!r}"
         if 2 * len(strays) > len(catalogue.classes):
             raise InputError(f"{lacks}. Give its classes as yours are spelt, with --class-names.")
         on_progress(Progress(f"{lacks}, and so gets every photo of it wrong."))
-    if items:
+    if items and (request.compared or not strays):  # reading the photos refuses those for --from
         rows = np.random.default_rng(0).permutation(len(items))[:CHECKED_IMAGES]
         sample = load(
             [items[row] for row in rows], classes, max(model.sides), request.reading, ignore
