@@ -83,6 +83,10 @@ class Images:
         parts = np.array_split(np.arange(len(self)), max(1, -(-len(self) // size)))
         return [self[part] for part in parts if len(part)]
 
+    def shuffled(self) -> "Images":
+        """Return the images in a random order, which is the same every time."""
+        return self[np.random.default_rng(0).permutation(len(self))]
+
     def without_labels(self) -> "Images":
         return replace(self, labels=np.full(len(self), UNLABELLED))
 

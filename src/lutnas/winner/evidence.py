@@ -67,8 +67,7 @@ class Evidence:
         return Evidence(spared, held, TestSet(others, test.kind), self._also_seen(spared, reader))
 
     def with_strangers(self, path: Path, reader: ImageReader) -> "Evidence":
-        strangers = reader.unlabelled(path)
-        strangers = strangers[np.random.default_rng(0).permutation(len(strangers))]
+        strangers = reader.unlabelled(path).shuffled()
         return replace(self, strangers=strangers, seen=self._also_seen(strangers, reader))
 
     def _with_unlabelled(self, images: Images, reader: ImageReader) -> "Evidence":

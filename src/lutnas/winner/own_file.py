@@ -38,9 +38,7 @@ def evaluate_own(
     reader = ImageReader(max(model.sides), on_progress, READING)
     images, kind = read_test_set(data, reader, classes, seen=None)
     try:
-        refuse_misreading(
-            model, images[np.random.default_rng(0).permutation(len(images))[:CHECKED_IMAGES]]
-        )
+        refuse_misreading(model, images.shuffled()[:CHECKED_IMAGES])
     except InputError:
         if not (options.get("mean") or options.get("std")):
             raise

@@ -241,7 +241,8 @@ class Founding:
         for donor, arch in typical.items():
             chain = decisions.space.chain(donor, arch.resolution, supernet.outputs)
             advance = counter(self.on_progress, f"Trying each rewrite of {donor}", len(chain.links))
-            damage = measure_damage(Whole.of(supernet, chain, own.shuffled, LEAST_CROP), advance)
+            whole = Whole.of(supernet, chain, own.images.shuffled(), LEAST_CROP)
+            damage = measure_damage(whole, advance)
             damages[donor] = {key: _at_a_site(each, key[1]) for key, each in damage.items()}
         return decisions.losses(of_network, damages)
 

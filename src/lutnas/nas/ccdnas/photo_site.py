@@ -43,14 +43,10 @@ class Photos:
 
     @classmethod
     def of(cls, number: int, data: Data, classes: int, limit: Limit, flip: bool) -> "Photos":
-        labelled = data.labelled[np.random.default_rng(0).permutation(len(data.labelled))]
+        labelled = data.labelled.shuffled()
         others = data.pool[~np.isin(data.pool.digests, labelled.digests)]
         images = labelled + others[: max(_MOST_IMAGES - len(labelled), 0)]
         return cls(number, images, len(labelled), classes, limit, flip)
-
-    @cached_property
-    def shuffled(self) -> Images:
-        return self.images[np.random.default_rng(0).permutation(len(self.images))]
 
     @cached_property
     def labels(self) -> Tensor:
@@ -133,7 +129,7 @@ class PhotoSite(Site):
         super().begin_tuning(arch)
         if self._is_rewritten(arch):
             chain = self.start.space.chain(arch.donor, arch.resolution, self.supernet.outputs)
-            whole = Whole.of(self.supernet, chain, self.own.shuffled, LEAST_CROP)
+            whole = Whole.of(self.supernet, chain, self.own.images.shuffled(), LEAST_CROP)
             self.supernet = whole.in_supernet(self.supernet, arch, self.own.images, self.targets)
 
     def tuning_steps(self, arch: Architecture) -> int:

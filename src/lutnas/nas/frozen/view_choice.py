@@ -37,7 +37,7 @@ def best_fit(versions: Mapping[Fit, Images], features: FrozenFeatures) -> Fit:
 
 def may_flip(labelled: Images, features: FrozenFeatures) -> bool:
     """Say whether every class can still be told once an image and its mirror image look alike."""
-    images = labelled[np.random.default_rng(0).permutation(len(labelled))[:_FLIP_IMAGES]]
+    images = labelled.shuffled()[:_FLIP_IMAGES]
     pixels = images.pixels()
     labels = images.labels
     mirrored = np.ascontiguousarray(pixels[:, :, ::-1])
@@ -52,7 +52,7 @@ def may_flip(labelled: Images, features: FrozenFeatures) -> bool:
 
 def may_crop(labelled: Images, features: FrozenFeatures, share: float) -> bool:
     """Say whether the classes can still be told from the middle `share` of each side."""
-    images = labelled[np.random.default_rng(0).permutation(len(labelled))[:_CROP_IMAGES]]
+    images = labelled.shuffled()[:_CROP_IMAGES]
     pixels = images.pixels()
     side = pixels.shape[1]
     edge = round(side * (1 - share) / 2)

@@ -47,11 +47,6 @@ def rivals_of(
     tested = partial(Contender.tested, images=images, on=result.accuracy_on or "")
     targets = first_targets(entrants)
 
-    def placed(text: str) -> tuple[Architecture, Target, float]:
-        target = targets[text.partition("/")[0]]
-        arch = Architecture.parse(text, target.domain.space)
-        return arch, target, target.predictor.latency_ms(arch)
-
     rivals = []
     trained = [each for each in entrants if not each.track.is_transformer]
     for entrant in trained[:1]:  # these are in the precision that they were chosen in
@@ -65,12 +60,15 @@ def rivals_of(
     if cheaper:
         target = (trained or entrants)[0].search.targets[0]
         contender = tested("the cheaper equal", cheaper.latency_ms, False, cheaper.accuracy)
-        rivals.append(_Rival(placed(cheaper.arch)[0], target, contender))
+        arch = Architecture.parse(cheaper.arch, target.domain.space)
+        rivals.append(_Rival(arch, target, contender))
     for each in trials:
         if each.latency_ms:
-            arch, target, ms = placed(each.arch)
+            target = targets[each.arch.partition("/")[0]]
+            arch = Architecture.parse(each.arch, target.domain.space)
+            name = f"{_named(arch)}, {each.recipe}"
             interval = (each.accuracy, each.low, each.high)
-            contender = Contender(f"{_named(arch)}, {each.recipe}", ms, False, *interval, each.on)
+            contender = Contender(name, each.latency_ms, False, *interval, each.on)
             rivals.append(_Rival(arch, target, contender))
     held_ms = result.devices[0].held_ms
     own = [

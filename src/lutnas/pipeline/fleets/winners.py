@@ -5,14 +5,12 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-import numpy as np
 import torch
 
 from lutnas._util.csv_rows import to_csv
 from lutnas._util.outputs import write_outputs
 from lutnas.budgets.verify import find_winner
 from lutnas.errors import LutnasError
-from lutnas.images.collection import Images
 from lutnas.images.reader import TestSet
 from lutnas.lut_data.store import Store, digest
 from lutnas.nas.ccdnas.sites import Site, fine_tune
@@ -115,16 +113,12 @@ def _exported(choice: _Choice, classes: list[str], on_progress: OnProgress) -> W
     source = digest([own.request, site.settings.finetune_steps])
     network = Network.trained(arch, model, classes, own.reader.reading, source, site.credits(arch))
     network = with_confidence(
-        network, _shuffled(own.data.labelled), own.test, NO_IMAGES, on_progress
+        network, own.data.labelled.shuffled(), own.test, NO_IMAGES, on_progress
     )
     evidence = Evidence(calibration, (), TestSet(own.test, "test"), own.seen)
     setup = setup_to_run(target.format, target.setup, Tools())
     destination = Destination(target.format, setup, [target.setup], target.float_blocks)
     return Winner.exported(network, evidence, [destination], on_progress)
-
-
-def _shuffled(images: Images) -> Images:
-    return images[np.random.default_rng(0).permutation(len(images))]
 
 
 def _ship(
