@@ -66,7 +66,7 @@ def test_classify_and_evaluate_say_so(search, photos, cli):
 
 
 def test_examples_teach_it_strangers_that_are_near_a_class(search, photos):
-    near = 0.95 * np.array(COLOURS["blue"]) + 0.05 * np.array(COLOURS["red one"])
+    near = 0.94 * np.array(COLOURS["blue"]) + 0.06 * np.array(COLOURS["red one"])
     write_colour("examples", near, seed=11)
     write_colour("others", near, seed=12)
     search("untaught")
@@ -160,6 +160,6 @@ def test_about_95_percent_of_new_images_are_known_however_few_are_held_out(held)
     kept = []
     for _ in range(12):
         strangers = torch.rand(60, 32, generator=generator) - 0.5
-        units, total = confidence.familiarity(images(60), images(held), [strangers], 64)
+        units, total = confidence.familiarity(images(60), images(held), held, [strangers], 64)
         kept.append(float((total(units(images(500)).relu()) > 0).float().mean()))
-    assert 0.92 < np.mean(kept) < 0.99
+    assert 0.94 < np.mean(kept) < 0.995

@@ -16,7 +16,8 @@ from lutnas.nas.training.heads import Head
 from lutnas.runtimes.familiarity import TYPICAL
 
 FEWEST_HELD = 2
-_KEPT = 0.955  # of new known images. The least threshold costs a little, which leaves 95%
+_MISSED = 0.045  # of new known images. The least threshold costs a little, which leaves 95%
+_FEW_HELD = 12  # with so few images it aims to miss half as many, since its aim is unsure
 _CONE_MARGIN = 0.3  # wider cones overlap, and then an image between classes wakes many
 _LEAST_REACH = 0.03  # in cosine, or int8's rounding would put very uniform images outside
 # As shares of the usual closeness. An image that wakes no unit must be unknown.
@@ -45,16 +46,17 @@ def calibrated(classifier: Head, features: Tensor, labels: Tensor) -> Head:
 
 
 def familiarity(
-    known: Tensor, held: Tensor, strangers: Sequence[Tensor], width: int
+    known: Tensor, held: Tensor, held_images: int, strangers: Sequence[Tensor], width: int
 ) -> tuple[Head, Head]:
     """Return a layer of `width` ReLUs, and the layer that sums them into the familiarity.
 
-    Each argument has a row of features for each image. The network learned from `known` and not
-    from `held`. Each set of `strangers` gets a unit.
+    Each tensor has a row of features for each view of an image. The network learned from `known`,
+    and not from the `held_images` in `held`. Each set of `strangers` gets a unit.
     """
+    missed = _MISSED * held_images / (held_images + _FEW_HELD)
     units = Head.zeros(width, known.shape[1])
     prototypes = _prototypes(known, width - len(strangers))
-    cones = _cones(prototypes, held, torch.cat([known, *strangers]))
+    cones = _cones(prototypes, held, torch.cat([known, *strangers]), missed)
     units.weight[: len(prototypes)] = cones.weight
     units.bias[: len(prototypes)] = cones.bias
     closeness = units(held).relu().sum(1)
@@ -66,7 +68,7 @@ def familiarity(
         units.bias[place] = bias * usual / _STRANGER_GAIN
         total.weight[0, place] = -_STRANGER_GAIN / usual
     scores = total(units(held).relu())[:, 0]
-    threshold = float(np.clip(_lowest_kept(scores), *_THRESHOLDS))
+    threshold = float(np.clip(_lowest_kept(scores, missed), *_THRESHOLDS))
     scale = TYPICAL / max(float(scores.median()) - threshold, 0.1)
     scale = max(scale, _LEAST_DEPTH / threshold)
     return units, Head(scale * total.weight, total.bias - scale * threshold)
@@ -82,7 +84,7 @@ def _prototypes(known: Tensor, count: int) -> Tensor:
     return functional.normalize(torch.as_tensor(directions))
 
 
-def _cones(prototypes: Tensor, held: Tensor, every: Tensor) -> Head:
+def _cones(prototypes: Tensor, held: Tensor, every: Tensor, missed: float) -> Head:
     """Return units that are positive within an angle of their prototype, which suits `held`.
 
     A cosine needs the features' length. A linear estimate of that serves as well, and spares the
@@ -91,7 +93,7 @@ def _cones(prototypes: Tensor, held: Tensor, every: Tensor) -> Head:
     length = heads.ridge(every, every.norm(dim=1, keepdim=True))
     cosines = (held @ prototypes.T).amax(1) / length(held)[:, 0].clamp(min=1e-6)
     usual = float(cosines.median())
-    reach = max(usual - _lowest_kept(cosines), _LEAST_REACH)
+    reach = max(usual - _lowest_kept(cosines, missed), _LEAST_REACH)
     least = usual - (1 + _CONE_MARGIN) * reach
     return Head(prototypes - least * length.weight, -least * length.bias.expand(len(prototypes)))
 
@@ -108,18 +110,18 @@ def _against(strangers: Tensor, known: Tensor, held: Tensor) -> tuple[Tensor, Te
     usual = own.median()
     gap = (strangers @ weight).median() - usual
     furthest = torch.minimum(own.quantile(0.98) - usual, gap / 2)  # a few may be strangers too
-    reach = torch.stack([2 * spread, gap / 4, furthest]).max()
+    reach = torch.stack([2.5 * spread, gap / 4, furthest]).max()
     # The unit reaches 1, which cancels a usual image's closeness, well before the usual stranger.
     width = ((gap - reach) / 4).clamp(spread / 4, 2 * spread)
     return weight / width, -(usual + reach) / width
 
 
-def _lowest_kept(scores: Tensor) -> float:
-    """Return the score that a new image exceeds with a chance of `_KEPT`.
+def _lowest_kept(scores: Tensor, missed: float) -> float:
+    """Return the score that a new image falls below with a chance of `missed`.
 
     Among very few images that lies below the lowest, so their tail is taken to be exponential.
     """
-    lowest = float(np.quantile(scores.numpy(), 1 - _KEPT, method="weibull"))
+    lowest = float(np.quantile(scores.numpy(), missed, method="weibull"))
     below_lowest = 1 / (len(scores) + 1)
-    further = max(np.log(below_lowest / (1 - _KEPT)) / np.log(0.5 / below_lowest), 0)
+    further = max(np.log(below_lowest / missed) / np.log(0.5 / below_lowest), 0)
     return float(lowest - further * (float(scores.quantile(0.5)) - lowest))

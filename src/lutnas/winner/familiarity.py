@@ -23,6 +23,7 @@ from lutnas.winner.network import Network
 _VIEWS = (200, 600)  # the fewest and the most, since a large model gets fewer
 _VIEW_MACS = 1e11
 _MOST_HELD = 300
+_VIEWS_OF_HELD = 4  # crops of a few images show more of how new ones will vary
 _LEAST_CROP = 0.7
 _BATCH = 32
 
@@ -44,8 +45,12 @@ def with_confidence(
     labelled = training[training.labels != UNLABELLED]
     if len(set(labelled.labels)) == graph.output.shape.channels:  # the others may hold strangers
         training = labelled
-    sets = [views.varied(training, count, side, _LEAST_CROP), held.pixels()]
-    sets.append(made_up_pictures(count // 2, side))
+    held_views = min(_VIEWS_OF_HELD * len(held), _MOST_HELD)
+    sets = [
+        views.varied(training, count, side, _LEAST_CROP),
+        views.varied(held, held_views, side, _LEAST_CROP),
+        made_up_pictures(count // 2, side),
+    ]
     if len(strangers):
         sets.append(views.varied(strangers, count // 2, side, _LEAST_CROP))
     known, unseen, *others = _features(model, sets, on_progress)
@@ -53,11 +58,12 @@ def with_confidence(
     classifier = Head(*map(torch.from_numpy, model.weights[graph.output.name]))
     has_label = held.labels != UNLABELLED
     labels = torch.as_tensor(held.labels[has_label])
-    classifier = confidence.calibrated(classifier, unseen[has_label], labels)
+    uncropped = unseen[: len(held)]
+    classifier = confidence.calibrated(classifier, uncropped[has_label], labels)
     weights = {**model.weights, graph.output.name: _parameters(classifier, graph.output)}
 
     layers = familiarity_layers(graph)
-    fitted = confidence.familiarity(known, unseen, others, layers[0].shape.channels)
+    fitted = confidence.familiarity(known, unseen, len(held), others, layers[0].shape.channels)
     familiarity = {
         layer.name: _parameters(head, layer) for layer, head in zip(layers, fitted, strict=True)
     }
