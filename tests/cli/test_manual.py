@@ -88,7 +88,7 @@ def stock_networks(tmp_path_factory):
         patch.setattr(teacher_choice, "_can_have_large", lambda *_: False)
         patch.setattr(Tracks, "of_transformer", lambda *_, **__: None)
         patch.setattr(recipe_choice, "_STEPS", (2, 0))  # no trials
-        patch.setattr(plan, "_FEWEST_STEPS", 2)
+        patch.setattr(plan, "FEWEST_STEPS", 2)
         patch.setattr(donors, "_FROZEN", {"steps": 2, "learning_rate": 1e-7})
         patch.setattr(photo_matching, "STEPS", 20)
         patch.setattr(fleet_file, "ON_PHOTOS", {"steps": 2, "finetune_steps": 2, "batch": 8})

@@ -64,7 +64,7 @@ def tiny_stock(given, monkeypatch):
     monkeypatch.setattr(stock, "TRANSFORMER_SPACE", str(given / "vit.toml"))
     monkeypatch.setitem(from_transformer.TRANSFORMERS, "vit", str(given / "vit"))
     monkeypatch.setattr(recipe_choice, "_STEPS", (2, 4))
-    monkeypatch.setattr(plan, "_FEWEST_STEPS", 2)
+    monkeypatch.setattr(plan, "FEWEST_STEPS", 2)
     # A random donor's faint features would not survive the usual rate.
     monkeypatch.setattr(donors, "_FROZEN", {"steps": 4, "learning_rate": 1e-7})
 
@@ -107,6 +107,7 @@ def test_one_command_goes_from_photos_to_a_measured_file_and_its_report(given, c
     page = Path("best/report.html").read_text("utf-8")
     assert "Search: best" in page
     assert all(f" px, {each['recipe']}: {each['accuracy']:.1f}%" in page for each in trials)
+    assert ". finalist mobilenetv3_small at " in page
     # The run holds photos, and the winner's folder may be passed on.
     assert Path(result["training"]["run"]).parent == Path("best-runs")
     for file in Path("best").iterdir():

@@ -14,6 +14,7 @@ from lutnas.nas.runs.run import DESCRIPTION, DonorRun, Run
 from lutnas.pipeline.build.request import BuildRequest
 from lutnas.pipeline.search.delivery import Delivery
 from lutnas.pipeline.search.from_run import RunSource
+from lutnas.pipeline.train.plan import FEWEST_STEPS
 from lutnas.progress import OnProgress
 from lutnas.results import Growth
 from lutnas.spaces.definition import read_record
@@ -23,8 +24,7 @@ from lutnas.winner.folder import RESULT_FILE, WinnerFolder
 JOB_FILE = "job.json"
 VERSION = 1
 _MOST_GROWTH = 1.5  # since the last build from the start; then its choices are made anew
-_SHARE_OF_STEPS = 0.25
-_FEWEST_STEPS = 40
+_LEAST_SHARE_OF_STEPS = 0.1
 
 
 @dataclass(frozen=True)
@@ -59,10 +59,12 @@ class LastBuild:
     run: DonorRun
     job: Job
 
-    @property
-    def steps(self) -> int:
-        """The most steps of a run that carries on."""
-        return max(round(_SHARE_OF_STEPS * self.job.first_steps), _FEWEST_STEPS)
+    def steps_for(self, request: BuildRequest) -> int:
+        """Return the most steps of a run that carries on. More new photos or labels get more."""
+        more_labels = len(request.labelled) / max(len(self.job.labelled), 1) - 1
+        more_photos = request.image_count / self.job.first_images - 1
+        share = min(_LEAST_SHARE_OF_STEPS + max(more_labels, more_photos, 0), 1)
+        return max(round(share * self.job.first_steps), FEWEST_STEPS)
 
 
 def last_build(request: BuildRequest, folder: Path) -> tuple[LastBuild | None, str | None]:

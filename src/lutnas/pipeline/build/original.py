@@ -34,11 +34,14 @@ _ROUNDS = 9
 def kept_original(request: BuildRequest, on_progress: OnProgress) -> Path:
     """Return a copy of the model of --from, with its names and normalisation."""
     assert request.original is not None
-    model = checked(open_model(request.original, request.model_options), request, on_progress)
+    model = open_model(request.original, request.model_options)
+    model = checked(model, request, on_progress, is_teacher=True)
     return model.copied_to(request.runs / f"from-{model.digest[:8]}")
 
 
-def checked(model: OwnModel, request: BuildRequest, on_progress: OnProgress) -> OwnModel:
+def checked(
+    model: OwnModel, request: BuildRequest, on_progress: OnProgress, is_teacher: bool = False
+) -> OwnModel:
     """Return the model with its classes named, unless the photos show that it is misread."""
     on_progress(Progress("Reading your model", 0))
     catalogue = read_catalogue(request.photos, "train", request.reading, model.notes.labels or ())
@@ -51,12 +54,12 @@ def checked(model: OwnModel, request: BuildRequest, on_progress: OnProgress) -> 
         )
     items = [item for item in catalogue.items if item.label in classes]
     strays = [name for name in catalogue.classes if name not in classes]
-    if strays and request.compared:
+    if strays and not is_teacher:
         lacks = f"{model.path.name} has no class {strays[0]!r}"
         if 2 * len(strays) > len(catalogue.classes):
             raise InputError(f"{lacks}. Give its classes as yours are spelt, with --class-names.")
         on_progress(Progress(f"{lacks}, and so gets every photo of it wrong."))
-    if items and (request.compared or not strays):  # reading the photos refuses those for --from
+    if items and not (strays and is_teacher):  # reading the photos refuses those
         rows = np.random.default_rng(0).permutation(len(items))[:CHECKED_IMAGES]
         sample = load(
             [items[row] for row in rows], classes, max(model.sides), request.reading, ignore

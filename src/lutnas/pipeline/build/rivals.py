@@ -17,6 +17,8 @@ from lutnas.profiler.spot_check import time_now
 from lutnas.results import Attempt, Cheaper, Original, SearchResult
 from lutnas.spaces import Architecture
 
+_RUNNERS_UP = 2
+
 
 class _Rival(NamedTuple):
     """One of our own networks. Its contender's latency is predicted until it is timed."""
@@ -40,7 +42,7 @@ def rivals_of(
     cheaper: Cheaper | None,
     own_models: Sequence[Original],
 ) -> list[Contender]:
-    """Return the user's own models, the stock networks, the cheaper equal, and the trials."""
+    """Return the user's own models, then ours: stock, finalists, cheaper and trials."""
     if not result.devices or result.accuracy is None:
         return []
     images = result.accuracy_groups or 1
@@ -51,12 +53,11 @@ def rivals_of(
     trained = [each for each in entrants if not each.track.is_transformer]
     for entrant in trained[:1]:  # these are in the precision that they were chosen in
         target = entrant.search.targets[0]
-        for text, accuracy in _stock(entrant, delivery).items():
-            arch = Architecture.parse(text, target.domain.space)
+        for arch, name in _beaten(entrant, delivery).items():
+            test = entrant.source.test_images(arch.resolution)
+            accuracy = 100 * float(np.mean(entrant.source.guesses(arch, test) == test.labels))
             ms = target.predictor.latency_ms(arch)
-            rivals.append(
-                _Rival(arch, target, tested(f"stock {_named(arch)}", ms, False, accuracy))
-            )
+            rivals.append(_Rival(arch, target, tested(name, ms, False, accuracy)))
     if cheaper:
         target = (trained or entrants)[0].search.targets[0]
         contender = tested("the cheaper equal", cheaper.latency_ms, False, cheaper.accuracy)
@@ -79,23 +80,30 @@ def rivals_of(
     return [*own, *_timed(rivals, result)]
 
 
-def _stock(entrant: Entrant, delivery: Delivery) -> dict[str, float]:
-    """Return the accuracy of each trained donor, whole: at its highest side, and where it fits."""
+def _beaten(entrant: Entrant, delivery: Delivery) -> dict[Architecture, str]:
+    """Return the stock networks and the best finalists that lost, each with its name."""
+    winner = delivery.winner.network.arch
+    names = {str(arch): f"stock {_named(arch)}" for arch in _stock(entrant)}
+    target = entrant.search.targets[0]
+    finalists = [arch for arch in target.screened if str(arch) not in [*names, str(winner)]]
+    finalists.sort(key=entrant.search.score.of, reverse=True)
+    for arch in finalists[:_RUNNERS_UP]:
+        names[str(arch)] = f"finalist {_named(arch)}"
+    names.pop(str(winner), None)
+    return {Architecture.parse(text, target.domain.space): name for text, name in names.items()}
+
+
+def _stock(entrant: Entrant) -> list[Architecture]:
+    """Return each trained donor, whole: at its highest side, and at the highest that fits."""
     run = entrant.source.trained.run
     if not isinstance(run, DonorRun):
-        return {}
-    winner = delivery.winner.network.arch
+        return []
     archs = []
     for student in run.plan.students:
         sides = student.resolutions(run.space)
         wholes = [run.space.chain(student.donor, side).whole for side in sides]
         archs += [*filter(entrant.track.fits[0], wholes)][-1:] + wholes[-1:]
-    accuracies = {}
-    for arch in {str(each): each for each in archs if str(each) != str(winner)}.values():
-        test = entrant.source.test_images(arch.resolution)
-        guesses = entrant.source.guesses(arch, test)
-        accuracies[str(arch)] = 100 * float(np.mean(guesses == test.labels))
-    return accuracies
+    return archs
 
 
 def _timed(rivals: Sequence[_Rival], result: SearchResult) -> list[Contender]:

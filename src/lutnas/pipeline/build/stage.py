@@ -135,7 +135,8 @@ class Build:
             settled = {"init": str(run.folder), "fit": run.fit, "recipe": run.recipe}
             wanted = Request(wanted.given | settled | {"teacher": run.settings.teacher or "none"})
             left_out = Choices.read(run.folder).left_out
-            aim = replace(aim, most_steps=last.steps, tried=run.tried, left_out=left_out)
+            steps = last.steps_for(request)
+            aim = replace(aim, most_steps=steps, tried=run.tried, left_out=left_out)
         sets = ImageSets(request.photos, request.unlabelled, labels=request.labels)
         training = train_run(wanted, sets, folder, self._store.folder, self._on_progress, aim)
         record_job(request, Run.read(folder), last)

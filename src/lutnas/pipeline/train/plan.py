@@ -26,7 +26,7 @@ from lutnas.progress import Progress
 
 # Any other setting suits one recipe, so giving it keeps the usual one.
 _NEUTRAL_SETTINGS = {"steps", "seed", "init", "flip", "shift"}
-_FEWEST_STEPS = 40
+FEWEST_STEPS = 40
 _MOST_STEPS = 2  # times a recipe's usual number; by then the images are the limit
 
 
@@ -97,5 +97,5 @@ def _sized(planning: Planning, run: DonorRun, data: Data, deadline: Deadline) ->
         teacher = open_teacher(run.settings.teacher, planning.processes.device)
         for_teacher = teacher.expected_seconds(shown)
     affordable = int((deadline.spare - for_teacher) / step_seconds) - RUN_OVERHEAD
-    steps = min(max(affordable, _FEWEST_STEPS), _MOST_STEPS * run.settings.steps)
+    steps = min(max(affordable, FEWEST_STEPS), _MOST_STEPS * run.settings.steps)
     return with_settings(run, steps=steps)
