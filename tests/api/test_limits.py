@@ -47,6 +47,17 @@ def test_a_table_that_expands_too_far(store, monkeypatch):
         journal.read_records(packed)
 
 
+@pytest.mark.parametrize("kind", [tarfile.LNKTYPE, tarfile.SYMTYPE])
+def test_a_linked_photo_in_a_tar_is_not_dropped_silently(kind):
+    with tarfile.open("linked.tar", "w") as archive:
+        for name in ("latest", "b/1.png"):
+            entry = tarfile.TarInfo(name)
+            entry.type, entry.linkname = kind, "a/1.png"
+            archive.addfile(entry)
+    with pytest.raises(lutnas.InputError, match=r"b/1\.png is a link"):
+        lutnas.train("linked.tar", out="run")
+
+
 def test_archives_that_expand_too_far(monkeypatch):
     with tarfile.open("big.tgz", "w:gz") as archive:
         entry = tarfile.TarInfo("a/1.png")

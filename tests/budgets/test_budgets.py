@@ -315,12 +315,6 @@ def test_spellings_of_a_size(text):
     assert units.megabytes(text) == 2
 
 
-def test_budgets_survive_json():
-    sizes = {"macs": "150M", "params": "3M", "memory": "1GB", "size": "500kB"}
-    budgets = Budgets.given("0.02s", **sizes, statistic="p99", fps=30, duration="2min", margin=0)
-    assert Budgets.from_dict(json.loads(json.dumps(budgets.to_dict()))) == budgets
-
-
 def test_an_unknown_figure_passes_no_budget():
     assert Budgets.given(3).missed({"latency": 3, "memory": None}) == []
     with pytest.raises(lutnas.InputError, match="Leave out --memory"):

@@ -125,6 +125,11 @@ def test_released_spellings(parsed, line, wanted):
     assert {key: arguments[key] for key in wanted} == wanted
 
 
+def test_a_folder_after_a_bare_budget_is_not_its_unit(parsed):
+    Path("photos").mkdir()
+    assert parsed("build --device a --latency 20 photos")["latency"] == ["20"]
+
+
 def test_piped_help_is_whole_and_plain_and_loads_nothing_heavy():
     command = [sys.executable, "-X", "importtime", "-m", "lutnas", "train", "--help"]
     environment = os.environ | {"GITHUB_ACTIONS": "1", "COLUMNS": "80"}

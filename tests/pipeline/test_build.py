@@ -346,6 +346,27 @@ def test_int8_is_taken_where_only_it_fits_unless_a_precision_is_given(given):
     assert (cut.fp32_accuracy, cut.params < roomy.params) == (None, True)
 
 
+def test_a_winner_that_was_passed_over_is_kept_if_the_next_search_fails(
+    given, standin, monkeypatch
+):
+    finish, finished = stage.Search.finish, []
+
+    def only_the_first(search):
+        if finished:
+            raise lutnas.InputError("It is too slow after all.")
+        finished.append(finish(search))
+        return finished[0]
+
+    def twice(entrants):
+        return [entrants[0], entrants[0]], None
+
+    monkeypatch.setattr(stage.Search, "finish", only_the_first)
+    monkeypatch.setattr(stage, "ranked", twice)
+    monkeypatch.setattr(stage.Entrant, "is_behind", lambda *_: True)
+    result = lutnas.build(given / "labelled", recipe="fine-tune", **standin)
+    assert result.arch == str(finished[0].winner.network.arch)
+
+
 def test_a_cheaper_equal_comes_with_a_command_that_gets_it(given, standin, cli, monkeypatch):
     monkeypatch.setattr(Chooser, "agreement", lambda self, arch, *_: arch.resolution)
     options = {"test": given / "test", "recipe": "fine-tune", **standin}

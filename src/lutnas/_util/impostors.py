@@ -1,7 +1,9 @@
 """Files that are not what their names say, such as a download that failed."""
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from lutnas.errors import InputError
@@ -51,13 +53,7 @@ def _failed_download(head: bytes) -> tuple[str, str] | None:
 
 def refuse_failed_download(path: Path) -> None:
     """Refuse a file of zeros, a pointer or a web page at once, before any slow work or import."""
-    with suppress(OSError):
-        if path.is_file():
-            with path.open("rb") as file:
-                found = _failed_download(file.read(HEAD_BYTES))
-            if found:
-                nature, fix = found
-                raise InputError(f"{path} is {nature}. {fix}")
+    _refuse(path, _failed_download)
 
 
 def refuse_impostor(path: Path, expected: tuple[str, ...] = ()) -> None:
@@ -65,10 +61,14 @@ def refuse_impostor(path: Path, expected: tuple[str, ...] = ()) -> None:
 
     Call this after reading has failed, before reporting the file as damaged.
     """
+    _refuse(path, partial(true_nature, expected=expected))
+
+
+def _refuse(path: Path, judge: Callable[[bytes], tuple[str, str] | None]) -> None:
     with suppress(OSError):
         if path.is_file():
             with path.open("rb") as file:
-                found = true_nature(file.read(HEAD_BYTES), expected)
+                found = judge(file.read(HEAD_BYTES))
             if found:
                 nature, fix = found
                 raise InputError(f"{path} is {nature}. {fix}") from None

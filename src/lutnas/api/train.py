@@ -7,7 +7,7 @@ from typing import Literal, TypedDict, Unpack
 from torch import nn
 
 from lutnas.nas.pretrained.modules import with_module_files
-from lutnas.options import StrPath
+from lutnas.options import StrPath, optional_path
 from lutnas.pipeline.train.request import Request
 from lutnas.pipeline.train.stage import ImageSets, train_run
 from lutnas.progress import OnProgress, ignore
@@ -72,8 +72,8 @@ def train(
     request = Request.of(with_module_files({**overrides, "preset": preset}))
     sets = ImageSets(
         Path(data),
-        unlabelled=None if unlabelled is None else Path(unlabelled),
-        validation=None if validation is None else Path(validation),
+        unlabelled=optional_path(unlabelled),
+        validation=optional_path(validation),
         labels=labels,
     )
     return train_run(request, sets, Path(out), store, on_progress)

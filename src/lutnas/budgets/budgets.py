@@ -76,10 +76,6 @@ class Budgets:
         """Return the budgets as plain JSON values, for a record that has its own version."""
         return dict(msgspec.to_builtins(self))
 
-    @classmethod
-    def from_dict(cls, fields: Mapping[str, Any]) -> "Budgets":
-        return msgspec.convert(fields, cls)
-
     @property
     def most(self) -> dict[Kind, float]:
         """The budgets that were given, by kind."""

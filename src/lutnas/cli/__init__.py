@@ -85,8 +85,9 @@ def _with_units_joined(words: Sequence[str]) -> list[str]:
     """Join `--latency 20 ms` into one value, since Typer gives an option only one word."""
     joined: list[str] = []
     for word in words:
-        follows_a_number = len(joined) >= 2 and joined[-2] in _WITH_UNITS
-        if follows_a_number and word.isalpha() and not joined[-1][-1:].isalpha():
+        follows_a_value = len(joined) >= 2 and joined[-2] in _WITH_UNITS
+        lacks_a_unit = follows_a_value and not joined[-1][-1:].isalpha()
+        if lacks_a_unit and word.isalpha() and not os.path.exists(word):
             joined[-1] += f" {word}"
         else:
             joined.append(word)

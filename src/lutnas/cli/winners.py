@@ -44,7 +44,7 @@ def classify(
     """
     from lutnas.winner.classify import as_csv
 
-    is_piped = bool(csv) and (csv == "-" or descriptor_of(Path(csv or "")) == 1)
+    is_piped = csv is not None and (csv == "-" or descriptor_of(Path(csv)) == 1)
     file = None if is_piped else csv
     found = lutnas.classify(
         winner,

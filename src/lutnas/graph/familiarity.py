@@ -5,6 +5,7 @@ That changes no probability, so the file keeps its one output. Since the classif
 sum to zero, their mean is the familiarity, and an image is known if that is above zero.
 """
 
+import math
 from collections.abc import Collection
 
 from lutnas.graph.graph import Graph, GraphBuilder, Node
@@ -16,7 +17,7 @@ _MOST_UNITS = 256
 
 def unit_count(classes: int) -> int:
     """Return the width of the hidden layer: two units for each class, in multiples of 16."""
-    return min(max(16 * -(-classes // 8), _FEWEST_UNITS), _MOST_UNITS)
+    return min(max(16 * math.ceil(classes / 8), _FEWEST_UNITS), _MOST_UNITS)
 
 
 def with_familiarity(graph: Graph) -> Graph:

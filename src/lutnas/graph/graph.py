@@ -116,6 +116,10 @@ class Graph:
         nodes = (replace(node, stays_float=node.block in blocks) for node in self.nodes)
         return Graph(self.input, tuple(nodes))
 
+    def without_classifier(self) -> "Graph":
+        """Return the graph that ends with the features, before the last layer."""
+        return Graph(self.input, self.nodes[:-1])
+
     def main_path(self) -> list[Node]:
         """Return the nodes from input to output, without side branches such as squeeze-excite."""
         by_name = {node.name: node for node in self.nodes}

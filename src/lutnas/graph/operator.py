@@ -12,6 +12,8 @@ CALL = "call"  # The family for a call's own overhead, apart from its operators.
 CUSTOM = "custom"  # In the family of an operator that its runtime does not define.
 _BOOKKEEPING = 16  # An output of at most this many integers is a shape or a list of indices.
 
+BUILT_IN = "built-in"
+
 
 class Operator(NamedTuple):
     """The sizes of one operator, counted in values.
@@ -38,6 +40,16 @@ class Operator(NamedTuple):
     edge: int = 0  # how many of a row's outputs reach into the padding
     fused: str = ""  # an activation
     name: str = ""
+
+    @property
+    def is_built_in(self) -> bool:
+        """Whether LiteRT runs it with a kernel of its own, since the delegate does not take it."""
+        return self.family.startswith(BUILT_IN)
+
+    @property
+    def multiplies(self) -> bool:
+        """Whether it is a convolution or a matrix product, whose MACs a model is known by."""
+        return bool(self.weights) or "product" in self.family
 
     @property
     def macs(self) -> int:

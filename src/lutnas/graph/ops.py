@@ -3,6 +3,7 @@
 To add one, write its class here, and a `case` in the writer of each runtime that is to take it.
 """
 
+import math
 from dataclasses import dataclass
 from math import prod
 from typing import Literal, NamedTuple
@@ -124,7 +125,9 @@ class Windowed(Op):
         if self.padding == "valid":
             height -= self.spans[0] - 1
             width -= self.spans[1] - 1
-        return source.with_sides(channels, -(-height // self.stride), -(-width // self.stride))
+        return source.with_sides(
+            channels, math.ceil(height / self.stride), math.ceil(width / self.stride)
+        )
 
 
 # Layers with weights.

@@ -3,6 +3,7 @@
 They show what single operators cannot: fusions, changes of layout, and a cache that is shared.
 """
 
+import math
 from dataclasses import dataclass
 from random import Random
 from typing import Literal
@@ -84,7 +85,7 @@ class _Parts:
         middle = graph.shapes[x].channels * rng.choice([2, 3, 4, 6, 6])
         y = self._depthwise(self.conv(x, middle), rng.choice([3, 3, 5]), stride)
         if self.activation not in ("relu6", "relu") and rng.random() < 0.5:
-            squeezed = graph.conv(graph.global_pool(y), -(-middle // 32) * 8)
+            squeezed = graph.conv(graph.global_pool(y), math.ceil(middle / 32) * 8)
             squeezed = graph.activate(squeezed, "relu")
             gate = graph.activate(graph.conv(squeezed, middle), rng.choice(["sigmoid", "hsigmoid"]))
             y = graph.apply(Binary("mul"), y, gate)
@@ -116,7 +117,7 @@ class _Parts:
     def fire(self, x: str, width: int, stride: int) -> str:
         """Add a SqueezeNet fire module."""
         x = self.graph.pool(ops.MaxPool, x, 3, 2) if stride > 1 else x
-        x = self.conv(x, -(-width // 16) * 8)
+        x = self.conv(x, math.ceil(width / 16) * 8)
         branches = [self.conv(x, width, kernel) for kernel in (1, 3)]
         return self.graph.apply(ops.Concat(self.graph.axis("C")), *branches)
 

@@ -61,7 +61,9 @@ class Images:
             is_ours = rows < len(self)
             parts = [self[rows[is_ours]].pixels(), other[rows[~is_ours] - len(self)].pixels()]
             parts = [part for part in parts if len(part)] or parts[:1]
-            return np.concatenate(parts)[np.argsort(np.argsort(~is_ours, kind="stable"))]
+            ours_first = np.argsort(~is_ours, kind="stable")
+            as_asked = np.argsort(ours_first)
+            return np.concatenate(parts)[as_asked]
 
         labels = np.r_[self.labels, other.labels]
         digests = np.r_[self.digests, other.digests]
@@ -80,7 +82,7 @@ class Images:
 
     def batches(self, size: int) -> list["Images"]:
         """Split into batches of nearly equal size, so that none is too small for batch norm."""
-        parts = np.array_split(np.arange(len(self)), max(1, -(-len(self) // size)))
+        parts = np.array_split(np.arange(len(self)), max(1, math.ceil(len(self) / size)))
         return [self[part] for part in parts if len(part)]
 
     def shuffled(self) -> "Images":

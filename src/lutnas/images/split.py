@@ -1,6 +1,7 @@
 """Which images are labelled, which validate, and which fill the unlabelled pool."""
 
 import hashlib
+import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -80,7 +81,7 @@ def split(
     was_held = np.isin(images.digests, np.array(held, np.int64))
     known = np.flatnonzero(images.labels != UNLABELLED)
     known = known[rng.permutation(len(known))]
-    places, _ = _places_in_class(images.labels[known])
+    places = _places_in_class(images.labels[known])
     classes = (places == 0).sum()
     if labels is not None and not classes <= labels <= len(known):
         raise InputError(
@@ -93,7 +94,7 @@ def split(
         hidden = known[np.sort(in_turns[labels:])]
         can_validate = ~np.isin(groups[hidden], groups[kept]) & (groups[hidden] >= 0)
         hidden = _one_each(hidden[can_validate], copies)
-        spare = hidden[: min(MOST_VALIDATION, -(-len(hidden) // 5))]
+        spare = hidden[: min(MOST_VALIDATION, math.ceil(len(hidden) / 5))]
     else:
         distinct = _one_each(known, copies)
         kept = known
@@ -145,9 +146,9 @@ def _one_each(rows: Indices, copies: Indices) -> Indices:
     return rows[np.sort(np.unique(copies[rows], return_index=True)[1])]
 
 
-def _places_in_class(labels: Indices) -> tuple[Indices, Indices]:
-    """For each image, how many of its class come before it, and how many there are."""
+def _places_in_class(labels: Indices) -> Indices:
+    """Return, for each image, how many of its class come before it."""
     order = np.argsort(labels, kind="stable")
     places = np.empty_like(labels)
     places[order] = np.arange(len(labels)) - np.searchsorted(labels[order], labels[order])
-    return places, np.bincount(labels)[labels]
+    return places

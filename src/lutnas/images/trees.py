@@ -3,6 +3,7 @@
 import gzip
 import io
 import lzma
+import mimetypes
 import os
 import re
 import struct
@@ -240,6 +241,8 @@ def _tar(path: Path, mode: _TarMode) -> Iterator[tuple[str, Reader]]:
         for entry in archive:
             expanded += entry.size
             _check_expansion(path, expanded)
+            if entry.islnk() or entry.issym():
+                _refuse_linked_image(path, entry.name)
             file = archive.extractfile(entry) if entry.isfile() else None
             if not file:
                 continue
@@ -253,6 +256,12 @@ def _tar(path: Path, mode: _TarMode) -> Iterator[tuple[str, Reader]]:
                 yield name, partial(bytes, head + file.read())
             else:
                 yield name, File(partial(_read_from_tar, path, mode, entry), partial(bytes, head))
+
+
+def _refuse_linked_image(path: Path, name: str) -> None:
+    kind, _ = mimetypes.guess_type(name)
+    if kind and kind.startswith("image/"):
+        raise InputError(f"In {path}, {name} is a link to another file. Unpack the archive.")
 
 
 def _read_from_tar(path: Path, mode: _TarMode, entry: tarfile.TarInfo) -> bytes:

@@ -20,8 +20,8 @@ def choice_chart(device: str, search: Search) -> Plot | None:
     height = 3 + _LEGEND_ROW * len(contenders)
     figure, axes = new_axes(height, xlabel=f"latency on {device} (ms)", ylabel="accuracy (%)")
     for number, each in enumerate(contenders, start=1):
-        colour = ORANGE if number == 1 else GREY if each.on == "cross-validation" else BLUE
-        _draw(axes, each, number, colour)
+        colour = GREY if each.on == "cross-validation" else BLUE
+        _draw(axes, each, number, ORANGE if number == 1 else colour)
     times = [each.latency_ms for each in contenders]
     if search.budget_ms:
         times.append(search.budget_ms)

@@ -47,8 +47,7 @@ def training_curves(columns: Columns, warmup_steps: int) -> list[Plot]:
             if warmup_steps:
                 axes.axvspan(0, warmup_steps, color=GREY, alpha=0.18, linewidth=0, label="warm-up")
             axes.set_xlim(left=0)
-            if unit.endswith("(%)"):
-                axes.set_ylim(top=min(axes.get_ylim()[1], 100.5))
+            axes.set_ylim(top=min(axes.get_ylim()[1], 100.5))
             legend_above(figure)
             plots.append(Plot(name, title, caption, figure))
     return plots

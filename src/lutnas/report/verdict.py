@@ -29,7 +29,7 @@ def verdict(parts: Sequence[tuple[str, Search]]) -> Verdict:
     elif first.accuracy_on != "test" or (
         first.tested and first.tested.independent_images < _FEW_IMAGES
     ):
-        doubts.append("its accuracy needs more test images, as --data")
+        doubts.append("its accuracy needs more test images (--test in build, --data in search)")
     answer = f"Not yet: {', and '.join(doubts)}." if doubts else "Yes, if that accuracy serves."
     return Verdict(first.label, answer, [*lines, *_donor(parts)])
 

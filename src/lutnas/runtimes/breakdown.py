@@ -52,7 +52,7 @@ def matching_layers(times: Sequence[OperatorTime], layers: Sequence[Layer]) -> l
     named = {layer.operator.name: layer for layer in layers}
     found = [named.get(time.name) for time in times]
     places = [place for place, time in enumerate(times) if time.is_delegated and not found[place]]
-    taken = [each for each in layers if each.shape and "built-in" not in each.operator.family]
+    taken = [each for each in layers if each.shape and not each.operator.is_built_in]
     kernels = [_kernel(times[place].kind) for place in places]
     expected = [_expected_kernel(each.operator) for each in taken]
     matcher = SequenceMatcher(a=kernels, b=expected, autojunk=False)
@@ -75,7 +75,7 @@ def _kernel(kind: str) -> str:
 def _expected_kernel(op: Operator) -> str:
     if "depthwise" in op.family:
         return "depthwise"
-    if op.weights or "product" in op.family:
+    if op.multiplies:
         return "product"
     return _XNNPACK_NAMES.get(op.kind, op.kind).lower()[:3]
 

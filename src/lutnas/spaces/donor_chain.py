@@ -183,4 +183,4 @@ class DonorLayout:
 
 
 def _only_cuts(offer: Offer) -> dict[Choice, Block]:
-    return {choice: block for choice, block in offer.items() if block and choice.is_cut}
+    return {choice: block for choice, block in offer.items() if block and choice.keeps_its_layers}

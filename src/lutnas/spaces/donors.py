@@ -164,6 +164,10 @@ class DonorSpace(Space):
     def chain(self, donor: str, resolution: int, classes: int = 1) -> DonorChain:
         return self.layout(resolution, classes).chains[donor, resolution]
 
+    def closest_to(self, side: float) -> int:
+        """Return the space's resolution that is closest to this side."""
+        return min(self.resolutions, key=lambda each: abs(each - side))
+
     def table_resolution(self, resolution: int) -> int:
         return self.resolutions[-1]
 

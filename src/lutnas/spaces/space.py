@@ -34,8 +34,8 @@ class Choice(NamedTuple):
     ends: bool = False  # the network, with this block's expansion as its last layer
 
     @property
-    def is_cut(self) -> bool:
-        """Whether the block is whole, or only a part of itself."""
+    def keeps_its_layers(self) -> bool:
+        """Whether the block is whole or thinned, with no layer dropped or replaced."""
         return not (self.drops_se or self.relu or self.ends)
 
     def __str__(self) -> str:

@@ -123,7 +123,7 @@ def _prediction(
         op = layer.operator
         delegated = None
         if has_delegate and op.name:
-            delegated = not op.family.startswith("built-in")
+            delegated = not op.is_built_in
         parts.append(Part(OperatorTime(op.name, op.kind, delegated, ms), source, layer))
     uncovered = [part.time.kind for part in parts if part.source == "uncovered"]
     sources = zip(operators, estimate.sources, strict=True)
@@ -142,7 +142,7 @@ def _prediction(
         conditions=str(replace(entry.header.conditions, precision=file.description.precision)),
         inputs=inputs_of(file.feeds),
         precision=file.description.precision,
-        macs=sum(op.macs for op in operators if op.weights or "product" in op.family),
+        macs=sum(op.macs for op in operators if op.multiplies),
         uncovered=list(dict.fromkeys(uncovered)),
         calibrated_on=predictor.calibrated_on,
         signature=file.description.signature,

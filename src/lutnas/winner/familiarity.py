@@ -1,12 +1,13 @@
 """Giving a trained network calibrated probabilities, and a score of familiarity."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from lutnas.graph import Graph, Node
+from lutnas.graph import Node
 from lutnas.graph.familiarity import familiarity_layers
 from lutnas.images import views
 from lutnas.images.catalogue import Pixels
@@ -74,8 +75,8 @@ def with_confidence(
 def _features(model: Model, sets: list[Pixels], on_progress: OnProgress) -> list[Tensor]:
     """Return what the classifier reads, for each set of images."""
     graph = model.graph
-    body = to_module(Model(Graph(graph.input, graph.nodes[:-1]), model.weights))
-    batches = [np.array_split(each, -(-len(each) // _BATCH)) for each in sets]
+    body = to_module(Model(graph.without_classifier(), model.weights))
+    batches = [np.array_split(each, math.ceil(len(each) / _BATCH)) for each in sets]
     advance = counter(on_progress, "Learning to tell strangers", sum(map(len, batches)))
 
     def features(pixels: Pixels) -> Tensor:

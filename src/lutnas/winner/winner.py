@@ -55,8 +55,6 @@ class Winner:
         reduced = None
         test = evidence.test.images
         for format, setup, devices, float_blocks in destinations:
-            if format in files:
-                continue
             number = len(files) + 1
             if network.model.card and format.is_lossy:
                 from lutnas.winner.precision import ReducedPrecision

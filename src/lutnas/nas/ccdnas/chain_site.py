@@ -1,5 +1,6 @@
 """A site in a chain space, as in the paper: it trains the supernet and the matcher together."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -84,7 +85,7 @@ class ChainSite(Site):
             + settings.latency_weight * expected(logs, picks, over)
         )
         carried["last"] = dataset.detach()
-        history_every = -(-settings.steps // _HISTORY_ROWS)  # rounded up
+        history_every = math.ceil(settings.steps / _HISTORY_ROWS)
         if step % history_every == 0 or step + 1 == settings.steps:
             self.history[step] = logs[0].detach().exp().cpu()
         yield loss

@@ -10,17 +10,16 @@ import torch
 from torch import Tensor
 
 from lutnas.errors import InputError
-from lutnas.nas.ccdnas.donor_decisions import DonorDecisions, Table
+from lutnas.nas.ccdnas.donor_decisions import DonorDecisions
 from lutnas.nas.ccdnas.photo_matching import PhotoMatcher, Profile, trained_matcher
 from lutnas.nas.ccdnas.photo_site import Photos, PhotoSite
 from lutnas.nas.ccdnas.photo_start import Start, blank, classifier, classifier_names
 from lutnas.nas.ccdnas.settings import Settings
+from lutnas.nas.ccdnas.survey import losses_of, profile_of, typical_networks
 from lutnas.nas.pretrained.backbone import Backbone
 from lutnas.nas.pretrained.donors import read_donor
-from lutnas.nas.pretrained.stock import STOCK
-from lutnas.nas.rewriting.damage import LEAST_GAIN, TYPICAL_RESOLUTION, measure_damage
-from lutnas.nas.rewriting.whole import Whole
-from lutnas.nas.runs.donor_plan import FEATURE_TARGETS, LEAST_CROP, DonorPlan, Student
+from lutnas.nas.pretrained.stock import pays_from
+from lutnas.nas.runs.donor_plan import FEATURE_TARGETS, MOST_ENLARGED, DonorPlan, Student
 from lutnas.nas.runs.donors import rate_factor
 from lutnas.nas.supernet.network import Supernet
 from lutnas.nas.supernet.subnets import features_of
@@ -29,24 +28,17 @@ from lutnas.nas.training.heads import (
     TEACHER_PENALTY,
     Examples,
     Head,
-    left_out_residuals,
     principal_head,
     refitted,
     summed,
     with_neighbours,
 )
 from lutnas.nas.training.processes import ProcessGroup
-from lutnas.progress import OnProgress, Progress, counter
-from lutnas.spaces import Architecture, Choice
+from lutnas.progress import OnProgress, Progress
+from lutnas.spaces import Architecture
 from lutnas.spaces.donors import DonorSpace
 
 _HEADROOM = math.log(1.5)  # options up to this far over every budget, for faster sites to come
-_LARGER_IS_BETTER = 0.02  # a share of variance for each e-fold of MACs: a few images say little
-_NO_WEIGHTS = 10.0  # the loss of a donor that the fleet did not keep
-_SURVEYED = 96  # of a site's images, on which every option is tried
-_DAMAGE_KEPT = 1.5  # times a run's
-_OWN_CLASSIFIER = 0.04  # as damage: an early end loses the last layers that all the sites trained
-_MOST_ENLARGED = 2
 _HIGHEST = 224  # px
 _HEAD_IMAGES = 512
 
@@ -82,7 +74,7 @@ class Founding:
         if teacher:
             labeller, known = self._new_targets(self._teachers(teacher), feature_targets)
         decisions = DonorDecisions(space, options, len(classes))
-        profiles = [self._profile(own, supernet, decisions) for own in self.sites]
+        profiles = [profile_of(own, supernet, decisions) for own in self.sites]
         matcher, histories = self._matched(supernet, decisions, profiles, known)
         logs = [matcher.logs(profile) for profile in profiles]
         mix = summed((each[0, : len(options)].exp() for each in logs), self.processes)
@@ -142,7 +134,7 @@ class Founding:
     ) -> tuple[Tensor, dict[int, Tensor]]:
         """Return the one site's log probabilities, and their history."""
         decisions = start.decisions
-        profile = self._profile(self.sites[0], supernet, decisions)
+        profile = profile_of(self.sites[0], supernet, decisions)
         matcher = start.matcher
         if not matcher:
             matcher, [history] = self._matched(supernet, decisions, [profile], [targets])
@@ -154,8 +146,7 @@ class Founding:
 
         Each donor after the first must fit some site at a resolution where it pays.
         """
-        # A donor sees more in a small image that is enlarged, where a budget has room for that.
-        highest = max(min(_MOST_ENLARGED * side, _HIGHEST), side, space.resolutions[0])
+        highest = max(min(MOST_ENLARGED * side, _HIGHEST), side, space.resolutions[0])
         sides = [each for each in space.resolutions if each <= highest]
         every = [space.chain(donor, each).whole for donor in sources for each in sides]
         own = torch.stack([each.overshoots(every) for each in self.sites]).amin(0)
@@ -163,8 +154,7 @@ class Founding:
         paying = {every[0].donor} | {
             arch.donor
             for arch in every
-            if least[arch] <= 0
-            and arch.resolution >= getattr(STOCK.get(arch.donor), "pays_from", 0)
+            if least[arch] <= 0 and arch.resolution >= pays_from(arch.donor)
         }
         return [a for a in every if a.donor in paying and (least[a] <= _HEADROOM or a is every[0])]
 
@@ -188,12 +178,6 @@ class Founding:
                 students.append(Student(donor, source, min(sides), max(sides), factor))
         return students
 
-    def _profile(self, own: Photos, supernet: Supernet, decisions: DonorDecisions) -> Profile:
-        options = decisions.networks
-        first = [arch for arch in options if arch.donor == options[0].donor]
-        features = features_of(supernet, first[-1], own.images[:_SURVEYED])
-        return Profile.of(features, decisions.costs(own.share_of_budget))
-
     def _matched(
         self,
         supernet: Supernet,
@@ -202,49 +186,15 @@ class Founding:
         known: Sequence[Tensor],
     ) -> tuple[PhotoMatcher, list[dict[int, Tensor]]]:
         """Return a new matcher, and each site's probabilities by step."""
-        by_distance = sorted(
-            decisions.networks, key=lambda a: -abs(a.resolution - TYPICAL_RESOLUTION)
-        )
-        typical = {
-            a.donor: a for a in by_distance if classifier_names(a.donor)[0] in supernet.weights
-        }
         fitted = copy(supernet).to(supernet.device)
-        for arch in typical.values():
+        for arch in typical_networks(supernet, decisions).values():
             fitted.take(self._refitted(supernet, arch, known))
         pairs = zip(self.sites, known, strict=True)
-        losses = [self._losses(own, targets, fitted, decisions, typical) for own, targets in pairs]
+        losses = [
+            losses_of(own, targets, fitted, decisions, self.on_progress) for own, targets in pairs
+        ]
         self.on_progress(Progress("Training the matcher", 0))
         return trained_matcher(decisions, profiles, losses, self.settings, self.processes)
-
-    def _losses(
-        self,
-        own: Photos,
-        targets: Tensor,
-        supernet: Supernet,
-        decisions: DonorDecisions,
-        typical: dict[str, Architecture],
-    ) -> Table:
-        """Try each donor and each rewrite on a site's images, and return what they lose."""
-        targets = targets[:_SURVEYED].clone()
-        # Give the feature targets together as much weight as the classes.
-        targets[:, own.classes :] /= math.sqrt(FEATURE_TARGETS)
-        advance = counter(self.on_progress, "Trying the donors", len(decisions.networks))
-        of_network = []
-        for arch in decisions.networks:
-            unexplained = _NO_WEIGHTS
-            if arch.donor in typical:
-                features = features_of(supernet, arch, own.images[: len(targets)])
-                unexplained = _unexplained(features, targets)
-            of_network.append(unexplained - _LARGER_IS_BETTER * math.log(arch.macs(1)))
-            advance()
-        damages = {}
-        for donor, arch in typical.items():
-            chain = decisions.space.chain(donor, arch.resolution, supernet.outputs)
-            advance = counter(self.on_progress, f"Trying each rewrite of {donor}", len(chain.links))
-            whole = Whole.of(supernet, chain, own.images.shuffled(), LEAST_CROP)
-            damage = measure_damage(whole, advance)
-            damages[donor] = {key: _at_a_site(each, key[1]) for key, each in damage.items()}
-        return decisions.losses(of_network, damages)
 
     def _new_targets(
         self, features: list[Tensor], feature_targets: int
@@ -292,29 +242,12 @@ class Founding:
         return dict(zip(classifier_names(arch.donor), head, strict=True))
 
 
-def _at_a_site(damage: float, choice: Choice) -> float:
-    """Return what a rewrite loses once a site has tuned it on its own few images."""
-    least = _OWN_CLASSIFIER if choice.ends else LEAST_GAIN
-    # A repair that fails can give millions, which would drown every other gradient.
-    return min(_DAMAGE_KEPT * damage + least, 1)
-
-
 def _likeliest(decisions: DonorDecisions, logs: Tensor, own: Photos) -> Architecture:
     """Return the whole form of the site's likeliest network that fits, or else the fastest."""
     arch = decisions.most_probable(logs.numpy(), [own.limit]) or decisions.networks[0]
     return next(
         n for n in decisions.networks if (n.donor, n.resolution) == (arch.donor, arch.resolution)
     )
-
-
-def _unexplained(features: Tensor, targets: Tensor) -> float:
-    """Return the share of the targets' variance that leave-one-out ridge regression misses.
-
-    A training loss would not do: every network learns fifty images by heart.
-    """
-    features, targets = (each - each.mean(0) for each in (features.double(), targets.double()))
-    errors = left_out_residuals(features, targets, penalty=1)
-    return float(errors.square().sum() / targets.square().sum().clamp(min=1e-12))
 
 
 def _targets(own: Photos, labeller: Head, features: Tensor) -> Tensor:

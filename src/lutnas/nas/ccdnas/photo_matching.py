@@ -166,7 +166,7 @@ def trained_matcher(
         yield (cost - temperature * entropy) / _DAMAGE_UNIT + penalty
 
     def record(done: int) -> None:
-        if done % -(-STEPS // _HISTORY_ROWS) == 1 or done == STEPS:
+        if done % math.ceil(STEPS / _HISTORY_ROWS) == 1 or done == STEPS:
             for history, profile in zip(histories, own, strict=True):
                 history[done - 1] = matcher.logs(profile).exp()
 

@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor
 
-from lutnas.graph import Graph
 from lutnas.images.collection import Images
 from lutnas.images.views import enlarged, normalised, to_tensor
 from lutnas.nas.pretrained.donors import frozen_donor
@@ -28,7 +27,7 @@ class ConvNet:
         values = to_tensor(images.pixels(), self._supernet.device)
         side = min(max(4 * values.shape[2], _SIDES[0]), _SIDES[1])
         graph = lower(self._donor.placed(side, 1))
-        body = Graph(graph.input, graph.nodes[:-1])
+        body = graph.without_classifier()
         return self._supernet.run(body, normalised(enlarged(values, side))).flatten(1).cpu()
 
     def all_features(self, images: Images, on_progress: OnProgress) -> Tensor:

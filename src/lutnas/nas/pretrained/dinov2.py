@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from lutnas.graph import Graph, Node
+from lutnas.graph import Node
 from lutnas.runtimes.model import Model, Parameters
 from lutnas.spaces import Architecture
 from lutnas.spaces.transformer import HEAD_CHANNELS
@@ -29,7 +29,7 @@ _LAYER_SCALES = {"output": "layer_scale1", "project": "layer_scale2"}
 def body_of(state: Mapping[str, Tensor], arch: Architecture) -> Model:
     """Return the network up to its features. `state` is a checkpoint of `transformers`."""
     graph = arch.graph(1)
-    body = Graph(graph.input, graph.nodes[:-1])
+    body = graph.without_classifier()
     weights = {}
     for node in body.nodes:
         if node.weight_shape:

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from lutnas.errors import InputError
-from lutnas.graph import Graph
 from lutnas.images.collection import Images
 from lutnas.images.views import plain
 from lutnas.nas.pretrained.donors import read_donor
@@ -24,7 +23,7 @@ class OwnNetwork:
         with suppress(InputError):  # it need not lower to be a teacher
             folded = read_donor(source).folded
             assert folded
-            body = Graph(folded.graph.input, folded.graph.nodes[:-1])
+            body = folded.graph.without_classifier()
             self._body = to_module(Model(body, folded.weights)).to(device)
 
     @torch.no_grad()

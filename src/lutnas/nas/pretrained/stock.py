@@ -53,3 +53,8 @@ def public_name(source: str) -> str:
     if re.fullmatch(rf"({'|'.join(_PUBLISHERS)})/[\w.-]+", source):
         return source
     return PureWindowsPath(source).name  # this splits at both kinds of slash
+
+
+def pays_from(donor: str) -> int:
+    """Return the lowest resolution at which a donor is worth training. A user's own always is."""
+    return STOCK[donor].pays_from if donor in STOCK else 0

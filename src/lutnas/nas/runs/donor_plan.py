@@ -4,12 +4,13 @@ from collections.abc import Callable, Sequence
 
 from msgspec import Struct, field
 
-from lutnas.nas.pretrained.stock import STOCK, credits
+from lutnas.nas.pretrained.stock import STOCK, credits, pays_from
 from lutnas.spaces import Architecture
 from lutnas.spaces.donors import DonorSpace
 
 Fits = Callable[[Architecture], bool]  # whether a network meets a budget
 
+MOST_ENLARGED = 2  # a donor sees more in a small image that is enlarged
 FEATURE_TARGETS = 64
 LEAST_CROP = 0.75  # of the side
 LEAST_GENTLE_CROP = 0.95  # where the edges tell the classes
@@ -115,14 +116,11 @@ def students_for(
     if not any(wanted.values()):
         wanted = {donor: [*_USUAL] for donor in sources}
 
-    def nearest(side: float) -> int:
-        return min(space.resolutions, key=lambda each: abs(each - side))
-
     students = []
     for donor, sides in wanted.items():
         if sides:
-            lowest = nearest(_BELOW * min(*sides, highest))
-            top = nearest(min(_ABOVE * max(sides), highest))
+            lowest = space.closest_to(_BELOW * min(*sides, highest))
+            top = space.closest_to(min(_ABOVE * max(sides), highest))
             students.append(Student(donor, sources[donor], lowest, top))
     return students
 
@@ -138,9 +136,8 @@ def _best_for(fits: Fits, space: DonorSpace, donors: list[str]) -> dict[str, int
         if donor == donors[0]:
             best[donor] = max(fitting, default=space.resolutions[0])
             break
-        pays_from = STOCK[donor].pays_from if donor in STOCK else 0
-        if fitting and max(fitting) >= pays_from:
+        if fitting and max(fitting) >= pays_from(donor):
             best[donor] = max(fitting)
-            if best[donor] >= _CLOSE_CALL * pays_from:
+            if best[donor] >= _CLOSE_CALL * pays_from(donor):
                 break
     return best

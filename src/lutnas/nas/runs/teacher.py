@@ -5,7 +5,6 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from lutnas.graph import Graph
 from lutnas.images.collection import Images
 from lutnas.images.views import plain
 from lutnas.nas.pretrained.backbone import Backbone
@@ -28,7 +27,7 @@ class _LargestSubnet:
         trained = Trained.read(run)
         arch = run.landmarks["largest"]
         model = extract(trained.supernet, arch, trained.calibration)
-        body = Graph(model.graph.input, model.graph.nodes[:-1])
+        body = model.graph.without_classifier()
         self._module = to_module(Model(body, model.weights)).to(device)
         self._resolution = arch.resolution
         self._device = device

@@ -75,10 +75,6 @@ class Trainer(ABC, Generic[AnyRun]):
     @abstractmethod
     def _new_optimiser(self) -> torch.optim.Optimizer: ...
 
-    def _take_up(self, cached: CachedData) -> None:
-        """Take what the steps need from the cached data."""
-        self.images = replace(self.images, targets=cached.targets.get("training"))
-
     def _end_warm_up(self, learner: Learner) -> None:
         learner.optimiser = self._new_optimiser()
 
@@ -135,7 +131,8 @@ class Trainer(ABC, Generic[AnyRun]):
         """
         run = self.run
         settings = run.settings
-        self._take_up(CachedData.read(run.samples))
+        targets = CachedData.read(run.samples).targets.get("training")
+        self.images = replace(self.images, targets=targets)
         self.supernet.to(self.processes.device)
         learner = self.learner()
         with Checkpoint.opened(run.checkpoint) as checkpoint:

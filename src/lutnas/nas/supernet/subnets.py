@@ -5,7 +5,6 @@ from collections import defaultdict
 import torch
 from torch import Tensor
 
-from lutnas.graph import Graph
 from lutnas.images.collection import Images
 from lutnas.images.views import plain
 from lutnas.nas.supernet.network import NORM_EPSILON, Supernet
@@ -78,7 +77,7 @@ def probabilities(supernet: Supernet, arch: Architecture, images: Images) -> Ten
 def features_of(supernet: Supernet, arch: Architecture, images: Images) -> Tensor:
     """Return the features that a subnet's classifier reads."""
     graph = arch.graph(1)
-    body = Graph(graph.input, graph.nodes[:-1])
+    body = graph.without_classifier()
     batches = (
         plain(each.pixels(), supernet.device, arch.resolution) for each in images.batches(32)
     )

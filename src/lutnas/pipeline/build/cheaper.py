@@ -3,8 +3,6 @@
 from collections.abc import Collection
 from decimal import ROUND_DOWN, Context
 
-import numpy as np
-
 from lutnas._util.shell import command
 from lutnas.pipeline.build.ranking import Entrant
 from lutnas.pipeline.search.delivery import Delivery
@@ -39,7 +37,7 @@ def cheaper_equal(
     if not arch:
         return None
     test = delivery.winner.evidence.test.images
-    accuracy = 100 * float(np.mean(entrant.source.guesses(arch, test) == test.labels))
+    accuracy = entrant.source.accuracy(arch, test)
     if accuracy < result.accuracy_low:
         return None
     options: list[tuple[str, object]] = [("supernet", entrant.search.request.run)]

@@ -70,8 +70,10 @@ class LastBuild:
 def last_build(request: BuildRequest, folder: Path) -> tuple[LastBuild | None, str | None]:
     """Return the build that the run in `folder` carries on from, and a remark on a new choice."""
     if (folder / DESCRIPTION).exists():  # it has made that choice
-        start = Path(Run.read(folder).request.get("init", ""))
-        return (_read(start) if (start / JOB_FILE).exists() else None), None
+        start = Run.read(folder).request.get("init")
+        if start and Path(start, JOB_FILE).exists():
+            return _read(Path(start)), None
+        return None, None
     jobs = request.runs.glob(f"{request.options_key}-*/{JOB_FILE}")
     newest = max(jobs, key=lambda each: each.stat().st_mtime_ns, default=None)
     last = _read(newest.parent) if newest else None

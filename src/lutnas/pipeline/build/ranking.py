@@ -34,6 +34,12 @@ class Entrant:
         """Return a network's score, which counts what it loses in int8."""
         return self.search.score.of(arch) if arch else -np.inf
 
+    def is_behind(self, other: "Entrant", winner: Architecture) -> bool:
+        """Return whether the other's likely network should beat this one's actual winner."""
+        if self.track.is_transformer or other.track.is_transformer:  # their scores are unlike
+            return False
+        return self.merit(winner) < other.merit(other.arch)
+
 
 def ranked(entrants: Sequence[Entrant]) -> tuple[list[Entrant], str | None]:
     """Return the entrants, best first, and the reason for the transformer's place among them."""
@@ -43,7 +49,8 @@ def ranked(entrants: Sequence[Entrant]) -> tuple[list[Entrant], str | None]:
     if not (frozen and frozen[0].arch and trained):
         return [*trained, *frozen], None
     is_better, reason = _compared(frozen[0], trained[0])
-    return [*frozen, *trained] if is_better else [*trained, *frozen], reason
+    in_order = [*frozen, *trained] if is_better else [*trained, *frozen]
+    return in_order, reason
 
 
 def _compared(frozen: Entrant, trained: Entrant) -> tuple[bool, str | None]:

@@ -5,8 +5,6 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
-
 from lutnas.budgets.target import Target
 from lutnas.lut_data.searches import Contender
 from lutnas.nas.runs.run import DonorRun
@@ -30,8 +28,11 @@ class _Rival(NamedTuple):
 
 def first_targets(entrants: Sequence[Entrant]) -> dict[str, Target]:
     """Return the first device's target for each space, by name. Float is preferred to int8."""
-    in_order = sorted(entrants, key=lambda each: not each.track.has_int8)
-    return {e.track.domain.space.name: t for e in in_order for t in e.search.targets[:1]}
+    targets: dict[str, Target] = {}
+    for entrant in sorted(entrants, key=lambda each: each.track.has_int8):
+        if entrant.search.targets:
+            targets.setdefault(entrant.track.domain.space.name, entrant.search.targets[0])
+    return targets
 
 
 def rivals_of(
@@ -55,7 +56,7 @@ def rivals_of(
         target = entrant.search.targets[0]
         for arch, name in _beaten(entrant, delivery).items():
             test = entrant.source.test_images(arch.resolution)
-            accuracy = 100 * float(np.mean(entrant.source.guesses(arch, test) == test.labels))
+            accuracy = entrant.source.accuracy(arch, test)
             ms = target.predictor.latency_ms(arch)
             rivals.append(_Rival(arch, target, tested(name, ms, False, accuracy)))
     if cheaper:
@@ -102,7 +103,10 @@ def _stock(entrant: Entrant) -> list[Architecture]:
     for student in run.plan.students:
         sides = student.resolutions(run.space)
         wholes = [run.space.chain(student.donor, side).whole for side in sides]
-        archs += [*filter(entrant.track.fits[0], wholes)][-1:] + wholes[-1:]
+        fitting = [arch for arch in wholes if entrant.track.fits[0](arch)]
+        if fitting:
+            archs.append(fitting[-1])
+        archs.append(wholes[-1])
     return archs
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache
-from itertools import pairwise
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -218,19 +218,21 @@ class Build:
 
     def _first_to_finish(self, entrants: list[Entrant]) -> tuple[Entrant, Delivery]:
         """Finish the searches in turn, until one has a winner that the next should not beat."""
-        for entrant, following in pairwise(entrants):
+        finished: list[tuple[Entrant, Delivery]] = []
+        for entrant, following in zip_longest(entrants, entrants[1:]):
             try:
                 delivery = entrant.search.finish()
             except InputError as error:  # too slow after all, or not accurate in int8
+                if not (following or finished):
+                    raise
                 cause = str(error).partition(". ")[0]
                 self._say(f"{entrant.arch} is passed over. {cause}.")
                 continue
-            is_like = not (entrant.track.is_transformer or following.track.is_transformer)
-            winner = delivery.winner.network.arch
-            if not is_like or entrant.merit(winner) >= following.merit(following.arch):
+            if not following or not entrant.is_behind(following, delivery.winner.network.arch):
                 return entrant, delivery
-            self._say(f"{entrant.arch} is passed over, since it is slower than was predicted.")
-        return entrants[-1], entrants[-1].search.finish()
+            finished.append((entrant, delivery))
+            self._say(f"{entrant.arch} is slower than was predicted, so the next is tried.")
+        return finished[0]
 
     def _report(self, entrant: Entrant) -> Path | None:
         targets = entrant.search.targets

@@ -215,8 +215,7 @@ def _is_int8(goal: Goal) -> bool:
 
 
 def _whole(space: DonorSpace, donor: int, resolution: int) -> Architecture:
-    nearest = min(space.resolutions, key=lambda each: abs(each - resolution))
-    return space.chain(space.donors[donor].name, nearest).whole
+    return space.chain(space.donors[donor].name, space.closest_to(resolution)).whole
 
 
 def _no_card(arch: Architecture) -> None:

@@ -30,7 +30,7 @@ def best_teacher(founding: Founding, small: str, donors: DonorRequest) -> str | 
     with together(processes):
         has_large = _can_have_large(founding, small)
     teachers = [small, stock.LARGE_TEACHER] if all(processes.gather(has_large)) else [small]
-    side = min(donors.space.resolutions, key=lambda each: abs(each - _DONOR_SIDE))
+    side = donors.space.closest_to(_DONOR_SIDE)
     supernet, whole = frozen_donor(next(iter(donors.sources.values())), side)
     features: dict[str | None, list[Tensor]] = {}
     with together(processes):

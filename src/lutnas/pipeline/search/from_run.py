@@ -100,6 +100,9 @@ class RunSource(Source):
         logits = extracted_logits(self._supernet_for(arch), arch, self.trained.calibration, images)
         return np.asarray(logits.argmax(1))
 
+    def accuracy(self, arch: Architecture, images: Images) -> float:
+        return 100 * float(np.mean(self.guesses(arch, images) == images.labels))
+
     def test_images(self, side: int) -> Images:
         return self._evidence(side, ignore).test.images
 

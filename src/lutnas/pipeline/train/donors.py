@@ -18,7 +18,14 @@ from lutnas.nas.pretrained.donors import read_donor
 from lutnas.nas.pretrained.hub import announce_downloads, require
 from lutnas.nas.pretrained.stock import SPACE, STOCK, TEACHER
 from lutnas.nas.recipes import RECIPES
-from lutnas.nas.runs.donor_plan import FEATURE_TARGETS, DonorPlan, Fits, Student, students_for
+from lutnas.nas.runs.donor_plan import (
+    FEATURE_TARGETS,
+    MOST_ENLARGED,
+    DonorPlan,
+    Fits,
+    Student,
+    students_for,
+)
 from lutnas.nas.runs.donors import rate_factor
 from lutnas.nas.runs.run import DonorRun, Run, SupernetRun, earlier_run
 from lutnas.nas.runs.trained import latest_weights
@@ -33,7 +40,6 @@ from lutnas.tables.attach import select
 THUMBNAIL = 64  # px; larger images are photos
 _HIGHEST = {"cpu": 192, "cuda": 256}  # px, in training
 _LEAST_DECODED = 224  # px, of a large photo, so that a crop of it is not blurred
-_MOST_ENLARGED = 2
 _LIKE_SIDES = 0.2
 _ORIGINAL = "own"  # the name of the model of --from, as a donor
 _FEW_IMAGES = 600  # with fewer, the donor's batch-norm statistics are better than any new ones
@@ -114,8 +120,7 @@ class DonorRequest:
         refuse_options(given, ["narrow_count"], "A run from donors has no family of subnets.")
         of_subnets = ["subnets", "sandwich", "strong_students"]
         refuse_options(given, of_subnets, "Donors are trained whole, and a search rewrites them.")
-        # A donor sees more in a small image that is enlarged, where a budget has room for that.
-        highest = min(_highest(), self.image_side * (_MOST_ENLARGED if self.budgets else 1))
+        highest = min(_highest(), self.image_side * (MOST_ENLARGED if self.budgets else 1))
         students = [self._with_rate(student) for student in self._students(highest)]
         run = DonorRun(
             folder=folder,
@@ -151,7 +156,7 @@ class DonorRequest:
     def with_one_student(self, run: DonorRun, donor: str, resolution: int) -> DonorRun:
         """Return the run with only this donor, at the resolution nearest to this one."""
         source = self.sources[donor]
-        side = min(self.space.resolutions, key=lambda each: abs(each - resolution))
+        side = self.space.closest_to(resolution)
         student = self._with_rate(Student(donor, source, side, side))
         return replace(run, plan=msgspec.structs.replace(run.plan, students=[student]))
 

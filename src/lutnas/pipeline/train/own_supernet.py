@@ -1,5 +1,6 @@
 """The request for a supernet of our own: the two presets, and a narrowed family of subnets."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -139,7 +140,7 @@ def settings_for(preset: str, given: dict[str, Any], labelled: int, pool: int) -
     defaults: dict[str, Any]
     if preset == "paper":  # section 4.2; this rule gives its mu on each of its four data sets
         mu = given.get("mu") or min(max(pool // labelled, 2), 10)
-        steps_per_epoch = -(-pool // (asked.batch * mu))  # rounded up
+        steps_per_epoch = math.ceil(pool / (asked.batch * mu))
         defaults = {"mu": mu, "steps": _PAPER_EPOCHS * steps_per_epoch}
     else:
         is_taught = asked.teacher or given.get("init", "none") != "none"

@@ -164,10 +164,9 @@ def _yardsticks(table: OperatorTable) -> dict[str, float]:
 class OperatorPredictor:
     def __init__(self, fit: OperatorFit, measured: Sequence[MeasuredModel] = ()) -> None:
         self.fit = fit
+        # An operator that the table lacks is timed itself, so its error would be corrected twice.
         usable = [
-            each
-            for each in measured
-            if each.operators and all(map(fit.costs.covers, each.operators))
+            each for each in measured if each.operators and not any(map(fit.lacks, each.operators))
         ]
         self.calibrated_on = len(usable)
         self._device = 0.0

@@ -17,7 +17,6 @@ _MACS_A_VALUE = 12  # to weigh work by, with no table
 _DEAR_ACTIVATIONS = ("hard-swish", "SiLU", "PReLU", "GELU", "elu", "mish")
 _POOLS = ("global pool", "AveragePool", "sum of")
 _MOST_GATE_STEPS = 12  # from a squeeze-excite's pooling to its multiplication
-_OFF_DELEGATE = "built-in "
 
 
 class Saving(NamedTuple):
@@ -59,7 +58,7 @@ def _remainder(old: Operator, new: Operator | None, costs: Costs | None) -> floa
 
 def _off_the_delegate(operators: Sequence[Operator]) -> Edits:
     for place, op in enumerate(operators):
-        if op.family.startswith(_OFF_DELEGATE):
+        if op.is_built_in:
             yield place, None
 
 

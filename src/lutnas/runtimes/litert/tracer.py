@@ -139,7 +139,7 @@ def _described(kind: str, node: Node, tensors: list[Tensor], is_delegated: bool)
     fallback = (moving or inputs or outputs)[0]
     first = next((each for each in moving if each.dtype != "int32"), fallback)
     base = operator.plain(kind, first.dtype, [each.shape for each in moving], results)
-    place = "" if is_delegated else "built-in"
+    place = "" if is_delegated else operator.BUILT_IN
     if not outputs or not base.written:
         return base._replace(family=kind).of(place)
     base = base._replace(name=outputs[0].name)
