@@ -9,7 +9,7 @@ DEBIAN_PACKAGES := python3-torch python3-pil chromium gcc libc6-dev mksh toybox 
 WEB_RUNTIME := $(VENV)/node_modules/onnxruntime-web
 RIG := PATH="$(abspath $(BIN)):$$PATH" tests/android/rig/run
 
-.PHONY: install system-packages test test-android phone-rig lint demo reference
+.PHONY: install system-packages test test-android phone-rig lint demo reference bench
 
 install: $(INSTALLED)
 
@@ -60,3 +60,6 @@ demo: install
 
 reference: install
 	$(BIN)/python docs/write_reference.py
+
+bench: install system-packages
+	PATH="$(abspath $(BIN)):$$PATH" python benchmarks/write_page.py $(ONLY)

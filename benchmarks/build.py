@@ -1,30 +1,22 @@
 """`lutnas build` against a stock network that is fine-tuned on the same labels.
 
-    python benchmarks/build.py FOLDER... [--rows NAME...] [--seeds N...] [--recipes NAME...]
+Each build starts with no table and no cached features, so its time is that of a first run.
 
-Each FOLDER holds labelled.zip, unlabelled.zip and test.zip. A row's first seed starts with no table
-and no cached features, so its time is that of a first run, apart from downloads. The stock network
-has one seed. Run it on an idle machine.
-
-With --recipes, each of those is run in place of the build's own choice, for its usual steps. They
-reuse the row's tables and budget and time nothing, so the row must have been run before.
+Targets: beat the stock network on every set, in 15 minutes and 4 GB. On the flowers, 93% in 20 ms,
+and 91.5% at the stock network's latency. On the hands, 95%.
 """
 
 import os
 import subprocess
 import sys
-from argparse import ArgumentParser
 from functools import partial
-from itertools import product
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from harness import RESULTS, lutnas, print_table, step
+from harness import DATA, HERE, RESULTS, lutnas, print_table, step
 
 from lutnas.images.reader import ImageReader
 from lutnas.nas.pretrained.own_model import OwnModel
-from lutnas.nas.recipes import RECIPES
 from lutnas.progress import ignore
 from lutnas.winner.folder import WinnerFolder
 from lutnas.winner.own_file import own_logits
@@ -34,31 +26,33 @@ LARGE = ("mobilenetv3_large_100.ra_in1k", 224)
 
 
 class Row(NamedTuple):
+    photos: str
     stock: tuple[str, int]
     latency: str | None  # None stands for the stock network's own, with no margin
     has_unlabelled: bool = False
     options: tuple[str, ...] = ()
 
-
-ROWS = {
-    "20ms": Row(LARGE, "20ms"),
-    "20ms-unlabelled": Row(LARGE, "20ms", has_unlabelled=True),
-    "small-unlabelled": Row(SMALL, None, has_unlabelled=True),
-    "1ms-litert": Row(SMALL, "1ms", options=("--runtime", "litert")),
-    "20ms-3min": Row(LARGE, "20ms", options=("--time", "3min")),
-    "small-unlabelled-3min": Row(SMALL, None, has_unlabelled=True, options=("--time", "3min")),
-    "1ms-litert-3min": Row(SMALL, "1ms", options=("--runtime", "litert", "--time", "3min")),
-}
+    @property
+    def name(self):
+        return "-".join(["build", self.photos, self.latency or "stock", *self.options[1::2]])
 
 
-def fine_tuned_stock(folder, model, side):
-    file = RESULTS / f"build-{folder.name}-{model}.onnx"
+ROWS = [
+    Row("flowers", LARGE, "20ms"),
+    Row("cells", LARGE, "20ms"),
+    Row("groceries", LARGE, "20ms"),
+    Row("hands", SMALL, "1ms", options=("--runtime", "litert")),
+    Row("flowers", SMALL, None, has_unlabelled=True),
+    Row("scenes", SMALL, None, has_unlabelled=True, options=("--time", "3min")),
+]
+
+
+def fine_tuned_stock(photos, model, side):
+    file = RESULTS / f"stock-{photos}-{model}.onnx"
     if not file.exists():
         RESULTS.mkdir(parents=True, exist_ok=True)
-        script = Path(__file__).with_name("stock.py")
-        subprocess.run(
-            [sys.executable, *map(str, [script, folder, model, side, 0, file])], check=True
-        )
+        words = [HERE / "stock.py", DATA / photos, model, side, 0, file]
+        subprocess.run([sys.executable, *map(str, words)], check=True)
     return file
 
 
@@ -70,75 +64,45 @@ def stock_accuracy(file, test, winner):
     return 100 * float(np.mean(own_logits(model, images, ignore).argmax(1) == images.labels))
 
 
-def built(name, folder, row, seed, stock_file):
-    os.environ["LUTNAS_HOME"] = str(RESULTS / f"{name}-home")
-    words = ["--test", folder / "test.zip", "--seed", seed, *row.options]
-    words += ["--out", RESULTS / f"{name}-{seed}"]
+def built(row, stock_file):
+    folder, store = DATA / row.photos, f"{row.name}-tables"
+    os.environ["LUTNAS_HOME"] = str(RESULTS / f"{row.name}-home")
+    words = ["--test", folder / "test.zip", *row.options, "--out", RESULTS / row.name]
     if row.has_unlabelled:
         words += ["--unlabelled", folder / "unlabelled.zip"]
-    [stock] = lutnas(f"{name}-tables", "measure", "--device", "cpu", stock_file)["output"]
+    [stock] = lutnas(store, "measure", "--device", "cpu", stock_file)["output"]
     budget = [row.latency] if row.latency else [stock["held_ms"], "--margin", 0]
     words += ["--device", "cpu", "--latency", *budget]
-    found = lutnas(f"{name}-tables", "build", folder / "labelled.zip", *words)
+    found = lutnas(store, "build", folder / "labelled.zip", *words)
     return found | {"stock_ms": stock["held_ms"]}
 
 
-def measured(folder, row_name, seed):
-    row = ROWS[row_name]
-    name = f"build-{folder.name}-{row_name}"
-    stock_file = fine_tuned_stock(folder, *row.stock)
-    found = step(f"{name}-{seed}", partial(built, name, folder, row, seed, stock_file))
+def described(result):
+    """Return the winner's donor and resolution, and what was done to it."""
+    space, side, *rest = result["arch"].split("/")
+    words = [f"`{rest[0] if space == 'donors' else space}` at {side[1:]} px"]
+    if space == "donors" and rest[1:]:
+        words.append("rewritten")
+    if "int8" in result["devices"][0]["conditions"]:
+        words.append("int8")
+    return ", ".join(words)
+
+
+def measured(row):
+    stock_file = fine_tuned_stock(row.photos, *row.stock)
+    found = step(row.name, partial(built, row, stock_file))
     result = found["output"]
-    tested = partial(stock_accuracy, stock_file, folder / "test.zip", RESULTS / f"{name}-{seed}")
+    tested = partial(stock_accuracy, stock_file, DATA / row.photos / "test.zip", RESULTS / row.name)
+    options = f", `{' '.join(row.options)}`" if row.options else ""
     return {
-        "photos": folder.name,
-        "row": row_name,
-        "seed": seed,
-        "stock": step(f"{name}-{seed}-stock", tested),
-        "stock in ONNX Runtime, ms": found["stock_ms"],
-        "ours": result["accuracy"],
-        "ms": result["devices"][0]["held_ms"],
-        "winner": result["arch"],
-        "conditions": result["devices"][0]["conditions"],
-        "recipe": result["recipe"],
-        "teacher": result["training"]["teacher"],
-        "minutes": found["seconds"] / 60,
-        "GB": found["gigabytes"],
-    }
-
-
-def by_fixed_recipe(folder, row_name, recipe):
-    row = ROWS[row_name]
-    name = f"build-{folder.name}-{row_name}"
-    own = measured(folder, row_name, seed=0)
-    os.environ["LUTNAS_HOME"] = str(RESULTS / f"{name}-home")
-    words = [folder / "labelled.zip", "--test", folder / "test.zip", *row.options]
-    if row.has_unlabelled:
-        words += ["--unlabelled", folder / "unlabelled.zip"]
-    words += ["--recipe", recipe, "--steps", RECIPES[recipe].defaults["steps"], "--no-verify"]
-    words += ["--device", "cpu", "--latency", row.latency or own["stock in ONNX Runtime, ms"]]
-    words += ["--margin", 0, "--out", RESULTS / f"{name}-{recipe}"]
-    found = step(f"{name}-{recipe}", partial(lutnas, f"{name}-tables", "build", *words))["output"]
-    return {
-        "photos": folder.name,
-        "row": row_name,
-        "recipe": recipe,
-        "its accuracy": found["accuracy"],
-        "its winner": found["arch"],
-        "the build's": own["ours"],
-        "the build's recipe": own["recipe"],
+        "Photos": row.photos.title() + (", with unlabelled" if row.has_unlabelled else ""),
+        "Budget": (row.latency or "The stock's") + options,
+        "Stock": f"{step(f'{row.name}-stock', tested):.1f} in {found['stock_ms']:.2g} ms",
+        "Ours": f"{result['accuracy']:.1f} in {result['devices'][0]['held_ms']:.2g} ms",
+        "Winner": described(result),
+        "Build": f"{found['seconds'] / 60:.1f} min, {found['gigabytes']:.1f} GB",
     }
 
 
 if __name__ == "__main__":
-    parser = ArgumentParser(description=__doc__)
-    parser.add_argument("folders", nargs="+", type=Path)
-    parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
-    parser.add_argument("--seeds", nargs="+", type=int, default=[0])
-    parser.add_argument("--recipes", nargs="+", choices=RECIPES)
-    given = parser.parse_args()
-    if given.recipes:
-        cases = product(given.folders, given.rows, given.recipes)
-        print_table([by_fixed_recipe(*case) for case in cases])
-    else:
-        print_table([measured(*case) for case in product(given.folders, given.rows, given.seeds)])
+    print_table([measured(row) for row in ROWS])

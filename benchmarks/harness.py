@@ -1,24 +1,29 @@
-"""What the benchmarks share: running the installed command, and resuming where they stopped."""
+"""What the benchmarks share: their data, running the command, resuming, and printing tables."""
 
 import json
+import multiprocessing
 import os
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from statistics import mean, stdev
+from unittest.mock import patch
 
 import psutil
 
-RESULTS = Path(os.environ.get("LUTNAS_RESULTS") or Path(__file__).parent / "results")
-_PROBE = "mbv3-large/r224/w1/k3e4-k5e4/k5e4-k3e3-k3e4/k3e3-k3e3/k5e6-k5e6/k3e4-k3e4"
+HERE = Path(__file__).absolute().parent
+DATA = Path(os.environ.get("BENCH_DATA") or HERE / "data").absolute()
+RESULTS = Path(os.environ.get("BENCH_RESULTS") or HERE / "results").absolute()
+LATER_MINUTES = 30
+WORKERS = 2
 
 
-def step(name: str, work: Callable[[], Any]) -> Any:
-    """Do `work` once. Delete the results folder, or one file of it, to do it again."""
+def step(name, work):
+    """Do `work` once, and keep its result. Delete the results folder to do everything again."""
     path = RESULTS / f"{name}.json"
     if not path.exists():
         RESULTS.mkdir(parents=True, exist_ok=True)
@@ -28,17 +33,24 @@ def step(name: str, work: Callable[[], Any]) -> Any:
     return json.loads(path.read_text())
 
 
-def wait_since(name: str, minutes: float = 30) -> None:
-    """Until that step was done so long ago."""
-    if (left := (RESULTS / f"{name}.json").stat().st_mtime + 60 * minutes - time.time()) > 0:
-        print(
-            f"Waiting {left / 60:.0f} min. Stop, and run this again then, if you like.", flush=True
-        )
-        time.sleep(left)
+def in_parallel(works):
+    """Do steps that time nothing, each on one core. `works` has them by name."""
+    context = multiprocessing.get_context("spawn")
+    with (
+        patch.dict(os.environ, OMP_NUM_THREADS="1"),
+        ProcessPoolExecutor(WORKERS, context) as pool,
+    ):
+        return list(pool.map(step, works.keys(), works.values()))
 
 
-def lutnas(store: str, *arguments: object) -> dict[str, Any]:
-    """The command's JSON, its wall time, and the peak memory of all its processes together."""
+def wait_since(name):
+    """Wait until that step was done half an hour ago, since a host's pace changes."""
+    age_s = time.time() - (RESULTS / f"{name}.json").stat().st_mtime
+    time.sleep(max(60 * LATER_MINUTES - age_s, 0))
+
+
+def lutnas(store, *arguments):
+    """Return the command's JSON, its wall time, and the peak memory of all its processes."""
     command = [sys.executable, "-m", "lutnas", *map(str, arguments), "--json"]
     environment = os.environ | {"LUTNAS_DATA": str(RESULTS / store)}
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
@@ -59,23 +71,16 @@ def lutnas(store: str, *arguments: object) -> dict[str, Any]:
         return {"output": json.load(output), "seconds": seconds, "gigabytes": peak / 1e9}
 
 
-def wait_for_quiet(patience_s: float = 15) -> None:
-    """On a shared host, wait a little for a probe to run within 10% of the best it has done."""
-    record, deadline = RESULTS / "fastest-probe", time.monotonic() + patience_s
-    RESULTS.mkdir(parents=True, exist_ok=True)
-    while True:
-        [probe] = lutnas("no-tables", "measure", "--device", "cpu", _PROBE)["output"]
-        best = min(float(record.read_text()) if record.exists() else 1e9, probe["latency_ms"])
-        record.write_text(str(best))
-        if probe["p50_ms"] < 1.1 * best or time.monotonic() > deadline:
-            return
+def mean_and_spread(values):
+    return f"{mean(values):.1f} ± {stdev(values):.1f}"
 
 
-def print_table(rows: list[dict[str, Any]]) -> None:
-    def cell(value: object) -> str:
-        return f"{value:.3g}" if isinstance(value, float) else str(value)
+def print_table(rows):
+    def cell(value):
+        return f"{value:.1f}" if isinstance(value, float) else str(value)
 
     print("|", " | ".join(rows[0]), "|")
     print("|" + "---|" * len(rows[0]))
     for row in rows:
-        print("|", " | ".join(map(cell, row.values())), "|")
+        print("|", " | ".join(cell(row.get(column, "")) for column in rows[0]), "|")
+    print()

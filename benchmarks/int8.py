@@ -1,57 +1,62 @@
-"""What int8 loses, for every donor, with and without unlabelled photos, in both runtimes.
+"""What int8 loses and saves. No command that writes a file sees the test images.
 
-    python benchmarks/int8.py PHASE FOLDER [DONOR...]
-
-FOLDER holds labelled.zip, unlabelled.zip and test.zip. The phases, which resume:
-
-  export   trains at 128 px, and writes each winner in fp32 and int8. No command that writes a
-           file sees the test images
-  time     times each int8 file beside its fp32 one, and prints the table. It needs an idle machine
+Target: a loss of 1.5 points at most.
 """
 
-import sys
 from functools import partial
-from itertools import product
-from pathlib import Path
 
-from harness import RESULTS, lutnas, print_table, step
+from harness import DATA, RESULTS, in_parallel, lutnas, print_table, step
 
 from lutnas.nas.pretrained.stock import STOCK
 
-PHASE, FOLDER, *DONORS = sys.argv[1:]
-NAME = f"int8-{Path(FOLDER).name}"
-IMAGES = {"labels": [], "unlabelled": ["--unlabelled", Path(FOLDER, "unlabelled.zip")]}
-RUNTIMES = ("litert", "onnxruntime")
+FLOWERS = DATA / "flowers"
+DONORS = ("mobilenetv3_small", "mobilenetv3_large")
+RUNTIMES = {"LiteRT": "litert", "ONNX Runtime": "onnxruntime"}
 
 
-def once(name, *words):
-    return step(name, partial(lutnas, NAME, *words))
+def run(*words):
+    return lutnas("no-tables", *words)["output"]
 
 
-def exported(donor, images, runtime, precision):
-    """Return the file's path, its result, and its accuracy on the test images."""
-    base = f"{NAME}-{donor}-{images}"
-    run, best, out = (RESULTS / f"{base}-{end}" for end in ("run", "best", runtime + precision))
-    options = ["--init", STOCK[donor].source, "--resolution", 128, "--steps", 300, *IMAGES[images]]
-    once(run.name, "train", "--data", Path(FOLDER, "labelled.zip"), *options, "--out", run)
-    options = ["--macs", "10G", "--supernet", run, "--no-finetune"]
-    once(best.name, "search", *options, "--out", best)
-    options = ["--runtime", runtime, "--precision", precision, "--out", out]
-    converted = once(out.name, "convert", best, *options)
-    [tested] = once(f"{out.name}-test", "evaluate", out, "--data", Path(FOLDER, "test.zip"))[
-        "output"
-    ]
-    return out / converted["output"]["model"], converted, tested["accuracy"]
+def converted(best, runtime, precision):
+    out = best.with_name(f"{best.name}-{runtime}-{precision}")
+    result = run("convert", best, "--runtime", runtime, "--precision", precision, "--out", out)
+    [tested] = run("evaluate", out, "--data", FLOWERS / "test.zip")
+    return {
+        "file": str(out / result["model"]),
+        "accuracy": tested["accuracy"],
+        "float_blocks": len(result["float_blocks"]),
+    }
 
 
-rows = []
-for donor, images, runtime in product(DONORS or STOCK, IMAGES, RUNTIMES):
-    exact, _, before = exported(donor, images, runtime, "fp32")
-    rounded, converted, after = exported(donor, images, runtime, "int8")
-    row = {"donor": donor, "images": images, "runtime": runtime, "fp32": before, "int8": after}
-    row |= {"blocks in float": len(converted["output"]["float_blocks"]), "s": converted["seconds"]}
-    if PHASE == "time":
-        pair = once(f"{rounded.parent.name}-time", "measure", "--device", "cpu", rounded, exact)
-        row["time over fp32's"] = pair["output"][0]["latency_ms"] / pair["output"][1]["latency_ms"]
-    rows.append(row)
-print_table(rows)
+def exported(donor):
+    """Return each runtime's file in fp32 and in int8."""
+    trained, best = RESULTS / f"int8-{donor}-run", RESULTS / f"int8-{donor}"
+    options = ["--init", STOCK[donor].source, "--resolution", 128, "--steps", 300]
+    run("train", "--data", FLOWERS / "labelled.zip", *options, "--out", trained)
+    run("search", "--macs", "10G", "--supernet", trained, "--no-finetune", "--out", best)
+    return {
+        label: [converted(best, runtime, precision) for precision in ("fp32", "int8")]
+        for label, runtime in RUNTIMES.items()
+    }
+
+
+def row_of(donor, label, exact, rounded):
+    measure = partial(run, "measure", "--device", "cpu", exact["file"], rounded["file"])
+    before, after = step(f"int8-{donor}-{RUNTIMES[label]}-times", measure)
+    return {
+        "Donor": f"`{donor}`",
+        "Runtime": label,
+        "fp32": exact["accuracy"],
+        "int8": rounded["accuracy"],
+        "Blocks left in float": rounded["float_blocks"],
+        "Time, over fp32's": f"{after['latency_ms'] / before['latency_ms']:.2f}",
+    }
+
+
+if __name__ == "__main__":
+    by_donor = in_parallel({f"int8-{each}": partial(exported, each) for each in DONORS})
+    rows = []
+    for donor, files in zip(DONORS, by_donor, strict=True):
+        rows += [row_of(donor, label, *pair) for label, pair in files.items()]
+    print_table(rows)

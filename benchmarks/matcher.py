@@ -1,112 +1,130 @@
-"""CCDNAS's matcher on devices that it has not met, against an exact search by their tables.
+"""CCDNAS's matcher on devices that its fleet has not met, against an exact search by their tables.
 
-    python benchmarks/matcher.py PHOTOS TABLE... [--seeds N...]
+It asks the matchers of the fleets of fleets.py for networks for the first site's photos. Each is
+fine-tuned, tested, and then timed on the new device.
 
-PHOTOS are one site's labelled photos, and each TABLE is of the space `donors`. The site has each
-device in turn, and the others are held out. A network's loss is the estimate that the search uses,
-from the damage of its rewrites on those photos, in points of agreement. Nothing is timed.
+Targets: within a point of the exact search, and clearly worse without the device's features.
 """
 
-from argparse import ArgumentParser
 from collections import defaultdict
-from functools import partial
+from contextlib import suppress
+from functools import cache, partial
+from itertools import product
 from pathlib import Path
+from statistics import mean
+from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
+import fleets
 import numpy as np
-from harness import print_table, step
+from harness import in_parallel, print_table, step
 
-from lutnas.images.layouts import read_catalogue
-from lutnas.images.reader import ImageReader
+import lutnas
 from lutnas.lut_data.table import BlockTable
-from lutnas.nas.ccdnas import founding
-from lutnas.nas.ccdnas.photo_matching import trained_matcher
-from lutnas.nas.ccdnas.photo_site import Photos
-from lutnas.nas.ccdnas.settings import Settings
-from lutnas.nas.pretrained.stock import STOCK, TEACHER
-from lutnas.nas.training.processes import ALONE
+from lutnas.nas.ccdnas.sites import fine_tune
+from lutnas.nas.ccdnas.survey import losses_of, profile_of
+from lutnas.nas.supernet.subnets import accuracy
+from lutnas.pipeline.fleets import stage
 from lutnas.predictors.table import TablePredictor
 from lutnas.progress import ignore
-from lutnas.spaces import Limit, load_space
+from lutnas.spaces import Limit
 
-DONOR = "mobilenetv3_small"
-POINTS = 25  # for a damage of 1
-BUDGETS = np.geomspace(0.3, 1.4, 8)  # of the whole donor's time at 128 px
-
-
-def surveyed(path):
-    """Return the decisions, the site's features and its losses, as a new fleet finds them."""
-    images, classes = ImageReader(192, ignore).for_training(path, read_catalogue(path, "train"))
-    images = images[np.random.default_rng(0).permutation(len(images))]
-    site = Photos(0, images, len(images), len(classes), Limit(lambda block: 1e-3, 1), True)
-    with patch.object(founding, "trained_matcher", side_effect=StopIteration) as asked:
-        try:
-            new = founding.Founding([site], Settings(), ALONE, ignore).new
-            new(load_space("donors"), {DONOR: STOCK[DONOR].source}, TEACHER, classes, 96)
-        except StopIteration:
-            decisions, [profile], [losses], *_ = asked.call_args.args
-    return decisions, profile, losses, len(classes)
+DEVICES = {
+    "onnxruntime-int8": {"runtime": "onnxruntime", "precision": "int8"},
+    "pytorch": {"runtime": "torch"},
+}
+SHARES = (0.5, 0.7, 1.1)  # the budgets, as shares of the reference's latency
+REFERENCE = "donors/r128/mobilenetv3_small"
 
 
-def front(decisions, losses, table):
-    """Return the latency and loss of the networks that minimise loss + price x latency."""
-    is_option = np.arange(losses.shape[2]) < np.array(decisions.counts)[:, None]
-    picks = []
-    for price in np.geomspace(1e-3, 30, 300):
-        for network, rows in enumerate(np.where(is_option, losses + price * table, np.inf)):
-            for end in range(decisions.counts[-1]):
-                picks.append([network, *rows[1:-1].argmin(1), end])
-    picks = np.unique(picks, axis=0)[None]
-    return decisions.totals(table[None], picks)[0], decisions.totals(losses[None], picks)[0]
+def profiled(device):
+    options = {"space": "donors", "classes": 8, "store": fleets.STORE}
+    return str(lutnas.profile("cpu", name=device, **options, **DEVICES[device]).path)
 
 
-def first_choices(decisions, matcher, site, losses, table, shown):
-    """Return the share of each budget that the likeliest network takes, and what it gives away."""
-    times, least = front(decisions, losses, table)
-    found = []
-    for budget in BUDGETS:
-        picks = matcher.logs(site._replace(latencies=shown / budget)).argmax(1).numpy()[None, None]
-        [[time]] = decisions.totals(table[None], picks)
-        [[loss]] = decisions.totals(losses[None], picks)
-        best = least[times <= time + 1e-9].min(initial=loss)
-        found.append([100 * time / budget, POINTS * (loss - best)])
-    return found
+def first_site(photos, seed):
+    """Return the first site of a finished fleet, and its learner."""
+    with patch.object(stage, "deliver_winners", side_effect=StopIteration) as delivery:
+        with suppress(StopIteration):
+            fleets.train(photos, seed, "ccdnas")
+        return delivery.call_args.args[0][0]
 
 
-def measured(photos, paths, seeds):
-    decisions, profile, losses, classes = surveyed(photos)
-    typical = decisions.options["network"].index(f"{DONOR} 128")
-    tables = {}
-    for path in paths:
-        predictor = TablePredictor(BlockTable.read(path), classes)
-        table = decisions.costs(predictor.block_ms)
-        tables[str(predictor.table.header.conditions)] = (
-            table / decisions.wholes(table[None])[0, typical]
-        )
-    found = defaultdict(list)
-    for seed in seeds:
-        for name, own in tables.items():
-            site = profile._replace(latencies=own)
-            matcher, _ = trained_matcher(decisions, [site], [losses], Settings(seed=seed), ALONE)
-            choices = partial(first_choices, decisions, matcher, site, losses)
-            for other, table in tables.items():
-                if other != name:
-                    found[f"{other}|its own table"] += choices(table, shown=table)
-                    found[f"{other}|only its overall speed"] += choices(table, shown=own)
-    return found
+def exact_logs(losses, counts):
+    """Return log probabilities under which the likeliest network is the one that loses least."""
+    logs = -losses.max(0)
+    logs[0, : len(losses)] = -losses[:, 0, 0]
+    is_option = np.arange(logs.shape[1]) < np.array(counts)[:, None]
+    return np.where(is_option, logs, -np.inf)
+
+
+def chosen(photos, seed, tables):
+    """Return a row for each device, budget and way of choosing."""
+    own, site = first_site(photos, seed)
+    decisions = site.decisions
+    supernet = site.start.supernet(site.supernet.device)
+    profile = profile_of(site.own, supernet, decisions)
+    losses = losses_of(site.own, site.targets, supernet, decisions, ignore)
+    exact = exact_logs(losses, decisions.counts)
+
+    @cache
+    def tested(arch):
+        with TemporaryDirectory() as folder:
+            fine_tune(site, arch, Path(folder), "", ignore)
+        return accuracy(site.supernet, arch, own.data.pool, own.test)
+
+    rows = []
+    for (device, path), share in product(tables.items(), SHARES):
+        predictor = TablePredictor(BlockTable.read(Path(path)), site.own.classes)
+        limit = Limit(predictor.block_ms, share * predictor.latency_of(REFERENCE))
+        on_device = profile._replace(latencies=decisions.costs(limit.cost) / limit.most)
+        ways = {
+            "An exact search": exact,
+            "The matcher": site.start.matcher.logs(on_device).numpy(),
+            "The matcher, told nothing of the new device": site.final_logs(),
+        }
+        for way, logs in ways.items():
+            arch = decisions.most_probable(logs, [limit])
+            row = {"way": way, "device": device, "share": share, "arch": str(arch)}
+            first_choice = decisions.architecture(logs.argmax(1))
+            row["fits at once"] = predictor.latency_ms(first_choice) <= limit.most
+            rows.append(row | {"accuracy": tested(arch)})
+    return rows
+
+
+def timed(device, archs):
+    """Return each network's latency as a share of the reference's, timed side by side."""
+    results = lutnas.measure(device, [REFERENCE, *archs], classes=8, store=fleets.STORE)
+    reference, *others = (each.latency_ms for each in results)
+    return {arch: ms / reference for arch, ms in zip(archs, others, strict=True)}
+
+
+def main():
+    fleets.train_all("ccdnas")
+    tables = {each: step(f"matcher-{each}", partial(profiled, each)) for each in DEVICES}
+    cases = list(product(fleets.SETS, fleets.SEEDS))
+    works = {f"matcher-{p}-{seed}": partial(chosen, p, seed, tables) for p, seed in cases}
+    by_way = defaultdict(list)
+    for (photos, _), rows in zip(cases, in_parallel(works), strict=True):
+        for row in rows:
+            by_way[row["way"]].append(row | {"photos": photos})
+    times = {}
+    for device in DEVICES:
+        archs = {row["arch"] for own in by_way.values() for row in own if row["device"] == device}
+        times[device] = step(f"matcher-{device}-times", partial(timed, device, sorted(archs)))
+
+    table = []
+    for way, rows in by_way.items():
+        line = {"Chosen by": way}
+        for photos in fleets.SETS:
+            line[photos.title()] = mean(r["accuracy"] for r in rows if r["photos"] == photos)
+        used = mean(times[row["device"]][row["arch"]] / row["share"] for row in rows)
+        line["Budget used"] = f"{used:.0%}"
+        if way != "An exact search":
+            line["Its likeliest network fits"] = f"{mean(r['fits at once'] for r in rows):.0%}"
+        table.append(line)
+    print_table(table)
 
 
 if __name__ == "__main__":
-    parser = ArgumentParser(description=__doc__)
-    parser.add_argument("photos", type=Path)
-    parser.add_argument("tables", nargs="+", type=Path)
-    parser.add_argument("--seeds", nargs="+", type=int, default=[0])
-    given = parser.parse_args()
-    work = partial(measured, given.photos, given.tables, given.seeds)
-    rows = []
-    for key, pairs in sorted(step(f"matcher-{given.photos.parent.name}", work).items()):
-        shares, gaps = np.array(pairs).T
-        device, shown = key.split("|")
-        row = {"held-out device": device, "the matcher sees": shown, "points lost": gaps.mean()}
-        rows.append(row | {"% of budget": np.median(shares), "% over": 100 * np.mean(shares > 100)})
-    print_table(rows)
+    main()

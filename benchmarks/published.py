@@ -1,10 +1,12 @@
 """The shipped regression on other people's measurements of real phones, GPUs and CPUs.
 
-The folder holds help_fbnet/ and help_ofa/ (HELP, Lee et al., NeurIPS 2021) and qed_mobile/
-(Li, Paolieri and Golubchik, EdgeSys 2024), as CSV. No target is read beyond the stated number.
+`latency/` holds help_fbnet/ and help_ofa/ (HELP, Lee et al., NeurIPS 2021) and qed_mobile/
+(Li, Paolieri and Golubchik, EdgeSys 2024), as CSV. No device is read beyond the stated number.
+
+Targets: a mean Spearman of .90 on NASFLAT's tasks, and errors of 8.5% on phones, 5% on GPUs, and
+3.5% on phone GPUs, or 7% with the family unseen.
 """
 
-import argparse
 import csv
 import re
 from collections import defaultdict
@@ -12,7 +14,7 @@ from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
-from harness import print_table, step
+from harness import DATA, print_table, step
 
 from lutnas.predictors import features
 from lutnas.predictors.accuracy import MacsLine, covering, mape, spearman
@@ -91,17 +93,15 @@ class Study:
         order = np.random.default_rng(seed).permutation(len(self.macs))
         return order[:4000], order[4000:]
 
-    def _source(self, name: str, seed: int, samples: int) -> np.ndarray:
-        rows = self.split(seed)[0][:samples]
+    def _source(self, name: str, seed: int) -> np.ndarray:
+        rows = self.split(seed)[0]
         return Regression(self.described[rows], numbers(self.columns[name])[rows]).predict(
             self.described
         )
 
-    def trial(
-        self, sources: list[str], target: str, seed: int, samples: int = 4000
-    ) -> dict[str, float]:
+    def trial(self, sources: list[str], target: str, seed: int) -> dict[str, float]:
         train, test = self.split(seed)
-        known = [self.source(name, seed, samples) for name in sources]
+        known = [self.source(name, seed) for name in sources]
         totals = np.column_stack([*known, self.described.totals])
         described = Features(totals, len(sources), self.described.shares)
         chosen = train[most_telling(described[train[:CANDIDATES]], 20)]
@@ -172,11 +172,9 @@ def ofa(folder: Path) -> Study:
     )
 
 
-def nasflat(study: Study, number: int, samples: int) -> dict[str, float]:
+def nasflat(study: Study, number: int) -> dict[str, float]:
     sources, targets, _ = NASFLAT[number]
-    return mean(
-        study.trial(sources.split(), t, seed, samples) for t in targets.split() for seed in SEEDS
-    )
+    return mean(study.trial(sources.split(), t, seed) for t in targets.split() for seed in SEEDS)
 
 
 def phones(study: Study) -> dict[str, float]:
@@ -226,24 +224,38 @@ def qed(folder: Path, runtime: str, family_unseen: bool) -> dict[str, float]:
     return mean(trials)
 
 
+def ranking_row(label: str, correlations: list[float]) -> dict[str, str]:
+    cells = {str(task): f"{each:.3f}" for task, each in enumerate(correlations)}
+    return {"Spearman on NASFLAT's task": label, **cells, "Mean": f"{np.mean(correlations):.3f}"}
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    folder = parser.parse_args().folder
+    folder = DATA / "latency"
     study = fbnet(folder)
-    tasks = {
-        f"NASFLAT {number} ({NASFLAT[number][2]}), {samples} source samples": partial(
-            nasflat, study, number, samples
-        )
-        for samples in (4000, 800)
-        for number in range(len(NASFLAT))
+    tasks = [step(f"published-{n}", partial(nasflat, study, n)) for n in range(len(NASFLAT))]
+    print_table(
+        [
+            ranking_row("Ours, from 20 samples", [each["Spearman"] for each in tasks]),
+            ranking_row("NASFLAT, as published", [published for *_, published in NASFLAT]),
+            ranking_row("MACs", [each["MACs Spearman"] for each in tasks]),
+        ]
+    )
+    held_out = {
+        "FBNet's four phones, from 20 samples": partial(phones, study),
+        "OFA's GPUs, each with all its batch sizes, from 20 samples": lambda: gpus(ofa(folder)),
     }
-    tasks["FBNet phones"] = partial(phones, study)
-    tasks["OFA GPUs"] = lambda: gpus(ofa(folder))
-    for runtime in ("tflite", "torch"):
-        tasks[f"qed {runtime}"] = partial(qed, folder, runtime, False)
-        tasks[f"qed {runtime}, family unseen"] = partial(qed, folder, runtime, True)
-    print_table([{"task": name, **step(f"published-{name}", work)} for name, work in tasks.items()])
+    for runtime, name in {"tflite": "TFLite", "torch": "PyTorch Mobile"}.items():
+        label = f"qed's phone GPUs in {name}"
+        held_out[f"{label}, from operators and 10 networks"] = partial(qed, folder, runtime, False)
+        held_out[f"{label}, with the family unseen"] = partial(qed, folder, runtime, True)
+    rows = []
+    for label, work in held_out.items():
+        found = step(f"published-{label}", work)
+        row = {"Held out in turn": label, "Error": found["error %"]}
+        row["By MACs"] = found["MACs line %"]
+        row["In the interval"] = f"{found['in interval %']:.0f}%"
+        rows.append(row)
+    print_table(rows)
 
 
 if __name__ == "__main__":

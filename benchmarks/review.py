@@ -1,13 +1,11 @@
 """`lutnas review`: how many planted errors it finds, and whether its choice of photos beats chance.
 
-    python benchmarks/review.py FOLDER... [--seeds N...]
-
-Each FOLDER holds labelled.zip, test.zip, and unlabelled.zip, whose folders are the true classes.
 The new labels are judged by linear heads: on the teacher, and on a donor that it never used.
+
+Targets: 80% of the planted errors, and a lead over random photos.
 """
 
 import zipfile
-from argparse import ArgumentParser
 from functools import partial
 from pathlib import Path
 from statistics import mean
@@ -15,7 +13,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
-from harness import print_table, step
+from harness import DATA, in_parallel, print_table
 
 import lutnas
 from lutnas.images.layouts import read_catalogue
@@ -26,6 +24,8 @@ from lutnas.nas.pretrained.stock import STOCK, TEACHER
 from lutnas.pipeline.train.request import typical_side
 from lutnas.progress import ignore
 
+SETS = ("flowers", "hands")
+SEEDS = (10, 11, 12, 13, 14)  # the method was chosen with others
 PLANTED_SHARE = 0.06
 NEW_LABELS = 50
 RANDOM_DRAWS = 5
@@ -95,16 +95,25 @@ def accuracy(backbone, labelled, test, classes):
     return 100 * float(np.mean(guesses.numpy() == test.labels))
 
 
-def averaged(measure, folder, seeds):
-    name = f"review-{measure.__name__}-{folder.name}"
-    rows = [step(f"{name}-{seed}", partial(measure, folder, seed)) for seed in seeds]
-    return {"photos": folder.name} | {key: float(mean(row[key] for row in rows)) for key in rows[0]}
+def over_seeds(folder):
+    rows = [planted_found(folder, seed) | gains(folder, seed) for seed in SEEDS]
+    return {key: float(mean(row[key] for row in rows)) for key in rows[0]}
+
+
+def row_of(photos, found):
+    def by_judges(kind):
+        return "; ".join(f"{found[f'{judge}, {kind}']:.1f}" for judge in JUDGES)
+
+    return {
+        "Photos": photos.title(),
+        "Planted errors found": f"{found['found %']:.0f}% of {found['planted']:.0f}",
+        "Suspects listed": round(found["listed"]),
+        "Half of the labels": by_judges("none"),
+        "With 50 at random": by_judges("random"),
+        "With the 50 chosen": by_judges("chosen"),
+    }
 
 
 if __name__ == "__main__":
-    parser = ArgumentParser(description=__doc__)
-    parser.add_argument("folders", nargs="+", type=Path)
-    parser.add_argument("--seeds", nargs="+", type=int, default=[10, 11, 12, 13, 14])
-    given = parser.parse_args()
-    for measure in (planted_found, gains):
-        print_table([averaged(measure, folder, given.seeds) for folder in given.folders])
+    by_set = in_parallel({f"review-{each}": partial(over_seeds, DATA / each) for each in SETS})
+    print_table([row_of(*pair) for pair in zip(SETS, by_set, strict=True)])

@@ -1,23 +1,22 @@
 """After a first build: telling strangers, honest probabilities, and carrying on with more photos.
 
-    python benchmarks/second_week.py FOLDER... [--latency 1ms] [--runtime litert] [--unlabelled]
+The first build has all but an eleventh of the labelled photos, no table and no cached features.
 
-Each FOLDER holds labelled.zip, unlabelled.zip and test.zip, and perhaps strangers.zip. The first
-build has all but an eleventh of the photos, and starts with no table and no cached features. The
-other FOLDERs' test photos are its strangers from another set. Run it on an idle machine.
+Targets: keep 95% of the test photos; reject 95% of blank frames and of other sets' photos, and 60%
+of unknown hand signs; and a second build in a third of the first one's time.
 """
 
 import os
 import zipfile
-from argparse import ArgumentParser
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-from harness import RESULTS, lutnas, print_table, step
+from harness import DATA, RESULTS, lutnas, print_table, step
 from PIL import Image
 
 BINS = 10
+SETS = ("hands", "flowers", "scenes", "groceries")  # it builds on the first two
 
 
 def unpack(archive, folder, every):
@@ -40,15 +39,12 @@ def blank_frames():
     return folder
 
 
-def built(name, folder, given, every):
+def built(name, folder, every):
     os.environ["LUTNAS_HOME"] = str(RESULTS / f"{name}-home")
     photos = RESULTS / f"{name}-photos"
     unpack(folder / "labelled.zip", photos / "labelled", every)
     words = [photos / "labelled", "--test", folder / "test.zip", "--out", RESULTS / name]
-    if given.unlabelled:
-        unpack(folder / "unlabelled.zip", photos / "unlabelled", every)
-        words += ["--unlabelled", photos / "unlabelled"]
-    words += ["--device", "cpu", "--latency", given.latency, "--runtime", given.runtime]
+    words += ["--device", "cpu", "--latency", "1ms", "--runtime", "litert"]
     return lutnas(f"{name}-tables", "build", *words)
 
 
@@ -64,42 +60,28 @@ def judged(name, folder, others):
     sureness = np.array([row["probability"] for row in rows])
     bins = np.array_split(np.argsort(sureness), BINS)
     hard = folder / "strangers.zip"
+    errors = [abs((sureness - is_right)[each].mean()) for each in bins]
     return {
-        "known": 100 * np.mean([row["is_known"] for row in rows]),
-        "blank": rejected(blank_frames()),
-        "other sets": ", ".join(f"{rejected(each / 'test.zip'):.0f}" for each in others),
-        "strangers.zip": rejected(hard) if hard.exists() else "",
-        "calibration error": 100 * np.mean([abs((sureness - is_right)[b].mean()) for b in bins]),
+        "Kept": 100 * np.mean([row["is_known"] for row in rows]),
+        "Blank frames": f"{rejected(blank_frames()):.0f}",
+        "Three other sets": ", ".join(f"{rejected(each / 'test.zip'):.0f}" for each in others),
+        "Unknown signs": f"{rejected(hard):.0f}" if hard.exists() else "",
+        "Calibration error": 100 * np.mean(errors),
     }
 
 
-def measured(folder, given):
-    name = f"week-{folder.name}-{given.latency}-{given.runtime}"
-    others = [each for each in given.folders if each != folder]
-    first = step(f"{name}-first", partial(built, name, folder, given, every=False))
-    of_first = step(f"{name}-first-judged", partial(judged, name, folder, others))
-    second = step(f"{name}-second", partial(built, name, folder, given, every=True))
-    of_second = step(f"{name}-second-judged", partial(judged, name, folder, others))
-    return [
-        {
-            "photos": folder.name,
-            "build": build,
-            "winner": "/".join(found["output"]["arch"].split("/")[1:3]),
-            "seconds": found["seconds"],
-            "accuracy": found["output"]["accuracy"],
-            **figures,
-        }
-        for build, found, figures in [("first", first, of_first), ("second", second, of_second)]
-    ]
+def measured(photos, build):
+    name, folder = f"week-{photos}", DATA / photos
+    others = [DATA / each for each in SETS if each != photos]
+    found = step(f"{name}-{build}", partial(built, name, folder, every=build == "Second"))
+    return {
+        "Photos": photos.title(),
+        "Build": build,
+        "Seconds": round(found["seconds"]),
+        "Accuracy": found["output"]["accuracy"],
+        **step(f"{name}-{build}-judged", partial(judged, name, folder, others)),
+    }
 
 
 if __name__ == "__main__":
-    parser = ArgumentParser(description=__doc__)
-    parser.add_argument("folders", nargs="+", type=Path)
-    parser.add_argument("--only", nargs="+", help="The names of the folders to build on.")
-    parser.add_argument("--latency", default="1ms")
-    parser.add_argument("--runtime", default="litert")
-    parser.add_argument("--unlabelled", action="store_true")
-    given = parser.parse_args()
-    chosen = [each for each in given.folders if each.name in (given.only or [each.name])]
-    print_table([row for folder in chosen for row in measured(folder, given)])
+    print_table([measured(photos, build) for photos in SETS[:2] for build in ("First", "Second")])

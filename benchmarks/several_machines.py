@@ -1,9 +1,9 @@
 """What a fleet of two sends over its link, and how soon it ends when that is cut.
 
-    make phone-rig CMD='python benchmarks/several_machines.py DONOR'
+It runs inside the rig, which has no network, so the donor must have been downloaded. The tables and
+the images are the tests' stand-ins: neither changes what is sent.
 
-DONOR is a folder with timm's MobileNetV3-Small, since the rig has no network. The tables and the
-images are the tests' stand-ins: neither changes what is sent.
+Target: both sites end within a minute.
 """
 
 import contextlib
@@ -12,7 +12,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from harness import print_table
+from harness import print_table, step
+from huggingface_hub import hf_hub_download
 
 from lutnas.nas.ccdnas.settings import ON_PHOTOS
 from lutnas.nas.training.loop import CHECKPOINT_STEPS
@@ -25,11 +26,13 @@ from machines import Machines
 from pictures import write_classes
 from standins import write_table
 
+DONOR = "timm/mobilenetv3_small_100.lamb_in1k"
 SIDE = 128
 
 
-def main() -> None:
-    given = {"init": str(Path(sys.argv[1]).absolute()), "teacher": "none"}
+def measured():
+    weights = hf_hub_download(DONOR, "model.safetensors", local_files_only=True)
+    given = {"init": str(Path(weights).parent), "teacher": "none"}
     space = DonorRequest.of(Request(given | {"space": "donors"}), SIDE, ignore).space
     fleet = "".join(f"{key} = '{value}'\n" for key, value in given.items())
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), Machines() as machines:
@@ -44,13 +47,14 @@ def main() -> None:
         for name in ("start", f"search-{CHECKPOINT_STEPS}", f"search-{2 * CHECKPOINT_STEPS}"):
             machines.wait_for(f"out/a/{name}.safetensors")
             marks.append((machines.bytes_sent() / 1e6, time.monotonic()))
-        statuses = machines.cut()
-        (at_start, _), (before, began), (after, cut_at) = marks
-        row = {"MB before the search": at_start, "MB a step": (after - before) / CHECKPOINT_STEPS}
-        row["MB an averaging"] = row["MB a step"] * ON_PHOTOS["sync_every"]
-        row["s a step"] = (cut_at - began) / CHECKPOINT_STEPS
-        print_table([row | {"s to end": time.monotonic() - cut_at, "statuses": statuses}])
+        machines.cut()
+        (at_start, _), (before, _), (after, cut_at) = marks
+        return {
+            "MB sent before the search": at_start,
+            "MB for each averaging": (after - before) / CHECKPOINT_STEPS * ON_PHOTOS["sync_every"],
+            "Seconds for both to end, once the link is cut": time.monotonic() - cut_at,
+        }
 
 
 if __name__ == "__main__":
-    main()
+    print_table([step("several-machines", measured)])

@@ -1,6 +1,8 @@
 """Twenty winners on each of several simulated devices, timed again half an hour later.
 
 The searches share one device and its history, or each is the first on a device of its own.
+
+Targets: 19 of 20 hold, using 92% of their budgets, or 85% beside a neighbour.
 """
 
 import sys
@@ -13,7 +15,7 @@ from statistics import median
 
 import numpy as np
 import pytest
-from harness import print_table, step
+from harness import in_parallel, print_table
 
 import lutnas
 from lutnas._util.files import safe_name
@@ -26,13 +28,11 @@ from simulated import NEIGHBOUR_S, SimulatedDevice
 SPACE = {"space": "mbv3-small", "resolution": 96}
 TIMINGS = 30
 THROTTLES = {"is_phone": True, "when_hot": 1.4}
-TEMPERS = {  # the device, the search's options, and the seconds of the later loop
-    "steady": ({}, {}, 5),
-    "a neighbour, 1.3 times": ({"with_neighbour": 1.3}, {}, 5),
-    "a neighbour, 1.6 times": ({"with_neighbour": 1.6}, {}, 5),
-    "a phone that throttles, 1.4 times": (THROTTLES, {}, 120),
-    "the same, with --duration 2min": (THROTTLES, {"duration": "2min"}, 120),
-    "the same, flat for 150 s": (THROTTLES | {"heating_s": 300, "tells_heat": True}, {}, 900),
+TEMPERS = {  # the device, and the seconds of the later loop
+    "Steady": ({}, 5),
+    "A phone that throttles 1.4 times": (THROTTLES, 120),
+    "A neighbour slows it 1.3 times": ({"with_neighbour": 1.3}, 5),
+    "A neighbour slows it 1.6 times": ({"with_neighbour": 1.6}, 5),
 }
 
 
@@ -46,7 +46,7 @@ def used(temper, numbers):
 
     There is one device, with one profile. Beside a neighbour there are many timings.
     """
-    traits, options, seconds = TEMPERS[temper]
+    traits, seconds = TEMPERS[temper]
     with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory() as store:
         device = SimulatedDevice(load_space(SPACE["space"]), rng=Random(numbers[0]), **traits)
         device.attach(patch)
@@ -54,7 +54,7 @@ def used(temper, numbers):
         table, shares = lutnas.profile("cpu", store=store, **SPACE), []
         for budget in np.geomspace(1.8 * table.fastest_ms, 0.9 * table.slowest_ms, 20)[numbers]:
             device.idle(600)
-            winner = lutnas.search("cpu", budget, score="macs", store=store, **SPACE, **options)
+            winner = lutnas.search("cpu", budget, score="macs", store=store, **SPACE)
             shares.append([])
             for _ in range(TIMINGS if "with_neighbour" in traits else 1):
                 device.idle(1800)
@@ -80,16 +80,15 @@ def most_usable(temper):
 
 
 def measured(temper):
-    name = f"tempers-{safe_name(temper)}"
-    first = [step(f"{name}-{n}", partial(used, temper, [n]))[0] for n in range(20)]
-    shared = step(name, partial(used, temper, [*range(20)]))
+    first = [used(temper, [number])[0] for number in range(20)]
     return {
-        "device": temper,
-        "one device": verdict(shared),
-        "first searches": verdict(first),
-        "the most that can be used": most_usable(temper),
+        "Simulated device": temper,
+        "Twenty searches of one device": verdict(used(temper, [*range(20)])),
+        "Each the first search of its own": verdict(first),
+        "The most that can be used": most_usable(temper),
     }
 
 
 if __name__ == "__main__":
-    print_table([measured(temper) for temper in sys.argv[1:] or TEMPERS])
+    works = {f"tempers-{safe_name(each)}": partial(measured, each) for each in TEMPERS}
+    print_table(in_parallel(works))
