@@ -14,6 +14,7 @@ from lutnas.graph.probe_builder import ProbeBuilder
 from lutnas.graph.probe_tails import TAILS
 from lutnas.graph.probes import count_weights, plan_probes
 from lutnas.lut_data.records import Traced
+from lutnas.predictors.operators.costs import work
 from lutnas.predictors.operators.fit import fit_costs
 from lutnas.runtimes import get_runtime
 from lutnas.runtimes.description import Feed
@@ -108,6 +109,17 @@ def test_onnx_runtime_broadcasts_value_by_value_over_a_last_axis_of_one(shape, o
     model = write_onnx("a.onnx", [node], {"x": list(shape)}, {"term": np.ones(operand, np.float32)})
     _, add = traced(get_runtime("onnxruntime"), (model, [Feed("x", shape)]))
     assert add.run == run
+
+
+def test_work_that_no_probe_does_has_no_price():
+    """The solver's rounding errors, over an amount of zero, would be seconds."""
+    found = [probe for probe, _ in probes("litert", "fp32", 900)]
+    for start in range(0, 400, 40):
+        some = found[start : start + 100]
+        costs = fit_costs([(p, 1e-3 + 3e-8 * sum(op.macs for op in p.operators)) for p in some])
+        works = [work(op, model_bytes=10**6) for p in some for op in p.operators]
+        done = {term for each in works for term, amount in each.items() if amount}
+        assert {(family, name) for family, own in costs.rates.items() for name in own} <= done
 
 
 def test_the_fit_recovers_a_device():

@@ -118,7 +118,10 @@ _RUNTIMES = (
     "onnxruntime (default on cpu), torch (default on a GPU), litert (default on a phone), "
     "pytorch-mobile or executorch. With no device, also coreml."
 )
-_PRECISIONS = "fp32 (default), int8, or fp16 (default with --accelerator gpu)."
+_PRECISIONS = (
+    "fp32 (default), int8, or fp16 (default with --accelerator gpu). Left alone, build tries "
+    "int8 too."
+)
 _RUNNER = (
     "The makers' benchmark program for a phone. On this computer, for pytorch-mobile, a Python "
     "whose torch has XNNPACK. It is remembered."

@@ -66,8 +66,10 @@ def predictor_or_profile(query: TableQuery, on_progress: OnProgress) -> TablePre
     if _is_away(query):
         return query.predictor()
     setup, header = plan_table(query, name=None)
-    remark = f"{query.name} has no table of {header.space.name} that fits, so it is profiled first."
-    on_progress(Progress(remark))
+    wanted = f"{header.space.name} in {header.conditions.precision}"
+    on_progress(
+        Progress(f"{query.name} has no latency table of {wanted}, so it is profiled first.")
+    )
     result = Profile(query, setup, header, Coverage()).run(on_progress)
     for note in result.notes:
         on_progress(Progress(note))

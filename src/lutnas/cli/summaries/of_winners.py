@@ -14,6 +14,8 @@ from lutnas.cli.summaries.text import columns, interval_text, is_long, megabytes
 if TYPE_CHECKING:
     from lutnas.api.demo import Demo
 
+_WIDE_MARGIN = 15  # percent, past which a user would wonder at the unused budget
+
 
 def demo(result: Demo) -> str:
     parts = [training(result.training, is_verbose=False), profile(result.profile, is_verbose=False)]
@@ -110,7 +112,11 @@ def _verdict(device: lutnas.DeviceResult, result: lutnas.SearchResult) -> str:
         figure += f" at {result.statistic}"
     if result.fps:
         figure += f", with {result.fps:g} calls a second"
+    if "int8" in device.conditions.split(", "):
+        figure += " in int8"
     budget = f"the budget of {device.budget_ms:g} ms" if device.budget_ms else ""
+    if budget and device.margin and device.margin > _WIDE_MARGIN:
+        budget += f" with a margin of {percentage(device.margin, 0)}, since the pace varies"
     if device.verified:
         return f"{figure}, measured" + (f", which fits {budget}" if budget else "")
     return f"about {figure}, not measured" + (f", which should fit {budget}" if budget else "")

@@ -29,6 +29,8 @@ def one_bar(on_progress: OnProgress, deadline: Deadline | None) -> Iterator[OnPr
             if progress.fraction is not None and deadline:
                 share = min(deadline.spent / deadline.seconds, 0.99)
                 progress = replace(progress, fraction=share, seconds_left=deadline.left or None)
+                if not deadline.left:
+                    progress = replace(progress, message=f"{progress.message}, past the time")
             on_progress(progress)
 
     def beat() -> None:

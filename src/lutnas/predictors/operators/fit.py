@@ -28,13 +28,14 @@ def fit_costs(timed: Timed) -> Costs:
     for (probe, _), own in zip(timed, sums, strict=True):
         model_bytes = weight_bytes(probe.operators)
         for op in probe.operators:
-            own.update(work(op, model_bytes))
+            # Work that no probe does must get no column, or a rounding error would be its price.
+            own.update({term: amount for term, amount in work(op, model_bytes).items() if amount})
     distinct = dict.fromkeys(term for own in sums for term in own)
     terms = {term: column for column, term in enumerate(distinct)}
     amounts = np.zeros((len(timed), len(terms)))
     for row, ((_, ms), own) in enumerate(zip(timed, sums, strict=True)):
         amounts[row, [terms[term] for term in own]] = np.array([*own.values()]) / ms
-    scales = np.maximum(amounts.max(axis=0), 1e-12)
+    scales = amounts.max(axis=0)
     amounts = amounts / scales
     weights = np.array([1.0 if probe.role == "single" else _NETWORK_WEIGHT for probe, _ in timed])
     found = _solved(amounts, weights)
