@@ -120,8 +120,8 @@ def main():
             line[photos.title()] = mean(r["accuracy"] for r in rows if r["photos"] == photos)
         used = mean(times[row["device"]][row["arch"]] / row["share"] for row in rows)
         line["Budget used"] = f"{used:.0%}"
-        if way != "An exact search":
-            line["Its likeliest network fits"] = f"{mean(r['fits at once'] for r in rows):.0%}"
+        fits = mean(row["fits at once"] for row in rows)
+        line["Its likeliest network fits"] = "" if way == "An exact search" else f"{fits:.0%}"
         table.append(line)
     print_table(table)
 
