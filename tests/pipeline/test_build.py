@@ -34,7 +34,7 @@ from lutnas.nas.runs import trainer
 from lutnas.nas.runs.donors import DonorTrainer
 from lutnas.nas.runs.run import Run
 from lutnas.nas.runs.trained import CachedData, Trained, seen_by_run
-from lutnas.pipeline.build import one_bar, stage
+from lutnas.pipeline.build import one_bar, stage, tracks
 from lutnas.pipeline.search import from_transformer
 from lutnas.pipeline.search.from_run import RunSource
 from lutnas.pipeline.train import donors, plan, recipe_choice
@@ -158,6 +158,28 @@ def test_a_grown_folder_carries_on_and_keeps_its_split(given, cli):
         runs[0].started_from,
         None,
     )
+
+
+def test_a_build_that_carries_on_does_not_weigh_int8_again(given, standin, monkeypatch):
+    weighed = []
+
+    def in_float(self, goal, arch):
+        weighed.append(arch)
+        return self._in_float(goal)
+
+    # As if the stand-in were attached, with its precision open.
+    monkeypatch.setattr(tracks, "_can_run", lambda query: True)
+    monkeypatch.setattr(tracks, "_settled", lambda query: query)
+    monkeypatch.setattr(tracks.Tracks, "_in_faster_precision", in_float)
+    space = load_space(given / "stock.toml")
+    largest = space.chain(space.donors[-1].name, space.resolutions[-1]).whole
+    options = standin | {"macs": largest.macs(3) - 1, "recipe": "fine-tune"}
+    shutil.copytree(given / "labelled", "photos")
+    lutnas.build("photos", **options)
+    assert len(weighed) == 1
+    next(write_classes(Path("new"), 1, 7, side=72).glob("blue/*")).rename("photos/blue/new.png")
+    assert lutnas.build("photos", **options).growth
+    assert len(weighed) == 1
 
 
 def test_own_models_join_the_chart_whatever_their_order_of_classes(given, cli):

@@ -67,6 +67,7 @@ class Build:
         self._on_progress = on_progress
         self._store = request.goals[0].query.store
         self._tracks = cache(self._find_tracks)
+        self._carries_on = False
         self._reasons: list[str] = []
 
     def run(self) -> BuildResult:
@@ -124,6 +125,7 @@ class Build:
         request = self._request
         folder = request.run_folder()
         last, remark = last_build(request, folder)
+        self._carries_on = last is not None
         if remark:
             self._say(remark)
         aim = Aim(self._budgets, self._deadline)
@@ -181,7 +183,7 @@ class Build:
             if not transformer:
                 raise InputError("No transformer meets the budgets here. Leave out --recipe.")
             return [transformer]
-        found = tracks.of_donors(domain)
+        found = tracks.of_donors(domain, self._carries_on)
         if not request.training.keys() & {"recipe", "teacher", "init", "steps"}:
             found += filter(None, [tracks.of_transformer(domain.classes, rival=found[0])])
         return found

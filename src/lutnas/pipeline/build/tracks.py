@@ -53,10 +53,14 @@ class Tracks:
         self._verify = verify
         self._on_progress = on_progress
 
-    def of_donors(self, domain: Domain) -> list[Track]:
-        """Return the track in the given or usual precision, and one in int8 if that may pay."""
+    def of_donors(self, domain: Domain, carries_on: bool) -> list[Track]:
+        """Return the track in the given or usual precision, and one in int8 if that may pay.
+
+        A build that carries on makes no table in int8 where the last one saw no need for it.
+        """
         goals = [Goal(_settled(query.within(domain)), budgets) for query, budgets in self._goals]
         in_float = [self._in_float(goal) for goal in goals]
+        is_settled = carries_on and all(map(self._was_only_in_float, goals))
         tracks = []
         refusal = None
         try:
@@ -65,7 +69,7 @@ class Tracks:
             refusal = error
         assert isinstance(domain.space, DonorSpace)
         best = _whole(domain.space, -1, _BEST_RESOLUTION)
-        if not (tracks and tracks[0].fits[0](best)):
+        if not (tracks and (is_settled or tracks[0].fits[0](best))):
             typical = _whole(domain.space, 0, _TYPICAL_RESOLUTION)
             faster = [self._in_faster_precision(goal, typical) for goal in goals]
             if any(map(_is_int8, faster)) and faster != in_float:
@@ -132,6 +136,12 @@ class Tracks:
         """Return the goal in its back end's usual precision, which on a GPU may be fp16."""
         setup = _setup(goal.query)
         return self._in(setup.conditions.precision if setup else "fp32", goal)
+
+    def _was_only_in_float(self, goal: Goal) -> bool:
+        if not goal.query.name:
+            return False
+        in_float, in_int8 = self._in_float(goal).query, self._in("int8", goal).query
+        return bool(in_float.candidates()) and not in_int8.candidates()
 
     def _in_faster_precision(self, goal: Goal, arch: Architecture) -> Goal:
         in_float = self._in_float(goal)
