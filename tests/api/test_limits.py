@@ -48,13 +48,14 @@ def test_a_table_that_expands_too_far(store, monkeypatch):
 
 
 @pytest.mark.parametrize("kind", [tarfile.LNKTYPE, tarfile.SYMTYPE])
-def test_a_linked_photo_in_a_tar_is_not_dropped_silently(kind):
+@pytest.mark.parametrize("suffix", ["png", "webp", "JPG", "heic"])
+def test_a_linked_photo_in_a_tar_is_not_dropped_silently(kind, suffix):
     with tarfile.open("linked.tar", "w") as archive:
-        for name in ("latest", "b/1.png"):
+        for name in ("latest", f"b/1.{suffix}"):
             entry = tarfile.TarInfo(name)
             entry.type, entry.linkname = kind, "a/1.png"
             archive.addfile(entry)
-    with pytest.raises(lutnas.InputError, match=r"b/1\.png is a link"):
+    with pytest.raises(lutnas.InputError, match=rf"b/1\.{suffix} is a link"):
         lutnas.train("linked.tar", out="run")
 
 

@@ -1,6 +1,7 @@
-"""The image formats that we read, and how to know one by its first bytes."""
+"""The image formats that we read, and how to know one by its first bytes or its name."""
 
 from functools import cache
+from pathlib import PurePosixPath
 
 from PIL import Image
 
@@ -13,6 +14,11 @@ def begins_like_an_image(head: bytes) -> bool:
     _register_decoders()
     checks = (Image.OPEN[name][1] for name in FORMATS if name in Image.OPEN)
     return any(accepts(head) for accepts in checks if accepts)
+
+
+def is_named_like_an_image(name: str) -> bool:
+    _register_decoders()
+    return Image.registered_extensions().get(PurePosixPath(name).suffix.lower()) in FORMATS
 
 
 @cache

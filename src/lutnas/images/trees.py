@@ -3,7 +3,6 @@
 import gzip
 import io
 import lzma
-import mimetypes
 import os
 import re
 import struct
@@ -20,7 +19,7 @@ from typing import IO, Literal
 from lutnas._util.impostors import HEAD_BYTES, refuse_failed_download, refuse_impostor
 from lutnas.errors import InputError
 from lutnas.images.faults import stop_on_machine_fault
-from lutnas.images.formats import begins_like_an_image
+from lutnas.images.formats import begins_like_an_image, is_named_like_an_image
 
 MAX_FILE_BYTES = 2**30  # once expanded
 MAX_TAR_BYTES = 4 * 2**30  # a tar has no index, so its images are held in memory
@@ -241,8 +240,11 @@ def _tar(path: Path, mode: _TarMode) -> Iterator[tuple[str, Reader]]:
         for entry in archive:
             expanded += entry.size
             _check_expansion(path, expanded)
-            if entry.islnk() or entry.issym():
-                _refuse_linked_image(path, entry.name)
+            is_link = entry.islnk() or entry.issym()
+            if is_link and is_named_like_an_image(entry.name):
+                raise InputError(
+                    f"In {path}, {entry.name} is a link to another file. Unpack the archive."
+                )
             file = archive.extractfile(entry) if entry.isfile() else None
             if not file:
                 continue
@@ -256,12 +258,6 @@ def _tar(path: Path, mode: _TarMode) -> Iterator[tuple[str, Reader]]:
                 yield name, partial(bytes, head + file.read())
             else:
                 yield name, File(partial(_read_from_tar, path, mode, entry), partial(bytes, head))
-
-
-def _refuse_linked_image(path: Path, name: str) -> None:
-    kind, _ = mimetypes.guess_type(name)
-    if kind and kind.startswith("image/"):
-        raise InputError(f"In {path}, {name} is a link to another file. Unpack the archive.")
 
 
 def _read_from_tar(path: Path, mode: _TarMode, entry: tarfile.TarInfo) -> bytes:
