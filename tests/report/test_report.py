@@ -3,11 +3,14 @@
 import re
 import shutil
 from dataclasses import replace
+from itertools import combinations
 from pathlib import Path
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import pandas as pd
 import pytest
+from matplotlib.text import Text
 from PIL import Image
 from standins import (
     CHAIN,
@@ -24,6 +27,9 @@ from standins import (
 import lutnas
 from lutnas.lut_data import journal
 from lutnas.lut_data.records import Reading
+from lutnas.lut_data.searches import Contender
+from lutnas.report.choice import choice_chart
+from lutnas.report.figures import styled
 
 HOSTILE = '_$x^$ <img src=x onerror=alert(1)> id="a" {{7*7}} 手机 ' + "w" * 40
 TITLES = {
@@ -204,6 +210,29 @@ def test_a_run_alone_has_its_curves_and_a_moved_one_is_named(trained, store):
     Path("run").rename("elsewhere")
     assert "Give its folder as --supernet" in lutnas.write_report().notes[0]
     assert "networks that the search scored" in Path("report.html").read_text("utf-8")
+
+
+def test_close_points_have_numbers_that_do_not_overlap():
+    places = [(0.82, 97.2), (0.85, 97.5), (0.8, 98), (0.94, 97.2), (0.25, 90)]
+    rivals = [Contender.tested("rival", ms, True, a, images=400, on="test") for ms, a in places]
+    search = SimpleNamespace(
+        accuracy=98,
+        accuracy_on="test",
+        tested=SimpleNamespace(independent_images=400),
+        held_ms=0.88,
+        budget_ms=1,
+        donor=None,
+        rivals=rivals,
+    )
+    with styled():
+        figure = choice_chart("cpu", search).figure
+        figure.draw_without_rendering()
+    [axes] = figure.axes
+    boxes = [Text.get_window_extent(number) for number in axes.texts]  # without their lines
+    dots = axes.transData.transform([(0.88, 98), *places])
+    assert len(boxes) == len(dots)
+    assert not any(one.overlaps(other) for one, other in combinations(boxes, 2))
+    assert not any(box.contains(*dot) for box in boxes for dot in dots)
 
 
 @pytest.mark.parametrize("width", [1366, 360])

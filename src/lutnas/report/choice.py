@@ -1,7 +1,10 @@
 """The chart that opens a report: accuracy against latency, for the winner and its rivals."""
 
+import math
+from collections.abc import Sequence
 from functools import partial
 
+import numpy as np
 from matplotlib.axes import Axes
 
 from lutnas.lut_data.searches import Contender, Search
@@ -10,6 +13,9 @@ from lutnas.report.figures import BLUE, GREY, INK, ORANGE, Plot, new_axes, plain
 _LONGEST_NAME = 56
 _LOG_SPAN = 5  # times the lowest latency
 _LEGEND_ROW = 0.2  # inches
+_CLEARANCE = 9  # points, between a number and anything else
+# Where a number may go, in points from its dot, in order of preference.
+_OFFSETS = [(10, 0), (-10, 0), *((x, y) for y in (12, -12, 24, -24) for x in (7, -7))]
 
 
 def choice_chart(device: str, search: Search) -> Plot | None:
@@ -33,6 +39,8 @@ def choice_chart(device: str, search: Search) -> Plot | None:
     else:
         axes.set_xlim(0, 1.15 * max(times))
     figure.legend(loc="outside lower center", fontsize=8)
+    figure.draw_without_rendering()  # which settles where each point lies
+    _number_points(axes, contenders)
     caption = "Up and to the left is better. Bars are 95% intervals."
     if not all(each.is_measured for each in contenders):
         caption += " A hollow point's latency is predicted."
@@ -57,11 +65,32 @@ def _contenders(search: Search) -> list[Contender]:
 
 
 def _draw(axes: Axes, contender: Contender, number: int, colour: str) -> None:
-    """Draw one numbered point. The names are in the legend, since points may lie close."""
+    """Draw one point. Its name is in the legend, since points may lie close."""
     ms = contender.latency_ms
     axes.plot([ms, ms], [contender.low, contender.high], color=colour, linewidth=1)
     face = colour if contender.is_measured else "white"
     label = f"{number}. {contender.name[:_LONGEST_NAME]}: {contender.accuracy:.1f}%"
     axes.plot(ms, contender.accuracy, "o", color=colour, mfc=face, label=label, zorder=3)
-    place = (ms, contender.accuracy)
-    axes.annotate(str(number), place, (5, -3), textcoords="offset points", size=8)
+
+
+def _number_points(axes: Axes, contenders: Sequence[Contender]) -> None:
+    """Write each point's number beside it, clear of the other points and numbers."""
+    places = [(each.latency_ms, each.accuracy) for each in contenders]
+    dots = axes.transData.transform(places) * 72 / axes.figure.dpi
+    taken = list(dots)
+    for number, (place, dot) in enumerate(zip(places, dots, strict=True), start=1):
+        room = [min(math.dist(dot + offset, other) for other in taken) for offset in _OFFSETS]
+        offset = _OFFSETS[np.argmax(np.minimum(room, _CLEARANCE))]
+        taken.append(dot + offset)
+        is_level = offset[1] == 0  # any other is joined to its dot
+        line = {"arrowstyle": "-", "linewidth": 0.5, "color": INK, "shrinkA": 0}
+        axes.annotate(
+            str(number),
+            place,
+            offset,
+            textcoords="offset points",
+            arrowprops=None if is_level else line,
+            ha="center",
+            va="center",
+            size=8,
+        )

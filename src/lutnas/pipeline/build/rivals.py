@@ -132,5 +132,6 @@ def _timed(rivals: Sequence[_Rival], result: SearchResult) -> list[Contender]:
 
 
 def _named(arch: Architecture) -> str:
-    is_cut = str(arch).count("/") > 2
-    return f"{arch.donor or arch.space.name} at {arch.resolution} px{', cut' if is_cut else ''}"
+    name = f"{arch.donor or arch.space.name} at {arch.resolution} px"
+    is_rewritten = str(arch).count("/") > 2
+    return f"{name}, rewritten" if is_rewritten else name
