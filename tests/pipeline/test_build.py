@@ -5,6 +5,7 @@ import shlex
 import shutil
 import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +26,7 @@ from standins import write_table
 
 import lutnas
 from lutnas._util.deadline import Deadline
+from lutnas.cli.summaries.of_training import attempts
 from lutnas.nas.frozen.linear_head import LinearHeads
 from lutnas.nas.pretrained import stock
 from lutnas.nas.pretrained.backbone import Backbone
@@ -119,6 +121,15 @@ def test_one_command_goes_from_photos_to_a_measured_file_and_its_report(given, c
         words for words in ("profiled first", "Comparing", "Expected") if words in again.err
     ]
     assert all(words in again.out for words in ("Tried", "cross-validation", "The recipe is"))
+
+
+def test_a_trial_over_the_budget_is_marked():
+    trial = partial(
+        lutnas.Attempt, recipe="distil", accuracy=90, low=80, high=95, images=50, on="test"
+    )
+    tried = [trial(arch="fast", latency_ms=1.0), trial(arch="slow", latency_ms=1.2)]
+    _, fast, slow = attempts(tried, budget_ms=1)
+    assert ("too slow" in fast, "too slow" in slow) == (False, True)
 
 
 def test_a_grown_folder_carries_on_and_keeps_its_split(given, cli):

@@ -51,7 +51,7 @@ def devices(on_progress: OnProgress) -> Outcome:
 
 def tables(
     on_progress: OnProgress,
-    action: Annotated[Texts, Argument(metavar="[rename OLD NEW | remove NAME]")] = None,
+    action: Annotated[Texts, Argument(help="Nothing, rename OLD NEW, or remove NAME.")] = None,
     **options: Any,
 ) -> Outcome:
     """List stored tables, or rename one, or set one aside.

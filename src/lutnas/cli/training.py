@@ -37,7 +37,8 @@ from lutnas.cli.summaries import of_training, of_winners
 from lutnas.progress import OnProgress
 
 _STEPS = "Training"
-_Rate = Annotated[float | None, option("RATE", "Default: see the manual.", _STEPS)]
+_DECAY = "Default: 0.02 from donors, and otherwise 0.00003."
+_Rate = Annotated[float | None, option("RATE", "Default: the recipe's or the preset's.", _STEPS)]
 _PRESET = "Train a supernet of our own, as small images do, in place of pretrained donors."
 _NARROW = "Train only subnets for this budget: s23=20ms, or MACs as 60M or 50M-90M. Repeat it."
 _RECIPE = "distil, fine-tune or matchnas. Default for photos: by cross-validation."
@@ -106,7 +107,7 @@ def train(
     ] = None,
     learning_rate: _Rate = None,
     warmup_learning_rate: _Rate = None,
-    weight_decay: _Rate = None,
+    weight_decay: Annotated[float | None, option("RATE", _DECAY, _STEPS)] = None,
     sandwich: Annotated[
         bool | None, flag("--sandwich/--no-sandwich", "Train the smallest each step.", _STEPS)
     ] = None,

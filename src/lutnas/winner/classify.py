@@ -78,7 +78,8 @@ def classify_images(
     with _opened(model, options, on_progress) as classifier, ThreadPoolExecutor(2) as pool:
         items = [item for path in paths for item in _items(Path(path))]
         for start in range(0, len(items), _CHUNK):
-            on_progress(Progress("Classifying", start / len(items)))
+            if len(items) > _CHUNK:
+                on_progress(Progress("Classifying", start / len(items)))
             chunk = items[start : start + _CHUNK]
             with stop_on_machine_fault(chunk[0].name):  # a thread may fail to start
                 images = pool.map(read, chunk)

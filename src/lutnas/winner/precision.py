@@ -87,7 +87,7 @@ class ReducedPrecision:
         caution = 1 + 5 / math.sqrt(len(self._unseen))
         expected = caution * expected_loss(self._view_logits, logits)
         excess = expected / _MOST_EXPECTED_LOSS
-        note = f"{file.name} should lose about {expected:.1f} points on new images, against fp32"
+        note = f"{file.name} should lose up to {expected:.1f} points against fp32, on average"
         test = self._evidence.test.images
         if len(test):
             file = file.tested(test, setup, self._on_progress)
@@ -95,14 +95,11 @@ class ReducedPrecision:
             assert file.scorecard
             allowed = max(MOST_LOSS, 100 / len(test)) + 1e-6  # losing one image shows nothing
             excess = max(excess, (self._accuracy - file.scorecard.accuracy) / allowed)
-            note += f", which gets {self._accuracy:.1f}% where it was tested"
+            note += f". On the images that it was tested on, fp32 gets {self._accuracy:.1f}%"
         names = [block.rpartition(".")[2] for block in sorted(file.float_blocks)]
-        kept = (
-            f" Rounding harms these parts, so they stay in float: {', '.join(names)}."
-            if names
-            else ""
-        )
-        return replace(file, notes=(f"{note}.{kept}",)), excess
+        if names:
+            note += f". Rounding harms these parts, so they stay in float: {', '.join(names)}"
+        return replace(file, notes=(f"{note}.",)), excess
 
     @cached_property
     def _quantiser(self) -> Quantiser:

@@ -32,13 +32,19 @@ def training(result: lutnas.TrainResult, is_verbose: bool) -> str:
     return "\n".join(lines)
 
 
-def attempts(tried: Sequence[lutnas.Attempt]) -> list[str]:
+def attempts(tried: Sequence[lutnas.Attempt], budget_ms: float | None = None) -> list[str]:
+    def time_of(attempt: lutnas.Attempt) -> str:
+        if not attempt.latency_ms:
+            return ""
+        is_over = budget_ms and attempt.latency_ms > budget_ms
+        return latency(attempt.latency_ms) + (", too slow" if is_over else "")
+
     rows = [
         (
             each.recipe,
             f"{percentage(each.accuracy)} ({each.low:.0f} to {each.high:.0f}%)",
             f"{each.on}, {each.images:,} images",
-            latency(each.latency_ms) if each.latency_ms else "",
+            time_of(each),
             each.arch,
         )
         for each in tried

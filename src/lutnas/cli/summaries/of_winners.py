@@ -29,7 +29,8 @@ def build(result: lutnas.BuildResult, folder: Path, is_verbose: bool) -> str:
         lines += _against(own)
     if result.cheaper:
         lines.append(f"To get the faster one: {result.cheaper.command}")
-    lines += attempts(result.tried)
+    budget_ms = result.devices[0].budget_ms if result.devices else None
+    lines += attempts(result.tried, budget_ms)
     if result.growth:
         lines.append(_growth(result.growth))
     report = f" For the plots, open {result.report}." if result.report else ""
@@ -116,7 +117,7 @@ def _verdict(device: lutnas.DeviceResult, result: lutnas.SearchResult) -> str:
         figure += " in int8"
     budget = f"the budget of {device.budget_ms:g} ms" if device.budget_ms else ""
     if budget and device.margin and device.margin > _WIDE_MARGIN:
-        budget += f" with a margin of {percentage(device.margin, 0)}, since the pace varies"
+        budget += f" with a margin of {percentage(device.margin, 0)}"
     if device.verified:
         return f"{figure}, measured" + (f", which fits {budget}" if budget else "")
     return f"about {figure}, not measured" + (f", which should fit {budget}" if budget else "")
