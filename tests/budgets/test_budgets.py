@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 from statistics import median
 
+import msgspec
 import pytest
 from simulated import SimulatedDevice
 from standins import TINY, network_ms, write_table
@@ -313,6 +314,12 @@ def test_what_cannot_be_measured_is_refused(cli, store, words, message):
 @pytest.mark.parametrize("text", [2, "2", "2MB", "2 mb", "2M", "2000kB", "0.002GB", "2000000B"])
 def test_spellings_of_a_size(text):
     assert units.megabytes(text) == 2
+
+
+def test_budgets_survive_json():
+    sizes = {"macs": "150M", "params": "3M", "memory": "1GB", "size": "500kB"}
+    budgets = Budgets.given("0.02s", **sizes, statistic="p99", fps=30, duration="2min", margin=0)
+    assert msgspec.json.decode(json.dumps(budgets.to_dict()), type=Budgets) == budgets
 
 
 def test_an_unknown_figure_passes_no_budget():

@@ -16,6 +16,7 @@ from steered import gated_onnx, looping_tflite, signed_tflite
 
 import lutnas
 from lutnas import InputError
+from lutnas.graph.operator import Operator
 from lutnas.lut_data.records import Cutout
 from lutnas.lut_data.table import OperatorTable
 from lutnas.profiler import fill
@@ -225,6 +226,18 @@ def test_a_measured_model_corrects_the_predictions(tables, store):
         assert 0.5 < np.log(after.latency_ms / before[1].latency_ms) / np.log(factor) < 1
     path.write_text("{")
     assert lutnas.predict("cpu", other)[0].latency_ms == before[1].latency_ms
+
+
+def test_a_measured_model_with_a_cut_out_operator_corrects_nothing(tables, store):
+    plain = conv_onnx("plain.onnx", [1, 3, 64, 64])
+    lutnas.measure("cpu", plain)
+    assert lutnas.predict("cpu", plain)[0].calibrated_on == 1
+    [path] = store.glob("models/*.json")
+    stored = json.loads(path.read_text())
+    for operator in stored["operators"]:
+        operator[Operator._fields.index("taps")] = 13 * 13  # a kernel that no probe has
+    path.write_text(json.dumps(stored))
+    assert lutnas.predict("cpu", plain)[0].calibrated_on == 0
 
 
 def test_they_are_listed_renamed_reported_and_guarded_like_any_table(cli, tables):

@@ -108,12 +108,10 @@ def accuracy_interval(percent: float, images: int) -> tuple[float, float]:
 
 def image_count(images: int, kind: str | None, groups: int | None) -> str:
     """Format a number of images, with the number of independent groups if that is far lower."""
-    worth = (
-        f" (as good as {groups:,} separate ones, since some are alike)"
-        if groups and groups < 0.9 * images
-        else ""
-    )
-    return f"{images:,} {kind} images{worth}"
+    count = f"{images:,} {kind} images"
+    if groups and groups < 0.9 * images:
+        return f"{count} (as good as {groups:,} separate ones, since some are alike)"
+    return count
 
 
 def with_interval(percent: float, images: int | None) -> str:

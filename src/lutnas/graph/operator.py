@@ -10,9 +10,8 @@ Shape = tuple[int, ...]
 
 CALL = "call"  # The family for a call's own overhead, apart from its operators.
 CUSTOM = "custom"  # In the family of an operator that its runtime does not define.
+BUILT_IN = "built-in"  # Begins the family of an operator that LiteRT does not delegate.
 _BOOKKEEPING = 16  # An output of at most this many integers is a shape or a list of indices.
-
-BUILT_IN = "built-in"
 
 
 class Operator(NamedTuple):

@@ -3,9 +3,8 @@
 To add one, write its class here, and a `case` in the writer of each runtime that is to take it.
 """
 
-import math
 from dataclasses import dataclass
-from math import prod
+from math import ceil, prod
 from typing import Literal, NamedTuple
 
 Activation = Literal["none", "relu", "relu6", "hswish", "hsigmoid", "silu", "sigmoid"]
@@ -125,9 +124,7 @@ class Windowed(Op):
         if self.padding == "valid":
             height -= self.spans[0] - 1
             width -= self.spans[1] - 1
-        return source.with_sides(
-            channels, math.ceil(height / self.stride), math.ceil(width / self.stride)
-        )
+        return source.with_sides(channels, ceil(height / self.stride), ceil(width / self.stride))
 
 
 # Layers with weights.

@@ -32,7 +32,7 @@ _REFERENCE = (1e7, 3e7)
 _NETWORK = (5e6, 3e8)
 _LARGE = (3e8, 1.5e9)
 _MOST_VALUES = 2_000_000
-_MACS_A_VALUE = 12  # Writing one value costs about this many MACs.
+_MACS_A_VALUE = 12  # What writing one value costs. Changing it would change the probes.
 _LRN_MACS = 6_000_000  # It raises each value to a power, so count it as costly to keep it small.
 
 

@@ -23,7 +23,7 @@ FINGERPRINT = np.dtype(
         ("digest", "<i8"),
         ("hashes", "u1", (_VIEWS, _BITS // 8)),
         ("greys", "u1", (_VIEWS,)),
-        ("label", "<u4"),
+        ("label", "<u4"),  # a checksum of its class's name
     ]
 )
 _MOST_BITS_APART = 11  # their edges then correlate at about 0.99

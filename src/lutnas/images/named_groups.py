@@ -32,7 +32,8 @@ def pairs_by_pattern(files: Sequence[File], text: str) -> Indices:
         raise InputError(
             f"The group pattern {text!r} matches no file, such as {files[0][1]!r}. Correct it."
         )
-    return _pairs([match and match[min(pattern.groups, 1)] for match in matches])
+    part = 1 if pattern.groups else 0
+    return _pairs([match[part] if match else None for match in matches])
 
 
 def pairs_by_column(files: Sequence[File], column: str, sets: Mapping[Purpose, Path]) -> Indices:

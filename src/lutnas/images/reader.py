@@ -162,7 +162,8 @@ class ImageReader:
                 "No picture is both trained and validated on."
             )
             own, first = images.labels[later], images.labels[firsts[later]]
-            if clashes := int(((own != first) & (np.minimum(own, first) >= 0)).sum()):
+            are_labelled = (own >= 0) & (first >= 0)
+            if clashes := int(np.sum(are_labelled & (own != first))):
                 self._say(f"{clashes:,} of those copies are in another class. Check their labels.")
         return firsts
 

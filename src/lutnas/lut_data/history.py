@@ -26,7 +26,8 @@ _FEWEST_VISITS = 8  # for one pace
 class Occasion:
     """The paces that a device ran at on one occasion.
 
-    `references_ms` is what a pace of 1 meant then, so that a history outlives its table.
+    `references_ms` is the geometric mean of the table's reference networks. It says what a pace of
+    1 meant then, so that a history outlives its table.
     """
 
     at: str

@@ -1,4 +1,9 @@
-"""The table file: JSON lines that are only ever appended to."""
+"""The table file: JSON lines that are only ever appended to.
+
+The first line is a header, with `format` and `version`. Each later one is a record of records.py,
+whose `type` is its class's name in lower case, or `plan` for a `ProbeCount`. Unknown fields and
+types are passed over, so later releases may add them within version 1.
+"""
 
 import gzip
 import io

@@ -16,7 +16,7 @@ class MeasuredModel:
     """
 
     file: str  # without its folder, since a report may be shared
-    digest: str  # of its content and its inputs' shapes
+    digest: str  # of its content, signature, shapes and given values
     inputs: str
     device: str
     conditions: Conditions

@@ -177,7 +177,7 @@ class Traced:
 class Cutout:
     """An operator that was cut from a user's model and timed alone, at the table's pace."""
 
-    model: str
+    model: str  # a hash of what another operator must match
     operator: Operator
     ms: float
 
@@ -199,13 +199,16 @@ class Sitting:
 
 @dataclass(frozen=True)
 class Visit:
-    """Back-to-back warm calls of one block or network, `at` seconds into a sitting."""
+    """Back-to-back warm calls of one model, `at` seconds into a sitting.
+
+    In every record, `model` is an architecture, or the key of a block or a probe.
+    """
 
     model: str
     sitting: int
     at: float
     ms: list[float]
-    core: int | None = None
+    core: int | None = None  # only our agent tells it
 
     def __post_init__(self) -> None:
         if not self.ms or not all(_SHORTEST_MS < call < _LONGEST_MS for call in self.ms):

@@ -41,7 +41,7 @@ class Tested:
     classes: list[str]
     confusion: list[tuple[int, int, int]]  # true class, guess, and a count that is not 0
     mistakes: list[Mistake]
-    groups: int | None = None
+    groups: int | None = None  # what its interval counts
 
     def __post_init__(self) -> None:
         pairs = [cell[:2] for cell in self.confusion]
@@ -118,7 +118,7 @@ class Search:
     timeline: list[tuple[float, float, float]] = field(default_factory=list)  # s, median, slowest
     tested: Tested | None = None
     donor: WholeDonor | None = None
-    rivals: list[Contender] = field(default_factory=list)
+    rivals: list[Contender] = field(default_factory=list)  # a build's, on its first device
 
     @property
     def label(self) -> str:

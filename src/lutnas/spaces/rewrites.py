@@ -21,10 +21,11 @@ def rewrites_of(block: Block) -> Offer:
     if block.kind == "encoder":
         return {SKIP: None, Choice(1, 1.0): block}
     offer: Offer = {SKIP: None} if block.residual else {}
-    plainest, *others = plainer_forms(block).items()
-    for form, rewritten in [plainest, *others]:
+    forms = plainer_forms(block)
+    plainest = next(iter(forms.values()))
+    for form, rewritten in forms.items():
         # To thin the forms in between too would double a table, for choices that lie between.
-        is_thinned = rewritten in (plainest[1], block)
+        is_thinned = rewritten in (plainest, block)
         cuts = _cuts(rewritten) if is_thinned else {form: rewritten}
         for cut, thinned in cuts.items():
             offer[cut._replace(drops_se=form.drops_se, relu=form.relu)] = thinned

@@ -50,7 +50,7 @@ class _Facts:
     source: str
     credits: dict[str, str]
     fit: Fit = "crop"
-    tells_strangers: bool = False
+    tells_strangers: bool = False  # from version 2
 
 
 def card_for(arch: Architecture, classes: list[str], source: str, fit: Fit) -> Card:

@@ -92,12 +92,13 @@ class ChainDecisions(Decisions):
         """Return a link's costs, by input width, operator, expansion and output width."""
         inputs, outputs = link.input_widths, link.output_widths
         table = np.zeros((len(inputs), len(OPERATORS), len(link.expansions), len(outputs)))
-        for (source, width), offer in link.offers.items():
-            for picks in product(
-                range(len(OPERATORS)), range(len(link.expansions)), [outputs.index(width)]
-            ):
-                if block := offer[self._choice(link, *picks)]:
-                    table[inputs.index(source), *picks] = cost(block)
+        blocks = list(product(range(len(OPERATORS)), range(len(link.expansions))))
+        for (input_width, output_width), offer in link.offers.items():
+            source = inputs.index(input_width)
+            width = outputs.index(output_width)
+            for operator, expansion in blocks:
+                if block := offer[self._choice(link, operator, expansion, width)]:
+                    table[source, operator, expansion, width] = cost(block)
         return table
 
     def _choice(self, link: Link, operator: int, expansion: int, width: int) -> Choice:

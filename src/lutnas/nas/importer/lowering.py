@@ -149,9 +149,8 @@ class _Lowering:
         sides = self._trace.values[node.output[0]].shape[2:]
         for padding in ("centred", "same", "valid"):
             op = ops.Windowed(**window, padding=padding)
-            if op.shape(source).sides != sides:
-                continue
-            if padding == "same" if is_same else op.pads(source)[:2] == starts:
+            starts_alike = padding == "same" if is_same else op.pads(source)[:2] == starts
+            if starts_alike and op.shape(source).sides == sides:
                 return window | {"padding": padding if kernel != (1, 1) else "centred"}
         raise _unknown(node, "with padding of its own kind")
 

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 from lutnas.runtimes.onnx.session import ort
 
+_AFTER_THE_LOGITS = ("Softmax", "LogSoftmax", "Identity")
+
 
 class CannotLowerError(ValueError):
     """The model runs, but our graph cannot hold it. The message says why, as a clause."""
@@ -29,11 +31,7 @@ def traced(model: onnx.ModelProto, input: str, images: NDArray[Any]) -> Trace:
     graph = model.graph
     output = graph.output[0].name
     producers = {name: node for node in graph.node for name in node.output if name}
-    while output in producers and producers[output].op_type in (
-        "Softmax",
-        "LogSoftmax",
-        "Identity",
-    ):
+    while output in producers and producers[output].op_type in _AFTER_THE_LOGITS:
         output = producers[output].input[0]
 
     nodes = _leading_to(output, _computed_from(input, list(graph.node)))

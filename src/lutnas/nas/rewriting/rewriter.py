@@ -85,9 +85,8 @@ class Rewriter:
         keeps its statistics, and so needs a new classifier outside its trained range.
         """
         shared = self._trained.supernet
-        has_shifted = shared.is_frozen and not self.run.plan.has_trained(
-            arch.donor, arch.resolution
-        )
+        is_in_range = self.run.plan.has_trained(arch.donor, arch.resolution)
+        has_shifted = shared.is_frozen and not is_in_range
         if self.is_whole(arch) and not has_shifted:
             return shared
         return self._rebuilt(arch)

@@ -203,11 +203,9 @@ def convolve(source: Tensor, weight: Tensor, conv: Conv) -> Tensor:
         if conv.kernel == (1, 1) and conv.stride == conv.groups == 1:
             rows = functional.linear(source.permute(0, 2, 3, 1), weight.flatten(1))
             return rows.permute(0, 3, 1, 2)
-        if (
-            conv.groups == conv.channels == source.shape[1]
-            and conv.kernel[0] % 2
-            and (conv.kernel[0] > 3 or size < 3)
-        ):
+        is_depthwise = conv.groups == conv.channels == source.shape[1]
+        is_slow_in_torch = conv.kernel[0] > 3 or size < 3
+        if is_depthwise and conv.kernel[0] % 2 and is_slow_in_torch:
             result: Tensor = _SmallDepthwise.apply(source, weight, conv.stride)  # type: ignore[no-untyped-call]
             return result
     return functional.conv2d(

@@ -1,21 +1,18 @@
 """The user's own models: checking them against the photos, and comparing the winner with them."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from statistics import median
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lutnas.budgets.target import Target
 from lutnas.errors import InputError
-from lutnas.images.collection import load
+from lutnas.images.collection import Images, load
 from lutnas.images.layouts import read_catalogue
-from lutnas.nas.own_options import (
-    CHECKED_IMAGES,
-    open_model,
-    refuse_misreading,
-    with_names,
-)
+from lutnas.nas.own_options import CHECKED_IMAGES, open_model, refuse_misreading, with_names
 from lutnas.nas.pretrained.donors import read_donor
 from lutnas.nas.pretrained.own_model import OwnModel
 from lutnas.pipeline.build.request import BuildRequest
@@ -49,9 +46,8 @@ def checked(
     model = with_names(model, catalogue.classes)
     classes = model.notes.labels or []
     if not is_named:
-        on_progress(
-            Progress(f"Its classes are taken to be {', '.join(classes[:12])}, in that order.")
-        )
+        names = ", ".join(classes[:12])
+        on_progress(Progress(f"Its classes are taken to be {names}, in that order."))
     items = [item for item in catalogue.items if item.label in classes]
     strays = [name for name in catalogue.classes if name not in classes]
     if strays and not is_teacher:
@@ -59,16 +55,15 @@ def checked(
         if 2 * len(strays) > len(catalogue.classes):
             raise InputError(f"{lacks}. Give its classes as yours are spelt, with --class-names.")
         on_progress(Progress(f"{lacks}, and so gets every photo of it wrong."))
-    if items and not (strays and is_teacher):  # reading the photos refuses those
+    is_refused_later = is_teacher and bool(strays)  # by training, when it reads the photos
+    if items and not is_refused_later:
         rows = np.random.default_rng(0).permutation(len(items))[:CHECKED_IMAGES]
-        sample = load(
-            [items[row] for row in rows], classes, max(model.sides), request.reading, ignore
-        )
+        chosen = [items[row] for row in rows]
+        sample = load(chosen, classes, max(model.sides), request.reading, ignore)
         refuse_misreading(model, sample.images)
     elif not (model.notes.mean or model.takes_raw_pixels):
-        on_progress(
-            Progress("With no labels to check by, its normalisation is taken as ImageNet's.")
-        )
+        remark = "With no labels to check by, its normalisation is taken as ImageNet's."
+        on_progress(Progress(remark))
     return model
 
 
@@ -87,9 +82,7 @@ def compared(
     setup = setup_to_run(format, target.setup if target else None, Tools())
     agreement = accuracy = None
     if setup and len(images):
-        classes = trained.run.classes
-        numbers = [classes.index(n) if n in classes else -1 for n in model.notes.labels or ()]
-        theirs = np.array(numbers)[own_logits(model, images, on_progress).argmax(1)]
+        theirs = _guesses(model, images, trained.run.classes, on_progress)
         card = file.scorecard
         if has_test and card and np.array_equal(card.labels, images.labels):
             ours = card.guesses
@@ -98,15 +91,27 @@ def compared(
                 ours = file_logits(path, file.input, setup, images, on_progress).argmax(1)
         accuracy = 100 * float(np.mean(theirs == images.labels)) if has_test else None
         agreement = 100 * float(np.mean(theirs == ours))
-    times = _side_by_side(model, delivery, target) if target else None
+    latency_ms = speedup = None
+    if target and (times := _side_by_side(model, delivery, target)):
+        latency_ms, winner_ms = times
+        speedup = latency_ms / winner_ms
     return Original(
         file=model.path.name,
         agreement=agreement,
         images=len(images),
         accuracy=accuracy,
-        latency_ms=times and times[0],
-        speedup=times and times[0] / times[1],
+        latency_ms=latency_ms,
+        speedup=speedup,
     )
+
+
+def _guesses(
+    model: OwnModel, images: Images, classes: Sequence[str], on_progress: OnProgress
+) -> NDArray[np.intp]:
+    """Return the model's guesses as places in `classes`, or -1 for a class that is not there."""
+    places = [classes.index(name) if name in classes else -1 for name in model.notes.labels or ()]
+    outputs = own_logits(model, images, on_progress).argmax(1)
+    return np.array([places[output] for output in outputs])
 
 
 def _side_by_side(
@@ -127,8 +132,7 @@ def _side_by_side(
                 bench.load(subject)
             requests = [Request(subject.key, warmup=2, calls=3) for subject in subjects]
             rounds = [bench.time(requests) for _ in range(_ROUNDS)]
-        theirs, ours = (
-            median(median(each.ms) for each in own) for own in zip(*rounds, strict=True)
-        )
+        theirs = median(median(calls.ms) for calls, _ in rounds)
+        ours = median(median(calls.ms) for _, calls in rounds)
         return theirs, ours
     return None

@@ -60,7 +60,7 @@ class Tracks:
         """
         goals = [Goal(_settled(query.within(domain)), budgets) for query, budgets in self._goals]
         in_float = [self._in_float(goal) for goal in goals]
-        is_settled = carries_on and all(map(self._was_only_in_float, goals))
+        is_settled = carries_on and all(map(self._has_only_a_float_table, goals, in_float))
         tracks = []
         refusal = None
         try:
@@ -69,7 +69,8 @@ class Tracks:
             refusal = error
         assert isinstance(domain.space, DonorSpace)
         best = _whole(domain.space, -1, _BEST_RESOLUTION)
-        if not (tracks and (is_settled or tracks[0].fits[0](best))):
+        is_float_enough = bool(tracks) and (is_settled or tracks[0].fits[0](best))
+        if not is_float_enough:
             typical = _whole(domain.space, 0, _TYPICAL_RESOLUTION)
             faster = [self._in_faster_precision(goal, typical) for goal in goals]
             if any(map(_is_int8, faster)) and faster != in_float:
@@ -137,11 +138,10 @@ class Tracks:
         setup = _setup(goal.query)
         return self._in(setup.conditions.precision if setup else "fp32", goal)
 
-    def _was_only_in_float(self, goal: Goal) -> bool:
-        if not goal.query.name:
+    def _has_only_a_float_table(self, goal: Goal, in_float: Goal) -> bool:
+        if not (goal.query.name and in_float.query.candidates()):
             return False
-        in_float, in_int8 = self._in_float(goal).query, self._in("int8", goal).query
-        return bool(in_float.candidates()) and not in_int8.candidates()
+        return not self._in("int8", goal).query.candidates()
 
     def _in_faster_precision(self, goal: Goal, arch: Architecture) -> Goal:
         in_float = self._in_float(goal)

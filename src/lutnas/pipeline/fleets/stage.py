@@ -47,9 +47,17 @@ def customize_by_folder(
         donors = None
         if plan.given is not None and not finished:
             plan, donors = with_donors(plan, out, processes, on_progress)
-        earlier = (finished.start.classes, finished.seen) if finished else ([], None)
-        donor = donors.frozen_donor if donors else None
-        ready, classes = prepare(plan, out, processes, verify, store, on_progress, donor, *earlier)
+        ready, classes = prepare(
+            plan,
+            out,
+            processes,
+            verify,
+            store,
+            on_progress,
+            donor=donors.frozen_donor if donors else None,
+            earlier_classes=finished.start.classes if finished else [],
+            earlier_seen=finished.seen if finished else None,
+        )
         with together(processes):
             for own in ready:
                 locks.enter_context(sole_writer(own.folder))

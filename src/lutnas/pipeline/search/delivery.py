@@ -207,17 +207,20 @@ def _tested(card: Scorecard, classes: list[str], test: Images) -> Tested:
 
 def _candidate(arch: Architecture, score: float, target: Target) -> Candidate:
     classes = target.domain.classes
+    candidate = Candidate(
+        arch=str(arch),
+        score=score,
+        macs=arch.macs(classes),
+        params=arch.params(classes),
+        predicted_ms=target.predictor.latency_ms(arch),
+    )
     timed = target.screened.get(arch)
+    if not timed:
+        return candidate
     trial = target.trials.get(arch)
-    if timed and trial:
-        timed = timed._replace(
-            p50_ms=trial.percentile_ms("median"), p90_ms=trial.percentile_ms("p90")
-        )
-    return Candidate(
-        str(arch),
-        score,
-        arch.macs(classes),
-        arch.params(classes),
-        target.predictor.latency_ms(arch),
-        *((timed.latency_ms, timed.p50_ms, timed.p90_ms) if timed else ()),
+    return replace(
+        candidate,
+        measured_ms=timed.latency_ms,
+        p50_ms=trial.percentile_ms("median") if trial else timed.p50_ms,
+        p90_ms=trial.percentile_ms("p90") if trial else timed.p90_ms,
     )

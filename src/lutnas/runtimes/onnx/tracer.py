@@ -227,7 +227,9 @@ def _other(ran: Ran, base: Operator) -> Operator:
         family = "global pool" if is_global else bare
         return operator.pooling(base, family, source, result, window)
     if bare in _BINARY:
-        operands = ran.inputs[0:4:3] if kind != bare else ran.inputs
+        operands = ran.inputs
+        if kind != bare:  # In a quantised one, a scale and a zero point follow each operand.
+            operands = [ran.inputs[0], ran.inputs[3]]
         if _takes_one_at_a_time(operands, result):
             return base._replace(family=f"{_BINARY[bare]}, broadcast", run=1)
         return operator.binary(base, _BINARY[bare], operands, result)
