@@ -101,20 +101,25 @@ def calls():
         signature = inspect.signature(call)
         bare = [each.replace(annotation=each.empty) for each in signature.parameters.values()]
         words = str(inspect.Signature([each.replace(default=each.empty) for each in bare]))
-        returns = inspect.formatannotation(signature.return_annotation).replace(
-            "lutnas.results.", ""
-        )
+        annotation = inspect.formatannotation(signature.return_annotation)
+        returns = annotation.replace("lutnas.results.", "").strip("'")
         sections.append(f"### `{name}`\n\n`{name}{words} -> {returns}`\n\n{inspect.getdoc(call)}")
     return sections
 
 
+def fields_of(kind):
+    """List a result's fields. Those that it shares with a public parent are not repeated."""
+    names = [each.name for each in dataclasses.fields(kind)]
+    [parent] = kind.__bases__
+    if parent.__name__ not in lutnas.__all__:
+        return ", ".join(f"`{name}`" for name in names)
+    own = names[len(dataclasses.fields(parent)) :]
+    return ", ".join([f"Those of `{parent.__name__}`", *(f"`{name}`" for name in own)])
+
+
 def results():
-    kinds = [getattr(lutnas, name) for name in lutnas.__all__]
-    rows = [
-        (f"`{kind.__name__}`", ", ".join(f"`{each.name}`" for each in dataclasses.fields(kind)))
-        for kind in kinds
-        if dataclasses.is_dataclass(kind)
-    ]
+    kinds = filter(dataclasses.is_dataclass, (getattr(lutnas, name) for name in lutnas.__all__))
+    rows = [(f"`{kind.__name__}`", fields_of(kind)) for kind in kinds]
     note = "Results are frozen dataclasses, which you read and do not make. `help` explains each."
     return ["## Results", note, table(["Result", "Fields"], rows)]
 
