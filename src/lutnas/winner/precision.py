@@ -87,7 +87,8 @@ class ReducedPrecision:
         caution = 1 + 5 / math.sqrt(len(self._unseen))
         expected = caution * expected_loss(self._view_logits, logits)
         excess = expected / _MOST_EXPECTED_LOSS
-        note = f"{file.name} should lose up to {expected:.1f} points against fp32, on average"
+        points = max(expected, 0.1)  # "up to 0.0" would promise too much
+        note = f"{file.name} should lose up to {points:.1f} points against fp32, on average"
         test = self._evidence.test.images
         if len(test):
             file = file.tested(test, setup, self._on_progress)

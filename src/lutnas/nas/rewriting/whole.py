@@ -71,11 +71,19 @@ class Whole:
         weights: dict[str, Parameters] = {}
         exact_map = rough_map = self.images
         for position, block in self.blocks.items():
-            exact = Exact.of(self.model({position: block}), exact_map)
-            exact_map = exact.output
-            if position in blocks:
-                own, rough_map = repaired(exact, lower({position: blocks[position]}), rough_map)
-                weights |= own.weights
+            model = self.model({position: block})
+            if rough_map is exact_map and blocks.get(position) == block:
+                # Nothing needs repair yet, and a repair of the first maps can take a gigabyte.
+                layers = [node.name for node in model.graph.nodes if node.weight_shape]
+                weights |= {name: self.weights[name] for name in layers}
+                exact_map = rough_map = output_of(model, exact_map)
+            else:
+                exact = Exact.of(model, exact_map)
+                exact_map = exact.output
+                if position in blocks:
+                    rewritten = lower({position: blocks[position]})
+                    own, rough_map = repaired(exact, rewritten, rough_map)
+                    weights |= own.weights
             if position == ended_at:
                 break
         graph = lower(blocks)
