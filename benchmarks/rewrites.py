@@ -16,6 +16,7 @@ from statistics import mean
 from harness import DATA, RESULTS, in_parallel, lutnas, print_table, step
 
 from lutnas.budgets.budgets import Budgets
+from lutnas.images.layouts import read_catalogue
 from lutnas.pipeline.search.request import SearchRequest, device_goals
 from lutnas.pipeline.search.stage import Search
 from lutnas.progress import ignore
@@ -35,8 +36,11 @@ SPEEDUPS = {"ONNX Runtime": (1.7, 3), "LiteRT int8": (1.25, 2.2)}
 
 
 def profiled(conditions):
+    """Time each set's classifier too, or the runs that train side by side would both try to."""
     words = [word for key, value in conditions.items() for word in (f"--{key}", value)]
-    return lutnas(STORE, "profile", "--device", "cpu", *words)
+    for photos in SETS:
+        classes = read_catalogue(DATA / photos / "labelled.zip", "train").classes
+        lutnas(STORE, "profile", "--device", "cpu", *words, "--classes", len(classes))
 
 
 def trained(folder, seed):
