@@ -1,6 +1,7 @@
 """`lutnas build`, with tiny random networks in place of the pretrained ones."""
 
 import json
+import re
 import shlex
 import shutil
 import time
@@ -108,7 +109,8 @@ def test_one_command_goes_from_photos_to_a_measured_file_and_its_report(given, c
     assert json.loads(Path("best/result.json").read_text())["tried"] == result["tried"]
     page = Path("best/report.html").read_text("utf-8")
     assert "Search: best" in page
-    assert all(f" px, {each['recipe']}: {each['accuracy']:.1f}%" in page for each in trials)
+    for each in trials:
+        assert re.search(rf" px, {each['recipe']}(, fp32|, int8)?: {each['accuracy']:.1f}%", page)
     assert ". finalist mobilenetv3_small at " in page
     # The run holds photos, and the winner's folder may be passed on.
     assert Path(result["training"]["run"]).parent == Path("best-runs")

@@ -70,7 +70,8 @@ def _draw(axes: Axes, contender: Contender, number: int, colour: str) -> None:
     axes.plot([ms, ms], [contender.low, contender.high], color=colour, linewidth=1)
     face = colour if contender.is_measured else "white"
     label = f"{number}. {contender.name[:_LONGEST_NAME]}: {contender.accuracy:.1f}%"
-    axes.plot(ms, contender.accuracy, "o", color=colour, mfc=face, label=label, zorder=3)
+    height = 4 if number == 1 else 3  # so that no point hides the winner
+    axes.plot(ms, contender.accuracy, "o", color=colour, mfc=face, label=label, zorder=height)
 
 
 def _number_points(axes: Axes, contenders: Sequence[Contender]) -> None:

@@ -29,7 +29,10 @@ def build(result: lutnas.BuildResult, folder: Path, is_verbose: bool) -> str:
         lines += _against(own)
     if result.cheaper:
         lines.append(f"To get the faster one: {result.cheaper.command}")
-    budget_ms = result.devices[0].budget_ms if result.devices else None
+    budget_ms = None
+    # Beside an int8 winner, a trial's time may be in float, and so says nothing of the budget.
+    if result.devices and not _is_int8(result.devices[0]):
+        budget_ms = result.devices[0].budget_ms
     lines += attempts(result.tried, budget_ms)
     if result.growth:
         lines.append(_growth(result.growth))
@@ -105,6 +108,10 @@ def _accuracy(result: lutnas.SearchResult) -> list[tuple[str, str]]:
     ]
 
 
+def _is_int8(device: lutnas.DeviceResult) -> bool:
+    return "int8" in device.conditions.split(", ")
+
+
 def _verdict(device: lutnas.DeviceResult, result: lutnas.SearchResult) -> str:
     """Say what the user's own loop will show on one device, and whether that fits."""
     # A fleet that an earlier release finished has no `expected_ms`.
@@ -113,7 +120,7 @@ def _verdict(device: lutnas.DeviceResult, result: lutnas.SearchResult) -> str:
         figure += f" at {result.statistic}"
     if result.fps:
         figure += f", with {result.fps:g} calls a second"
-    if "int8" in device.conditions.split(", "):
+    if _is_int8(device):
         figure += " in int8"
     budget = f"the budget of {device.budget_ms:g} ms" if device.budget_ms else ""
     if budget and device.margin and device.margin > _WIDE_MARGIN:

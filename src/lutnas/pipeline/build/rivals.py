@@ -78,7 +78,17 @@ def rivals_of(
         for each in own_models
         if each.accuracy is not None and each.speedup and held_ms
     ]
-    return [*own, *_timed(rivals, result)]
+    precision = delivery.targets[0].format.precision
+    return [*own, *_timed([_marked(each, precision) for each in rivals], result)]
+
+
+def _marked(rival: _Rival, winners_precision: str) -> _Rival:
+    """Add the rival's precision to its name, if that is not the winner's."""
+    precision = rival.target.format.precision
+    if precision == winners_precision:
+        return rival
+    name = f"{rival.contender.name}, {precision}"
+    return rival._replace(contender=replace(rival.contender, name=name))
 
 
 def _beaten(entrant: Entrant, delivery: Delivery) -> dict[Architecture, str]:
