@@ -21,7 +21,7 @@ from lutnas.nas.ccdnas.sites import TUNING_FILE
 from lutnas.nas.pretrained.backbone import Backbone
 from lutnas.nas.training import heads, loop
 from lutnas.nas.training.processes import ProcessGroup
-from lutnas.pipeline.fleets import teacher_choice
+from lutnas.pipeline.fleets import teacher_choice, winners
 from lutnas.pipeline.fleets.fleet_file import read_fleet
 from lutnas.pipeline.train import donors
 from lutnas.pipeline.train.donors import DonorRequest
@@ -167,6 +167,33 @@ def test_no_site_is_tested_on_what_another_trains_on(fleet, given):
     file.write_text(file.read_text().replace("test = 'test'", f"test = '{given}/a'"))
     with pytest.raises(lutnas.InputError, match="Other sites train on all its test images"):
         lutnas.customize(file, out="other")
+
+
+@pytest.mark.parametrize("unlabelled", [0, 24])
+def test_the_threshold_comes_from_neither_test_nor_training_images(fleet, monkeypatch, unlabelled):
+    file, _ = fleet
+    write_classes(Path("rest"), unlabelled, seed=3, side=96)
+    text = file.read_text().replace("finetune_steps = 40", "finetune_steps = 1")
+    line = "unlabelled = 'rest'" if unlabelled else ""
+    file.write_text(re.sub("unlabelled = .*", line, text))
+    exported, with_confidence = winners._exported, winners.with_confidence
+    choices, held = [], []
+
+    def recording_export(choice, *others):
+        choices.append(choice)
+        return exported(choice, *others)
+
+    def recording_confidence(network, training, images, *others):
+        held.append(set(images.digests))
+        return with_confidence(network, training, images, *others)
+
+    monkeypatch.setattr(winners, "_exported", recording_export)
+    monkeypatch.setattr(winners, "with_confidence", recording_confidence)
+    result, _ = lutnas.customize(file, out="fleet")
+    photos = choices[0].site.own
+    assert result.tells_strangers
+    assert held[0].isdisjoint([*choices[0].own.test.digests, *photos.images.digests])
+    assert (len(held[0]), photos.labelled) == ((12, 12) if unlabelled else (2, 10))
 
 
 def test_a_finished_fleet_keeps_its_image_size_when_the_default_changes(fleet, monkeypatch):

@@ -17,7 +17,7 @@ from lutnas.runtimes.familiarity import TYPICAL
 
 FEWEST_HELD = 2
 _MISSED = 0.045  # of new known images. The least threshold costs a little, which leaves 95%
-_FEW_HELD = 12  # with so few images it aims to miss half as many, since its aim is unsure
+FEW_HELD = 12  # with so few images it aims to miss half as many, since its aim is unsure
 _CONE_MARGIN = 0.3  # wider cones overlap, and then an image between classes wakes many
 _LEAST_REACH = 0.03  # in cosine, or int8's rounding would put very uniform images outside
 # As shares of the usual closeness. An image that wakes no unit must be unknown.
@@ -53,7 +53,7 @@ def familiarity(
     Each tensor has a row of features for each view of an image. The network learned from `known`,
     and not from the `held_images` in `held`. Each set of `strangers` gets a unit.
     """
-    missed = _MISSED * held_images / (held_images + _FEW_HELD)
+    missed = _MISSED * held_images / (held_images + FEW_HELD)
     units = Head.zeros(width, known.shape[1])
     prototypes = _prototypes(known, width - len(strangers))
     cones = _cones(prototypes, held, torch.cat([known, *strangers]), missed)

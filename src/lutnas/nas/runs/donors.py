@@ -16,7 +16,7 @@ from lutnas.nas.pretrained.backbone import Backbone
 from lutnas.nas.pretrained.donors import read_donor
 from lutnas.nas.recipes.step import TrainingSet
 from lutnas.nas.runs.donor_plan import BETAS, Student
-from lutnas.nas.runs.run import HELD_OUT, DonorRun, earlier_run, most_taught
+from lutnas.nas.runs.run import DonorRun, earlier_run, held_out_of, most_taught
 from lutnas.nas.runs.trained import CachedData, latest_weights
 from lutnas.nas.runs.trainer import Trainer
 from lutnas.nas.supernet.subnets import features_of
@@ -70,7 +70,7 @@ class DonorTrainer(Trainer[DonorRun]):
         rng = np.random.default_rng(self.run.settings.seed)
         examples = data.labelled[rng.permutation(len(data.labelled))[:most]]
         others = data.unlabelled
-        held_out = others[: min(HELD_OUT, len(others) // 6)]
+        held_out = held_out_of(data)
         pool = data.pool[~np.isin(data.pool.digests, held_out.digests)]
         taught = examples + others[len(held_out) : most]
         return TrainingSet(data.labelled, pool, taught), examples, held_out

@@ -14,6 +14,8 @@ from lutnas._util.files import read_text, write_whole
 from lutnas._util.format_version import check_version, undamaged
 from lutnas.errors import InputError
 from lutnas.images.catalogue import FULL_WHITE, Fit, Reading
+from lutnas.images.collection import Images
+from lutnas.images.split import Data
 from lutnas.nas.pretrained.stock import credits
 from lutnas.nas.runs.donor_plan import DonorPlan
 from lutnas.nas.training.settings import Settings
@@ -313,6 +315,12 @@ class DonorRun(Run):
 
     def _fields(self) -> dict[str, Any]:
         return super()._fields() | {"plan": msgspec.to_builtins(self.plan)}
+
+
+def held_out_of(data: Data) -> Images:
+    """Return the unlabelled images that no step trains on."""
+    others = data.unlabelled
+    return others[: min(HELD_OUT, len(others) // 6)]
 
 
 def most_taught(settings: Settings) -> int:

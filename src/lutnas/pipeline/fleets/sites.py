@@ -17,10 +17,12 @@ from lutnas.images.collection import UNLABELLED, Images
 from lutnas.images.layouts import read_catalogue
 from lutnas.images.reader import ImageReader
 from lutnas.images.seen import Seen
-from lutnas.images.split import Data
+from lutnas.images.split import Data, split
 from lutnas.lut_data.records import BlockHeader
 from lutnas.nas.ccdnas.photo_start import START_FILE
 from lutnas.nas.ccdnas.sites import saved
+from lutnas.nas.confidence import FEW_HELD, FEWEST_HELD
+from lutnas.nas.runs.run import HELD_OUT, held_out_of
 from lutnas.nas.training import checkpoints
 from lutnas.nas.training.processes import ProcessGroup, together
 from lutnas.options import Options, StrPath
@@ -39,7 +41,10 @@ _Fingerprints = Annotated[list[Any], msgspec.Meta(min_length=1)]
 
 @dataclass(frozen=True)
 class Ready:
-    """A prepared site. A checkpoint is resumed only if its `request` is the same."""
+    """A prepared site. A checkpoint is resumed only if its `request` is the same.
+
+    The validation images of its `data` set the winner's temperature and threshold.
+    """
 
     plan: SitePlan
     folder: Path
@@ -105,7 +110,8 @@ def prepare(
                 raise InputError("It has too few images to hold any out. Give others as `test`.")
             query = replace(query, classes=len(classes))
             target = Target.prepare(query, Budgets(latency_ms=plan.budget_ms), verify, on_progress)
-            target.tells_strangers = True
+            own = _with_own_validation(data, fleet.settings.seed)
+            target.tells_strangers = len(own.validation) >= FEWEST_HELD
             table = _table_key(target.predictor.table.header)
             folder = out / plan.folder_name
             request = common | {"table": table, "images": [data.fingerprint, classes]}
@@ -113,7 +119,7 @@ def prepare(
             trained = replace(Seen.of_nothing(), trained=intake.seen(data).trained)
             seen = trained + (earlier_seen or Seen.of_nothing())
             return Ready(
-                plan, folder, data, target, request, intake.reader, choices, seen, data.validation
+                plan, folder, own, target, request, intake.reader, choices, seen, data.validation
             )
 
     inputs = [*zip(plans, queries, intakes, strict=True)]
@@ -145,6 +151,19 @@ def _intake(
         begun = Begun(choices, saved_request["images"][0])
     catalogue = read_catalogue(plan.data, "train")
     return Intake(plan.data, catalogue, fleet.resolution, given, donor, begun, alone, on_progress)
+
+
+def _with_own_validation(data: Data, seed: int) -> Data:
+    """Return the data with some of its training images held out, in place of its test images.
+
+    Labels are scarce, so they are held out only if the unlabelled images are too few.
+    """
+    held = held_out_of(data)
+    if len(held) < FEW_HELD:
+        tenth = split(data.labelled, None, None, np.random.default_rng(seed)).validation
+        held = tenth[:HELD_OUT] + held
+    labelled = data.labelled[~np.isin(data.labelled.digests, held.digests)]
+    return Data(labelled, data.without(held.digests.tolist()).pool, held)
 
 
 def _with_unseen_tests(sites: Sequence[Ready]) -> list[Ready]:

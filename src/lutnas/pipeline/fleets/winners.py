@@ -112,10 +112,9 @@ def _exported(choice: _Choice, classes: list[str], on_progress: OnProgress) -> W
     model = extract(site.supernet, arch, calibration)
     source = digest([own.request, site.settings.finetune_steps])
     network = Network.trained(arch, model, classes, own.reader.reading, source, site.credits(arch))
-    network = with_confidence(
-        network, own.data.labelled.shuffled(), own.test, NO_IMAGES, on_progress
-    )
-    evidence = Evidence(calibration, (), TestSet(own.test, "test"), own.seen)
+    held = own.data.validation
+    network = with_confidence(network, own.data.labelled.shuffled(), held, NO_IMAGES, on_progress)
+    evidence = Evidence(calibration, [held], TestSet(own.test, "test"), own.seen)
     setup = setup_to_run(target.format, target.setup, Tools())
     destination = Destination(target.format, setup, [target.setup], target.float_blocks)
     return Winner.exported(network, evidence, [destination], on_progress)
