@@ -37,7 +37,7 @@ from lutnas.nas.runs import trainer
 from lutnas.nas.runs.donors import DonorTrainer
 from lutnas.nas.runs.run import Run
 from lutnas.nas.runs.trained import CachedData, Trained, seen_by_run
-from lutnas.pipeline.build import one_bar, stage, tracks
+from lutnas.pipeline.build import one_bar, ranking, stage, tracks
 from lutnas.pipeline.search import from_transformer
 from lutnas.pipeline.search.from_run import RunSource
 from lutnas.pipeline.train import donors, plan, recipe_choice
@@ -356,6 +356,18 @@ def test_the_transformer_wins_only_where_it_is_better(given, standin, monkeypatc
     assert any("the transformer gets" in note for note in result.notes)
 
 
+@pytest.mark.parametrize("transformer_won", [True, False])
+def test_a_new_class_is_not_judged_by_the_old_trials(given, standin, monkeypatch, transformer_won):
+    shutil.copytree(given / "labelled", "photos")
+    monkeypatch.setattr(ranking, "_TRAINING_GAIN", -100 if transformer_won else 100)
+    first = lutnas.build("photos", **standin)
+    write_shapes(Path("photos"), ["ring"], 6)
+    monkeypatch.setattr(ranking, "_TRAINING_GAIN", 100 if transformer_won else -100)
+    second = lutnas.build("photos", **standin)
+    assert first.arch.startswith("vit/") == second.arch.startswith("vit/") == transformer_won
+    assert second.growth.new_classes == ["ring"]
+
+
 def test_a_transformer_ships_in_int8_and_converts(given):
     options = {"macs": "1G", "recipe": "linear-head", "test": given / "test", "runtime": "litert"}
     result = lutnas.build(given / "labelled", **options)
@@ -392,7 +404,7 @@ def test_a_winner_that_was_passed_over_is_kept_if_the_next_search_fails(
         finished.append(finish(search))
         return finished[0]
 
-    def twice(entrants):
+    def twice(entrants, last):
         return [entrants[0], entrants[0]], None
 
     monkeypatch.setattr(stage.Search, "finish", only_the_first)

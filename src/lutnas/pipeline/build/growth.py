@@ -37,6 +37,7 @@ class Job:
     labelled: list[tuple[str, str]]  # each photo's name and label
     first_images: int
     first_steps: int
+    chose_transformer: bool = False
     version: int = VERSION
 
     @classmethod
@@ -88,13 +89,15 @@ def last_build(request: BuildRequest, folder: Path) -> tuple[LastBuild | None, s
     return last, f"It carries on from the last build's run, {last.run.folder.name}."
 
 
-def record_job(request: BuildRequest, run: Run, last: LastBuild | None) -> None:
-    """Note what a finished run learned from, so that a later build can carry on from it."""
+def record_job(
+    request: BuildRequest, run: Run, last: LastBuild | None, chose_transformer: bool
+) -> None:
+    """Note what a build learned from and chose, so that a later one can carry on from it."""
     if (run.folder / JOB_FILE).exists():
         return
     images = last.job.first_images if last else request.image_count
     steps = last.job.first_steps if last else run.settings.steps
-    Job(request.labelled, images, steps).write(run.folder)
+    Job(request.labelled, images, steps, chose_transformer).write(run.folder)
 
 
 def before_and_after(

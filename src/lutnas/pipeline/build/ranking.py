@@ -7,6 +7,7 @@ import numpy as np
 
 from lutnas.images.collection import Images, Indices
 from lutnas.nas.runs.trained import Trained
+from lutnas.pipeline.build.growth import LastBuild
 from lutnas.pipeline.build.tracks import Track
 from lutnas.pipeline.search.from_run import RunSource
 from lutnas.pipeline.search.from_transformer import TransformerSource
@@ -41,19 +42,19 @@ class Entrant:
         return self.merit(winner) < other.merit(other.arch)
 
 
-def ranked(entrants: Sequence[Entrant]) -> tuple[list[Entrant], str | None]:
+def ranked(entrants: Sequence[Entrant], last: LastBuild | None) -> tuple[list[Entrant], str | None]:
     """Return the entrants, best first, and the reason for the transformer's place among them."""
     trained = [each for each in entrants if not each.track.is_transformer]
     trained.sort(key=lambda each: each.merit(each.arch), reverse=True)
     frozen = [each for each in entrants if each.track.is_transformer]
     if not (frozen and frozen[0].arch and trained):
         return [*trained, *frozen], None
-    is_better, reason = _compared(frozen[0], trained[0])
+    is_better, reason = _compared(frozen[0], trained[0], last)
     in_order = [*frozen, *trained] if is_better else [*trained, *frozen]
     return in_order, reason
 
 
-def _compared(frozen: Entrant, trained: Entrant) -> tuple[bool, str | None]:
+def _compared(frozen: Entrant, trained: Entrant, last: LastBuild | None) -> tuple[bool, str | None]:
     """Return whether the transformer is better than the trained network, and the evidence."""
     source = frozen.source
     assert isinstance(source, TransformerSource)
@@ -68,6 +69,9 @@ def _compared(frozen: Entrant, trained: Entrant) -> tuple[bool, str | None]:
             f"On {len(images):,} held-out images, the transformer agrees with the labels or the "
             f"teacher on {own:.1%}, and {trained.arch.donor} on {other:.1%}."
         )
+    if last:  # its trials had other photos, and perhaps fewer classes
+        kept = "the transformer" if last.job.chose_transformer else "a trained network"
+        return last.job.chose_transformer, f"It keeps to {kept}, as the last build did."
     folds = source.heads.folds
     trials = [each.accuracy for each in source.trained.run.tried]
     if not (folds and trials):

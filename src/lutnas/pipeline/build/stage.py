@@ -77,10 +77,12 @@ class Build:
         own_models = self._models_to_compare()
         training, last = self._train()
         run = Run.read(training.run)
-        entrants, reason = ranked([self._entrant(track, run) for track in self._tracks_of(run)])
+        entrants = [self._entrant(track, run) for track in self._tracks_of(run)]
+        entrants, reason = ranked(entrants, last)
         self._reasons += [*run.reasons, *filter(None, [reason])]
         entrant, delivery = self._first_to_finish(entrants)
         source = entrant.source
+        record_job(request, run, last, entrant.track.is_transformer)
 
         result = delivery.result(is_kept=True)
         recipe = LINEAR_HEAD if entrant.track.is_transformer else run.recipe
@@ -141,7 +143,6 @@ class Build:
             aim = replace(aim, most_steps=steps, tried=run.tried, left_out=left_out)
         sets = ImageSets(request.photos, request.unlabelled, labels=request.labels)
         training = train_run(wanted, sets, folder, self._store.folder, self._on_progress, aim)
-        record_job(request, Run.read(folder), last)
         return training, last
 
     def _models_to_compare(self) -> list[OwnModel]:
