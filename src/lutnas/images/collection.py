@@ -89,6 +89,10 @@ class Images:
         """Return the images in a random order, which is the same every time."""
         return self[np.random.default_rng(0).permutation(len(self))]
 
+    def without(self, others: "Images") -> "Images":
+        """Return the images whose content is not among the others, in their order."""
+        return self[~np.isin(self.digests, others.digests)]
+
     def without_labels(self) -> "Images":
         return replace(self, labels=np.full(len(self), UNLABELLED))
 

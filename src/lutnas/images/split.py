@@ -42,7 +42,7 @@ class Data:
 
     @property
     def unlabelled(self) -> Images:
-        return self.pool[~np.isin(self.pool.digests, self.labelled.digests)]
+        return self.pool.without(self.labelled)
 
     @property
     def fingerprint(self) -> str:

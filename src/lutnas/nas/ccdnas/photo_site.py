@@ -44,8 +44,7 @@ class Photos:
     @classmethod
     def of(cls, number: int, data: Data, classes: int, limit: Limit, flip: bool) -> "Photos":
         labelled = data.labelled.shuffled()
-        others = data.pool[~np.isin(data.pool.digests, labelled.digests)]
-        images = labelled + others[: max(_MOST_IMAGES - len(labelled), 0)]
+        images = labelled + data.unlabelled[: max(_MOST_IMAGES - len(labelled), 0)]
         return cls(number, images, len(labelled), classes, limit, flip)
 
     @cached_property

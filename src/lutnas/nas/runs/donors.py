@@ -71,7 +71,7 @@ class DonorTrainer(Trainer[DonorRun]):
         examples = data.labelled[rng.permutation(len(data.labelled))[:most]]
         others = data.unlabelled
         held_out = held_out_of(data)
-        pool = data.pool[~np.isin(data.pool.digests, held_out.digests)]
+        pool = data.pool.without(held_out)
         taught = examples + others[len(held_out) : most]
         return TrainingSet(data.labelled, pool, taught), examples, held_out
 

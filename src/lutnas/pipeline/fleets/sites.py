@@ -162,8 +162,7 @@ def _with_own_validation(data: Data, seed: int) -> Data:
     if len(held) < FEW_HELD:
         tenth = split(data.labelled, None, None, np.random.default_rng(seed)).validation
         held = tenth[:HELD_OUT] + held
-    labelled = data.labelled[~np.isin(data.labelled.digests, held.digests)]
-    return Data(labelled, data.without(held.digests.tolist()).pool, held)
+    return Data(data.labelled.without(held), data.pool.without(held), held)
 
 
 def _with_unseen_tests(sites: Sequence[Ready]) -> list[Ready]:

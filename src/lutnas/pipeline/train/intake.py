@@ -68,7 +68,7 @@ class Intake:
 
     def add_unlabelled(self, path: Path) -> None:
         others = self.reader.unlabelled(path)
-        self.images += others[~np.isin(others.digests, self.images.digests)]
+        self.images += others.without(self.images)
 
     def hold_out(self, path: Path, classes: list[str], purpose: Purpose) -> None:
         self._sets[purpose] = path
